@@ -1,0 +1,1 @@
+"""tensorexpr: a compiler for tensor expressions."""

@@ -1,0 +1,1 @@
+"""Expressions, loop statements and the algebra on them. Imports nothing else of tensorexpr."""

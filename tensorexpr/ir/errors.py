@@ -1,0 +1,33 @@
+"""The errors that a user can cause. Our own bugs are plain assertions."""
+
+
+class Error(RuntimeError):
+    """Base of every error that tensorexpr raises on purpose."""
+
+
+class ArgumentError(Error, ValueError):
+    """A value is unusable: a shape, a factor, a name, an array."""
+
+
+class ArgumentTypeError(Error, TypeError, ValueError):
+    """A value has the wrong type or dtype."""
+
+
+class ScheduleError(Error, ValueError):
+    """The schedule is illegal, or would change the result."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """A read falls outside its tensor."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """A buffer cannot be allocated."""
+
+
+class LimitError(Error, ValueError):
+    """The program is beyond one of the stated limits."""
+
+
+class ToolchainError(Error):
+    """The C compiler is missing or failed, or its output cannot run here."""

@@ -1,0 +1,92 @@
+"""Makes the arithmetic on axes and sizes exact where it picks an element.
+
+The DSL types an axis as int32, and a value computed from it wraps. In an index, a shape or a
+comparison of such terms it must not, so there it moves to the `index` type.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from . import dtypes
+from .dtypes import INDEX
+from .expr import COMPARISONS, Binary, Cast, Const, Expr, Read, Select, Var, cast, index
+from .node import postorder
+from .polynomial import tidy
+
+_WIDE = ("int32", "int64", INDEX)
+_ARITHMETIC = frozenset({"+", "-", "*", "//", "%", "min", "max"})
+
+
+class ExactIndices:
+    """Converts expressions. `rename` gives the index expression that a variable stands for."""
+
+    def __init__(self, rename: Callable[[Var], Expr | None]) -> None:
+        self._rename = rename
+        self._values: dict[Expr, Expr] = {}
+        self._exact: dict[Expr, Expr] = {}
+
+    def value(self, expr: Expr) -> Expr:
+        """`expr` in its own dtype."""
+        for node in postorder([expr], self._values):
+            if node.dtype in _WIDE and (exact := self._exact_form(node)) is not None:
+                self._exact[node] = tidy(exact)
+            self._values[node] = tidy(self._value_form(node))
+        return self._values[expr]
+
+    def index(self, expr: Expr) -> Expr:
+        """`expr` as an index."""
+        value = self.value(expr)
+        return self._exact[expr] if expr in self._exact else cast(value, INDEX)
+
+    def _value_form(self, node: Expr) -> Expr:
+        match node:
+            case Var() if node in self._exact:
+                return cast(self._exact[node], node.dtype)
+            case Read(producer, indices):
+                return Read(producer, tuple(map(self.index, indices)))
+            case Binary(op, a, b) if op in COMPARISONS and a in self._exact and b in self._exact:
+                return Binary(op, self._exact[a], self._exact[b])
+        return node.with_operands([self._values[operand] for operand in node.operands])
+
+    def _exact_form(self, node: Expr) -> Expr | None:
+        exact = self._exact
+        match node:
+            case Const(value):
+                return index(value)
+            case Var():
+                return self._rename(node)
+            case Cast(dtype, value) if dtypes.bits(dtype) >= dtypes.bits(value.dtype):
+                return exact.get(value)
+            case Select(condition, a, b) if a in exact and b in exact:
+                return Select(self._values[condition], exact[a], exact[b])
+            case Binary(op, a, b) if a in exact and b in exact:
+                return _exact_operation(op, exact[a], exact[b])
+        return None
+
+
+def _exact_operation(op: str, a: Expr, b: Expr) -> Expr | None:
+    if op in _ARITHMETIC:
+        return Binary(op, a, b)
+    if op == "truncdiv":
+        size = tidy(Binary("//", _magnitude(a), _magnitude(b)))
+        positive = tidy(a * (index(1 if b.value > 0 else -1) if isinstance(b, Const) else b)) >= 0
+        return Select(tidy(positive), size, tidy(-size))
+    if op == "truncmod":
+        size = tidy(Binary("%", _magnitude(a), _magnitude(b)))
+        return Select(tidy(a >= 0), size, tidy(-size))
+    if isinstance(b, Const) and op in ("<<", ">>") and 0 <= b.value < 63:
+        return Binary("*" if op == "<<" else "//", a, index(1 << b.value))
+    if isinstance(b, Const) and op == "&" and b.value >= 0 and b.value & (b.value + 1) == 0:
+        return Binary("%", a, index(b.value + 1))
+    return None
+
+
+def _magnitude(value: Expr) -> Expr:
+    return tidy(Binary("max", value, tidy(-value)))
+
+
+def exact_constant(expr: Expr) -> int | None:
+    """The value of an integer expression that has no variables, without wrapping."""
+    result = ExactIndices(lambda var: None).index(expr)
+    return int(result.value) if isinstance(result, Const) else None

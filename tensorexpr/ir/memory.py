@@ -1,0 +1,94 @@
+"""Buffers, and the expressions that touch them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal, TypeAlias
+
+from . import dtypes
+from .expr import Const, Expr, index
+from .polynomial import canonical
+
+Storage: TypeAlias = Literal["memory", "register", "stack", "heap"]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Dense row-major memory. One in a register has no dimensions, and may have lanes."""
+
+    name: str
+    dtype: str
+    shape: tuple[Expr, ...]
+    lanes: int = 1
+
+    @property
+    def size(self) -> Expr:
+        return product(self.shape)
+
+    @property
+    def constant_bytes(self) -> int | None:
+        size = self.size
+        return size.value * dtypes.itemsize(self.dtype) if isinstance(size, Const) else None
+
+    def offset(self, indices: Sequence[Expr]) -> Expr:
+        return linearize(indices, self.shape)
+
+
+def product(factors: Sequence[Expr]) -> Expr:
+    result: Expr = index(1)
+    for factor in factors:
+        result = result * factor
+    return canonical(result)
+
+
+def linearize(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    """The row-major position of an element."""
+    position: Expr = index(0)
+    for coordinate, extent in zip(indices, shape, strict=True):
+        position = position * extent + coordinate
+    return canonical(position)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Load(Expr):
+    """One element, or the whole of a register. After flattening there is at most one index."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+
+    def _result_dtype(self) -> str:
+        return self.buffer.dtype
+
+    def _result_lanes(self) -> int:
+        return self.buffer.lanes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Address(Expr):
+    """A pointer into a buffer. For a Python callback, the array of `shape` that starts there."""
+
+    buffer: Buffer
+    offset: Expr
+    shape: tuple[Expr, ...]
+
+    def _result_dtype(self) -> str:
+        return dtypes.HANDLE
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """A way for a kernel to fail. `{0}`, `{1}`, ... in the message stand for `values`."""
+
+    kind: Literal["index", "value"]
+    message: str
+    values: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fail(Expr):
+    """Records a failure and gives zero. The kernel runs on, and reports it when it returns."""
+
+    impure: ClassVar[bool] = True
+    dtype: str
+    failure: Failure

@@ -1,0 +1,1 @@
+"""From a schedule to the loop IR that `codegen` prints."""

@@ -1,0 +1,1 @@
+"""How to compute: stages, their loops and their places."""

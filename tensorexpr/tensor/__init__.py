@@ -1,0 +1,1 @@
+"""What to compute: tensors, the operations that define them, and the DSL that builds both."""

@@ -1,0 +1,166 @@
+"""Reductions: the expression node, and the reducers that build it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from ..ir.errors import ArgumentError, ArgumentTypeError
+from ..ir.expr import TRUE, Const, Expr, Read, Var, cast, constant, lift, maximum, minimum
+from ..ir.node import substitute
+from .axis import IterVar
+from .scalar import as_condition, max_value, min_value
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduce(Expr):
+    """Value `value_index` of folding `source` over `axis`, wherever `condition` holds.
+
+    A step replaces `accumulators` by `combined`, in which `terms` stand for the source. The
+    axes' ranges are repeated in `starts` and `stops`, where rewriting can reach them.
+    """
+
+    source: tuple[Expr, ...]
+    condition: Expr
+    init: tuple[Expr, ...]
+    starts: tuple[Expr, ...]
+    stops: tuple[Expr, ...]
+    identity: tuple[Expr, ...]
+    accumulators: tuple[Var, ...]
+    terms: tuple[Var, ...]
+    combined: tuple[Expr, ...]
+    axis: tuple[IterVar, ...]
+    value_index: int
+
+    def _result_dtype(self) -> str:
+        return self.source[self.value_index].dtype
+
+    def replace(self, **changes: Any) -> Reduce:
+        return Reduce(*(changes.get(name, getattr(self, name)) for name in self.__match_args__))
+
+    def over(self, axes: Sequence[IterVar]) -> Reduce:
+        """This reduction over other axes, with their declared ranges."""
+        starts, stops = _ranges(axes)
+        return self.replace(axis=tuple(axes), starts=starts, stops=stops)
+
+    def values(self) -> tuple[Reduce, ...]:
+        """One node for each value that the reduction yields."""
+        return tuple(self.replace(value_index=i) for i in range(len(self.source)))
+
+    @property
+    def start_values(self) -> tuple[Expr, ...]:
+        return self.init or self.identity
+
+    def step(self, accumulated: Sequence[Expr], terms: Sequence[Expr]) -> tuple[Expr, ...]:
+        bound = dict(zip((*self.accumulators, *self.terms), (*accumulated, *terms), strict=True))
+        return tuple(substitute(value, bound) for value in self.combined)
+
+    def describe(self) -> str:
+        where = "" if self.condition is TRUE else f", where={self.condition}"
+        return f"reduce({list(self.combined)}, source={list(self.source)}, axis={list(self.axis)}{where})"
+
+
+def _ranges(axes: Sequence[IterVar]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+    bounds = [axis.bounds for axis in axes if axis.bounds is not None]
+    return tuple(start for start, _ in bounds), tuple(stop for _, stop in bounds)
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, tuple | list) else (value,)
+
+
+class Reducer:
+    """A function like `te.sum`. Given expressions instead of an axis, it combines those."""
+
+    def __init__(
+        self,
+        fcombine: Callable[[Any, Any], Any],
+        fidentity: Callable[..., Any],
+        name: str = "reduce",
+    ) -> None:
+        if not (callable(fcombine) and callable(fidentity)):
+            raise ArgumentTypeError(
+                f"reducer {name} needs two functions: fcombine(acc, new) and fidentity(dtype)."
+            )
+        self.fcombine, self.fidentity, self.name = fcombine, fidentity, name
+
+    def __call__(
+        self, expr: Any, axis: Any, *more: Any, where: Any = None, init: Any = None
+    ) -> Any:
+        if not isinstance(axis, IterVar | tuple | list):
+            if where is not None or init is not None:
+                raise ArgumentError(
+                    f"{self.name}: {axis!r} is not a reduce axis, so where= and init= do not apply. "
+                    "Make the axis with te.reduce_axis."
+                )
+            return lift(reduce(self.fcombine, (axis, *more), expr))
+        where, init = (*more, *(where, init)[len(more) :])
+        values = self._reduction(expr, self._axes(axis), where, init).values()
+        return values if isinstance(expr, tuple | list) and len(values) > 1 else values[0]
+
+    def _axes(self, axis: Any) -> tuple[IterVar, ...]:
+        axes = _as_tuple(axis)
+        for each in axes:
+            if not (isinstance(each, IterVar) and each.is_reduction and each.bounds):
+                raise ArgumentError(
+                    f"{self.name}: {each!r} is not a reduce axis. Make one with te.reduce_axis."
+                )
+        if len(set(axes)) < len(axes):
+            raise ArgumentError(
+                f"{self.name}: an axis is repeated in {list(axes)}. List each once."
+            )
+        return axes
+
+    def _reduction(self, expr: Any, axes: tuple[IterVar, ...], where: Any, init: Any) -> Reduce:
+        source = tuple(map(lift, _as_tuple(expr)))
+        names = [*inspect.signature(self.fcombine).parameters, "x", "y"]
+        accumulators = tuple(Var(names[0], value.dtype) for value in source)
+        terms = tuple(Var(names[1], value.dtype) for value in source)
+        if isinstance(expr, tuple | list):
+            combined = self.fcombine(accumulators, terms)
+        else:
+            combined = self.fcombine(accumulators[0], terms[0])
+        start = () if init is None else self._like(source, init, "init=")
+        if not all(
+            isinstance(lift(value), Const | Read) for value in _as_tuple(init)[: len(start)]
+        ):
+            raise ArgumentError(
+                f"{self.name}: init= must be a constant or one element of a tensor. "
+                "Compute the start values in a stage of their own."
+            )
+        return Reduce(
+            source,
+            TRUE if where is None else as_condition(where, "where="),
+            start,
+            *_ranges(axes),
+            self._like(source, self.fidentity(*(value.dtype for value in source)), "fidentity"),
+            accumulators,
+            terms,
+            self._like(source, combined, "fcombine"),
+            axes,
+            0,
+        )
+
+    def _like(self, source: tuple[Expr, ...], given: Any, what: str) -> tuple[Expr, ...]:
+        values = _as_tuple(given)
+        if len(values) != len(source):
+            raise ArgumentError(
+                f"{self.name}: {what} gives {len(values)} values for {len(source)} reduced ones. "
+                "Give one for each."
+            )
+        return tuple(cast(value, like.dtype) for value, like in zip(values, source, strict=True))
+
+
+def comm_reducer(
+    fcombine: Callable[[Any, Any], Any], fidentity: Callable[..., Any], name: str = "reduce"
+) -> Reducer:
+    """A reducer from a commutative, associative `fcombine(acc, new)` and its identity."""
+    return Reducer(fcombine, fidentity, name)
+
+
+sum = Reducer(lambda x, y: x + y, lambda dtype: constant(0, dtype), "sum")
+min = Reducer(minimum, max_value, "min")
+max = Reducer(maximum, min_value, "max")

@@ -1,0 +1,219 @@
+"""Tensors, their elements, and the base of the operations that produce them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..ir import dtypes
+from ..ir.errors import ArgumentError, ArgumentTypeError, LimitError
+from ..ir.exact import exact_constant
+from ..ir.expr import Expr, Operand, Read, is_operand, lift
+from ..ir.limits import MAX_RANK
+from ..ir.node import postorder
+
+
+class Operation:
+    """What defines one or more tensors. An operation never changes."""
+
+    def __init__(
+        self,
+        name: str,
+        results: Iterable[tuple[tuple[Expr, ...], str]],
+        tag: str = "",
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name = str(name)
+        self.tag = tag
+        self.attrs = dict(attrs or {})
+        self.outputs = tuple(Tensor(self, i, *result) for i, result in enumerate(results))
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.outputs)
+
+    def output(self, index: int) -> Tensor:
+        if not 0 <= index < len(self.outputs):
+            raise ArgumentError(
+                f"{self.name} has no output {index}. Choose from 0 to {len(self.outputs) - 1}."
+            )
+        return self.outputs[index]
+
+    @cached_property
+    def input_tensors(self) -> list[Tensor]:
+        """What it reads, in first-read order."""
+        return list(dict.fromkeys(self._inputs()))
+
+    def _inputs(self) -> Iterable[Tensor]:
+        return ()
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name})"
+
+
+def _whole(op: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    def method(self: Tensor, other: Any) -> Any:
+        from .broadcast import combine  # it defines a compute, which is built on Tensor
+
+        if not is_operand(other):
+            return NotImplemented
+        return combine(op, other, self) if reflected else combine(op, self, other)
+
+    return method
+
+
+class Tensor:
+    """One result of an operation. Index it to read an element."""
+
+    __array_ufunc__ = None
+
+    def __init__(
+        self, op: Operation, value_index: int, shape: tuple[Expr, ...], dtype: str
+    ) -> None:
+        self.op = op
+        self.value_index = value_index
+        self.shape = shape
+        self.dtype = dtype
+
+    @property
+    def name(self) -> str:
+        return self.op.name if self.op.num_outputs == 1 else f"{self.op.name}.v{self.value_index}"
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __call__(self, *indices: Any) -> Expr:
+        if len(indices) != self.ndim:
+            raise ArgumentError(
+                f"{self.name} has {self.ndim} dimensions but is read with {len(indices)} indices. "
+                "Give one index for each dimension."
+            )
+        return Read(self, tuple(map(self._index, indices)))
+
+    def _index(self, value: Any) -> Expr:
+        if isinstance(value, slice):
+            raise ArgumentTypeError(
+                f"{self.name} is read with a slice. Define the slice with te.compute instead."
+            )
+        position = lift(value)
+        if position.dtype == dtypes.BOOL:
+            return position.astype("int32")
+        if not dtypes.is_integer(position.dtype):
+            raise ArgumentTypeError(
+                f"{self.name} is indexed by {position}, which is {position.dtype}. "
+                "Use // to divide, or cast with astype('int32')."
+            )
+        return position
+
+    def __getitem__(self, indices: Any) -> TensorSlice:
+        return TensorSlice(self, ())[indices]
+
+    def __iter__(self) -> Any:
+        raise ArgumentTypeError(
+            f"{self.name} is one tensor, not a sequence. Wrap it in a list, or index it."
+        )
+
+    def scalar_read(self) -> Expr:
+        """The only element, which is what a tensor of rank 0 means in an expression."""
+        return self()
+
+    __add__, __radd__ = _whole("+"), _whole("+", reflected=True)
+    __sub__, __rsub__ = _whole("-"), _whole("-", reflected=True)
+    __mul__, __rmul__ = _whole("*"), _whole("*", reflected=True)
+    __truediv__, __rtruediv__ = _whole("/"), _whole("/", reflected=True)
+
+    def __neg__(self) -> Any:
+        from .broadcast import map_elements
+
+        return map_elements(lambda value: -value, self, "T_negative")
+
+    def astype(self, dtype: Any) -> Any:
+        from .broadcast import map_elements
+
+        return map_elements(lambda value: value.astype(dtype), self, "T_cast")
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Operand) and self.ndim == 0:
+            return NotImplemented
+        if isinstance(other, Tensor) and self.ndim == 0 and other.ndim == 0:
+            raise ArgumentError(
+                f"{self.name} == {other.name} is ambiguous for tensors of rank 0. "
+                "Write a() == b() to compare values, or a.same_as(b) to compare tensors."
+            )
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __repr__(self) -> str:
+        return f"Tensor(shape={list(self.shape)}, op.name={self.op.name})"
+
+
+class TensorSlice(Operand):
+    """A tensor with some of its indices, so that `A[i][j]` means `A[i, j]`."""
+
+    def __init__(self, tensor: Tensor, indices: tuple[Any, ...]) -> None:
+        self.tensor = tensor
+        self.indices = indices
+
+    def __getitem__(self, indices: Any) -> TensorSlice:
+        more = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
+        return TensorSlice(self.tensor, self.indices + more)
+
+    def __iter__(self) -> Any:
+        raise ArgumentTypeError(f"an element of {self.tensor.name} is not a sequence.")
+
+    @property
+    def dtype(self) -> str:
+        return self.tensor.dtype
+
+    def as_expr(self) -> Expr:
+        return self.tensor(*self.indices)
+
+    asobject = as_expr
+
+    def __repr__(self) -> str:
+        return f"{self.tensor.name}[{', '.join(map(str, self.indices))}]"
+
+
+def tensors_read(roots: Iterable[Expr]) -> list[Tensor]:
+    reads = (node.producer for node in postorder(roots) if isinstance(node, Read))
+    return [tensor for tensor in dict.fromkeys(reads) if isinstance(tensor, Tensor)]
+
+
+def as_shape(shape: Any, name: str) -> tuple[Expr, ...]:
+    """A shape from a sequence or from one bare extent."""
+    if isinstance(shape, np.ndarray):
+        shape = shape.tolist()
+    extents = tuple(shape) if isinstance(shape, tuple | list | range) else (shape,)
+    if len(extents) > MAX_RANK:
+        raise LimitError(
+            f"{name} has {len(extents)} dimensions; the limit is {MAX_RANK}. Merge some of them."
+        )
+    return tuple(_as_extent(extent, name) for extent in extents)
+
+
+def _as_extent(value: Any, name: str) -> Expr:
+    if isinstance(value, float | np.floating) and math.isfinite(value):
+        value = int(value)
+    extent = lift(value) if is_operand(value) else None
+    if extent is None or not dtypes.is_integer(extent.dtype) or tensors_read([extent]):
+        raise ArgumentTypeError(
+            f"{name}: {value!r} cannot be an extent. Use an integer, or an expression of te.var."
+        )
+    known = exact_constant(extent)
+    if known is None:
+        return extent
+    if known < 0:
+        raise ArgumentError(f"{name}: the extent {known} is negative. Use zero or more.")
+    return extent if hasattr(extent, "value") and extent.dtype == "int64" else lift(known)
