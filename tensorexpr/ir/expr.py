@@ -234,10 +234,11 @@ class Read(Expr):
         return self.producer.dtype
 
 
-TRUE, FALSE = Const(True, BOOL), Const(False, BOOL)
+TRUE: Expr = Const(True, BOOL)
+FALSE: Expr = Const(False, BOOL)
 
 
-def index(value: int) -> Const:
+def index(value: int) -> Expr:
     return Const(int(value), INDEX)
 
 

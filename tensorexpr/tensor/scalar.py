@@ -149,4 +149,4 @@ def call_packed(func_name: str, *args: Any, span: Any = None) -> Expr:
 def _argument(value: Any) -> Expr:
     if isinstance(value, str):
         return Text(value)
-    return value.as_argument() if hasattr(value, "as_argument") else lift(value)  # type: ignore[no-any-return]
+    return value.as_argument() if hasattr(value, "as_argument") else lift(value)
