@@ -1,0 +1,165 @@
+"""From whatever users pass to the dense arrays and exact numbers that C takes."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from ..ir import dtypes
+from ..ir.errors import ArgumentError, ArgumentTypeError
+from ..ir.memory import Buffer
+from ..ir.stmt import Scalar
+from .memory import Array, address, aligned_empty
+from .signature import Param, Signature, describe
+
+
+def convert(signature: Signature, params: Sequence[Param], args: Sequence[Any]) -> list[Any]:
+    """A Python number or a NumPy view for each argument. Nothing is copied."""
+    if len(args) != len(params):
+        is_whole = len(params) == len(signature.params)
+        remedy = (
+            "Pass the outputs too, or use apply, which allocates them."
+            if is_whole and len(args) == len(signature.inputs)
+            else "Pass one for each, in that order."
+            if is_whole
+            else "apply takes no outputs: to write into your own, call the kernel itself."
+        )
+        raise ArgumentTypeError(
+            f"kernel {signature.name} takes {len(params)} argument{'s' * (len(params) != 1)} "
+            f"({', '.join(map(describe, params))}), but was given {len(args)}. {remedy}"
+        )
+    return [
+        _as_number(signature.name, param, value)
+        if isinstance(param, Scalar)
+        else _as_array(signature.name, param, value)
+        for param, value in zip(params, args, strict=True)
+    ]
+
+
+def _as_number(kernel: str, scalar: Scalar, value: Any) -> float:
+    dtype = scalar.dtype
+    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+        value = value.item()
+    is_float = dtypes.is_float(dtype)
+    if not isinstance(value, (float, numbers.Real) if is_float else (int, numbers.Integral)):
+        raise ArgumentTypeError(
+            f"kernel {kernel}: {scalar.var.name} is a scalar of type {dtype}, but was given "
+            f"a {type(value).__name__}. Pass {'a number' if is_float else 'an integer'}."
+        )
+    if is_float:
+        high = _FLOAT_MAX[dtype]
+        if not high < abs(value) < math.inf:
+            return float(value)
+        low = -high
+    else:
+        low, high = dtypes.integer_range(dtype)
+        if low <= value <= high:
+            return int(value)
+    raise ArgumentError(
+        f"kernel {kernel}: {scalar.var.name} is {value}, outside the range of {dtype}, "
+        f"{low} to {high}. Declare the variable with a wider dtype."
+    )
+
+
+_FLOAT_MAX = {dtype: float(np.finfo(dtype).max) for dtype in dtypes.FLOATS}
+
+
+def _as_array(kernel: str, buffer: Buffer, value: Any) -> Array:
+    if type(value) is np.ndarray:
+        return value
+    subject = f"kernel {kernel}: {buffer.name}"
+    if isinstance(value, np.ndarray):
+        if np.ma.is_masked(value):
+            raise ArgumentError(f"{subject} has masked elements, which C cannot see. Use filled().")
+        return np.asarray(value)
+    if isinstance(value, np.generic):
+        return np.broadcast_to(value, ())  # read-only, so that it is refused as an output
+    if hasattr(value, "__dlpack__"):
+        return _from_dlpack(subject, value)
+    try:
+        return np.asarray(memoryview(value))
+    except (TypeError, ValueError):
+        raise ArgumentTypeError(
+            f"{subject} must be an array, but was given a {type(value).__name__}. "
+            f"Convert it with np.asarray(..., dtype='{buffer.dtype}')."
+        ) from None
+
+
+def _from_dlpack(subject: str, value: Any) -> Array:
+    try:
+        view = np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentTypeError(
+            f"{subject} cannot be shared through DLPack: {str(error).rstrip('.')}. "
+            "Pass a dense CPU tensor that needs no gradient, in a dtype that NumPy has."
+        ) from None
+    if not view.flags.writeable and hasattr(value, "__array__"):
+        # DLPack before 1.0 cannot say that memory is writable, so NumPy assumes that it is not.
+        direct = np.asarray(value)
+        if address(direct) == address(view):
+            return direct
+    return view
+
+
+def check_dtypes(signature: Signature, params: Sequence[Param], values: Sequence[Any]) -> None:
+    for param, value in zip(params, values, strict=True):
+        if isinstance(param, Buffer) and value.dtype.name != param.dtype:
+            remedy = "Allocate it as" if param in signature.outputs else "Use astype to make it"
+            raise ArgumentTypeError(
+                f"kernel {signature.name}: {param.name} must have dtype {param.dtype}, but the "
+                f"array has dtype {value.dtype.name}. {remedy} {param.dtype}."
+            )
+
+
+def is_dense(array: Array) -> bool:
+    """Whether C can use the array where it lies."""
+    flags = array.flags
+    return flags.c_contiguous and flags.aligned and array.dtype.isnative
+
+
+def check_writable(signature: Signature, values: Sequence[Any]) -> None:
+    for param, value in zip(signature.params, values, strict=True):
+        if param in signature.outputs and _is_read_only(value):
+            raise ArgumentError(
+                f"kernel {signature.name}: the output {param.name} is read-only or broadcast. "
+                "Pass a writable array, or use apply, which allocates the outputs."
+            )
+
+
+def _is_read_only(array: Array) -> bool:
+    steps = zip(array.shape, array.strides, strict=True)
+    repeats = array.size > 0 and any(extent > 1 and stride == 0 for extent, stride in steps)
+    return repeats or not array.flags.writeable
+
+
+def stage(signature: Signature, values: Sequence[Any]) -> list[Any]:
+    """`values` with a copy in place of each array that is not dense, or that an output overlaps."""
+    arrays = {p: v for p, v in zip(signature.params, values, strict=True) if isinstance(p, Buffer)}
+    outputs = [buffer for buffer in arrays if buffer in signature.outputs]
+    for first, second in combinations(outputs, 2):
+        if np.shares_memory(arrays[first], arrays[second]):
+            raise ArgumentError(
+                f"kernel {signature.name}: the outputs {first.name} and {second.name} share "
+                "memory, so one would overwrite the other. Pass separate arrays."
+            )
+    written = [arrays[buffer] for buffer in outputs if is_dense(arrays[buffer])]
+
+    def staged(param: Param, value: Any) -> Any:
+        if isinstance(param, Scalar):
+            return value
+        if is_dense(value) and (
+            param in signature.outputs or not any(np.may_share_memory(value, w) for w in written)
+        ):
+            return value
+        copy = aligned_empty(
+            value.shape, param.dtype, f"kernel {signature.name}: a dense copy of {param.name}"
+        )
+        copy[...] = value  # an output too, since an extern may leave part of it as it was
+        return copy
+
+    return list(map(staged, signature.params, values))

@@ -1,0 +1,101 @@
+"""A loaded kernel's C functions, called by the convention that `source` states."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir.errors import ArgumentError, Error, LimitError, OutOfMemoryError, OutOfRangeError
+from ..ir.memory import Buffer
+from . import toolchain
+from .callbacks import CALLBACK_TYPE, Dispatcher
+from .library import Library
+from .memory import address, borrow_scratch, return_scratch
+from .options import Options
+from .signature import Bindings, Param, Signature, evaluate
+from .source import FIRST_FAILURE, OUT_OF_MEMORY, CSource
+
+MAX_ARGUMENTS = 1022
+"""Parameters and sizes together: ctypes passes 1024, and two are ours."""
+
+_ERRORS = {"index": OutOfRangeError, "value": ArgumentError}
+
+
+class Entry:
+    def __init__(self, signature: Signature, source: CSource, options: Options) -> None:
+        self._name, self._source = signature.name, source
+        types = [*map(_ctype, signature.params), *[ctypes.c_int64] * len(signature.sizes)]
+        if len(types) > MAX_ARGUMENTS:
+            raise LimitError(
+                f"kernel {self._name} has {len(types)} arguments and sizes, and Python can pass "
+                f"at most {MAX_ARGUMENTS}. Stack some of the tensors into one."
+            )
+        self._numbers = [at for at, ctype in enumerate(types) if ctype is not ctypes.c_void_p]
+        content = toolchain.shared_library(self._name, source, options)
+        self._library = Library(self._name, content, options)
+        function, symbol = self._library.function, source.symbol
+        self._scratch_bytes = function(
+            f"{symbol}_scratch_bytes", ctypes.c_size_t, [types[at] for at in self._numbers]
+        )
+        types += [CALLBACK_TYPE] if source.callbacks else []
+        # A pooled block may be larger than is needed, which would hide an overrun of it.
+        self._allocating = function(symbol, ctypes.c_int, types) if options.sanitize else None
+        self.run = function(f"{symbol}_run", ctypes.c_int, [*types, ctypes.c_void_p])
+
+    def is_plain(self, arguments: Sequence[Any]) -> bool:
+        """Whether `run(*arguments, None)` is all that a call at these sizes takes."""
+        return not self._source.callbacks and not self._scratch_size(arguments)
+
+    def call(self, arguments: Sequence[Any]) -> int:
+        """The status of a call, with scratch and callbacks provided."""
+        if not self._source.callbacks:
+            return self._call_with_scratch(arguments)
+        dispatcher = Dispatcher(self._source.callbacks)
+        status = self._call_with_scratch([*arguments, CALLBACK_TYPE(dispatcher)])
+        if dispatcher.errors:
+            raise dispatcher.errors[0]
+        return status
+
+    def _scratch_size(self, arguments: Sequence[Any]) -> int:
+        """Asked on each call, because the number of threads may have changed."""
+        size: int = self._scratch_bytes(*[arguments[at] for at in self._numbers])
+        return size
+
+    def _call_with_scratch(self, arguments: Sequence[Any]) -> int:
+        if self._allocating:
+            return int(self._allocating(*arguments))
+        block = borrow_scratch(self._scratch_size(arguments), f"kernel {self._name}: its scratch")
+        status: int = self.run(*arguments, address(block))
+        return_scratch(block)
+        return status
+
+    def error(self, status: int, bindings: Bindings) -> Error:
+        if status == OUT_OF_MEMORY:
+            return OutOfMemoryError(
+                f"kernel {self._name}: its scratch cannot be allocated. "
+                "Use smaller sizes, or compute large stages in tiles with compute_at."
+            )
+        assert status >= FIRST_FAILURE, "a callback's failure is raised as its own exception"
+        failure = self._source.failures[status - FIRST_FAILURE]
+        message = failure.message.format(*(evaluate(value, bindings) for value in failure.values))
+        return _ERRORS[failure.kind](f"kernel {self._name}: {message}")
+
+
+class _Half(ctypes.c_float):
+    """ctypes has no float16. One is passed as the low half of a float would be."""
+
+    @classmethod
+    def from_param(cls, value: Any) -> Any:
+        return ctypes.c_float.from_buffer_copy(np.array([value, 0], np.float16).tobytes())
+
+
+def _ctype(param: Param) -> Any:
+    if isinstance(param, Buffer):
+        return ctypes.c_void_p
+    dtype = param.var.dtype
+    if dtype == "float16":
+        return _Half
+    return np.ctypeslib.as_ctypes_type("int64" if dtype == "index" else dtype)

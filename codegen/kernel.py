@@ -1,0 +1,197 @@
+"""A compiled kernel, as a Python callable that checks its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numpy import ndarray
+
+from ..ir.errors import ArgumentError, ToolchainError
+from ..ir.memory import Buffer
+from ..ir.stmt import Function
+from . import arguments, toolchain
+from .entry import Entry
+from .memory import DATA_FIELD, address, aligned_empty, pointer_at
+from .options import Libraries, Options, resolve_libraries
+from .sanitizers import sanitizers_are_loaded
+from .signature import Bindings, Signature
+from .source import CSource
+from .target import Target, host_lacks, resolve_target
+
+_MAX_PLANS = 256
+
+
+def compile_kernel(
+    function: Function,
+    source: CSource,
+    target: str | Target,
+    *,
+    strict_fp: bool = False,
+    libraries: Libraries = (),
+    sanitize: bool = False,
+    optimize: int = 3,
+) -> Kernel:
+    """Compiles and loads `source`, the C of `function`. A lower `optimize` compiles sooner."""
+    options = Options(
+        resolve_target(target),
+        bool(strict_fp),
+        resolve_libraries(libraries),
+        bool(sanitize),
+        optimize,
+    )
+    return Kernel(Signature.of(function), source, options).prepare()
+
+
+class _Plan(NamedTuple):
+    """What is known of every call whose arguments have the same layouts, once one is checked."""
+
+    bindings: Bindings
+    sizes: tuple[int, ...]
+    clashes: list[tuple[int, int, int, int]]
+    """(i, j, low, high): arguments i and j overlap if low < address i - address j < high."""
+    is_dense: bool
+    is_plain: bool
+
+
+class Kernel:
+    """Call it with an array or a number for each of `args`; it writes the outputs in place."""
+
+    def __init__(self, signature: Signature, source: CSource, options: Options) -> None:
+        self.signature, self.source, self.options = signature, source, options
+        self._entry: Entry | None = None
+        self._plans: dict[tuple[Any, ...], _Plan] = {}
+
+    @property
+    def name(self) -> str:
+        return self.signature.name
+
+    @property
+    def target(self) -> Target:
+        return self.options.target
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.signature} for {self.target}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The receiver compiles at its first call: an error while unpickling would hang a Pool.
+        return Kernel, (self.signature, self.source, self.options)
+
+    def get_source(self, fmt: str = "") -> str:
+        """The kernel's C, or with "asm" its assembly."""
+        if fmt in ("", "c"):
+            return self.source.text
+        if fmt in ("asm", "s"):
+            return toolchain.assembly(self.name, self.source, self.options)
+        raise ArgumentError(f"there is no source format {fmt!r}. Use 'c' or 'asm'.")
+
+    def prepare(self) -> Kernel:
+        """Compiles and loads the kernel now, if it can run here, rather than at its first call."""
+        if self._obstacle() is None:
+            self._load()
+        return self
+
+    def _obstacle(self) -> str | None:
+        if missing := host_lacks(self.target):
+            return (
+                f"is built for {self.target}, which needs {', '.join(missing)}, and cannot run on "
+                "this machine. Build it with target='native', or export it to one that can."
+            )
+        if self.options.sanitize and not sanitizers_are_loaded():
+            return (
+                "is built with sanitize=True, but this process has no sanitizer runtime. Call it in "
+                "a child process with env=tensorexpr.codegen.sanitizers.sanitizer_environment()."
+            )
+        return None
+
+    def _load(self) -> Entry:
+        if self._entry is not None:
+            return self._entry
+        if obstacle := self._obstacle():
+            raise ToolchainError(f"kernel {self.name} {obstacle}")
+        # Threads that race here each load a copy, and hold their own until their call returns.
+        entry = self._entry = Entry(self.signature, self.source, self.options)
+        return entry
+
+    def __call__(self, *args: Any) -> None:
+        # Plans are made for converted arguments, so finding one shows that these need no
+        # converting. This is `_layouts` and `_run` for dense arrays alone, without their calls.
+        layouts = [(a.shape, a.dtype, a.flags.num) if type(a) is ndarray else None for a in args]
+        plan = self._plans.get(tuple(layouts))
+        entry = self._entry
+        if plan is None or entry is None or not plan.is_plain:
+            return self._run(arguments.convert(self.signature, self.signature.params, args))
+        values: list[Any] = [pointer_at(id(array) + DATA_FIELD).value for array in args]
+        for i, j, low, high in plan.clashes:
+            if low < values[i] - values[j] < high:
+                return self._run(args)
+        if status := entry.run(*values, *plan.sizes, None):
+            raise entry.error(status, plan.bindings)
+        return None
+
+    def apply(self, *inputs: Any) -> Any:
+        """Allocates the outputs and returns them: one by itself, several as a tuple."""
+        signature = self.signature
+        params = signature.inputs
+        given = arguments.convert(signature, params, inputs)
+        arguments.check_dtypes(signature, params, given)
+        bindings = signature.bind(params, given)
+        outputs = {
+            param: aligned_empty(
+                signature.shape_of(param, bindings),
+                param.dtype,
+                f"kernel {self.name}: the output {param.name}",
+            )
+            for param in signature.params
+            if param in signature.outputs
+        }
+        supply = iter(given)
+        self._run([outputs[p] if p in outputs else next(supply) for p in signature.params])
+        results = tuple(outputs.values())
+        return results[0] if len(results) == 1 else results
+
+    def _run(self, values: Sequence[Any]) -> None:
+        """Calls the kernel on converted arguments, through copies where it has to."""
+        entry, layouts = self._load(), _layouts(values)
+        plan = self._plans.get(layouts)
+        if plan is None:
+            if len(self._plans) >= _MAX_PLANS:
+                self._plans.clear()
+            plan = self._plans[layouts] = self._check(entry, values)
+        staged, passed = values, _for_c(values)
+        if not plan.is_dense or any(a < passed[i] - passed[j] < b for i, j, a, b in plan.clashes):
+            staged = arguments.stage(self.signature, values)
+            passed = _for_c(staged)
+        if status := entry.call([*passed, *plan.sizes]):
+            raise entry.error(status, plan.bindings)
+        if staged is not values:
+            for param, value, copy in zip(self.signature.params, values, staged, strict=True):
+                if copy is not value and param in self.signature.outputs:
+                    value[...] = copy
+
+    def _check(self, entry: Entry, values: Sequence[Any]) -> _Plan:
+        signature, params = self.signature, self.signature.params
+        arguments.check_dtypes(signature, params, values)
+        bindings = signature.bind(params, values)
+        arguments.check_writable(signature, values)
+        sizes = tuple(bindings[size] for size in signature.sizes)
+        arrays = {at: values[at] for at, param in enumerate(params) if isinstance(param, Buffer)}
+        clashes = [
+            (i, j, -output.nbytes, other.nbytes)
+            for i, output in arrays.items()
+            if params[i] in signature.outputs
+            for j, other in arrays.items()
+            if j != i
+        ]
+        is_dense = all(map(arguments.is_dense, arrays.values()))
+        is_plain = is_dense and entry.is_plain([*values, *sizes])
+        return _Plan(bindings, sizes, clashes, is_dense, is_plain)
+
+
+def _layouts(values: Sequence[Any]) -> tuple[Any, ...]:
+    """All that the checks of a call depend on."""
+    return tuple([(v.shape, v.dtype, v.flags.num) if type(v) is ndarray else v for v in values])
+
+
+def _for_c(values: Sequence[Any]) -> list[Any]:
+    return [address(value) if type(value) is ndarray else value for value in values]

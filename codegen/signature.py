@@ -1,0 +1,117 @@
+"""What a kernel takes, and the sizes that follow from a call's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from ..ir.errors import ArgumentError
+from ..ir.expr import Const, Expr, Var, constant, variables
+from ..ir.memory import Buffer
+from ..ir.node import rewrite
+from ..ir.polynomial import tidy
+from ..ir.stmt import Function, Scalar
+
+Param: TypeAlias = Buffer | Scalar
+Bindings: TypeAlias = Mapping[Var, Any]
+
+
+def name_of(param: Param) -> str:
+    return param.name if isinstance(param, Buffer) else param.var.name
+
+
+def format_shape(shape: Iterable[object]) -> str:
+    extents = list(map(str, shape))
+    return f"({', '.join(extents)}{',' if len(extents) == 1 else ''})"
+
+
+def describe(param: Param) -> str:
+    shape = f"[{', '.join(map(str, param.shape))}]" if isinstance(param, Buffer) else ""
+    return f"{name_of(param)}: {param.dtype}{shape}"
+
+
+def evaluate(expr: Expr, bindings: Bindings) -> Any:
+    """The number that `expr` comes to, or the expression that remains."""
+    if isinstance(expr, Var):
+        return bindings.get(expr, expr)
+    if not isinstance(expr, Const):
+        known: dict[Expr, Expr] = {v: constant(value, v.dtype) for v, value in bindings.items()}
+        expr = rewrite(expr, tidy, known)
+    return expr.value if isinstance(expr, Const) else expr
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """A `Function` without its body."""
+
+    name: str
+    params: tuple[Param, ...]
+    sizes: tuple[Var, ...]
+    outputs: frozenset[Buffer]
+
+    @classmethod
+    def of(cls, function: Function) -> Signature:
+        return cls(function.name, function.params, function.sizes, function.outputs)
+
+    def __str__(self) -> str:
+        params = (("out " if p in self.outputs else "") + describe(p) for p in self.params)
+        return f"{self.name}({', '.join(params)})"
+
+    @property
+    def inputs(self) -> tuple[Param, ...]:
+        """The parameters that are not outputs, scalars included."""
+        return tuple(param for param in self.params if param not in self.outputs)
+
+    def bind(self, params: Sequence[Param], values: Sequence[Any]) -> Bindings:
+        """Each variable's value, given an array or a number for `params`. Checks their shapes."""
+        pairs = list(zip(params, values, strict=True))
+        bindings = {param.var: value for param, value in pairs if isinstance(param, Scalar)}
+        shapes = {param: value.shape for param, value in pairs if isinstance(param, Buffer)}
+        origins: dict[Var, Buffer] = {}
+        for buffer, shape in shapes.items():
+            if len(shape) != len(buffer.shape):
+                raise ArgumentError(
+                    f"kernel {self.name}: {buffer.name} must have rank {len(buffer.shape)} and shape "
+                    f"{format_shape(buffer.shape)}, but the array has shape {shape}. Reshape it, "
+                    f"or check the order of the arguments: {self}."
+                )
+            for extent, found in zip(buffer.shape, shape, strict=True):
+                if isinstance(extent, Var) and extent not in bindings:
+                    bindings[extent], origins[extent] = found, buffer
+        for buffer, shape in shapes.items():
+            expected = self.shape_of(buffer, bindings)
+            if shape != expected:
+                raise ArgumentError(
+                    f"kernel {self.name}: {buffer.name} must have shape {expected}, but the array "
+                    f"has shape {shape}{_derivation(buffer, bindings, origins)}. Pass an array of "
+                    f"that shape, or check the order of the arguments: {self}."
+                )
+        return bindings
+
+    def shape_of(self, buffer: Buffer, bindings: Bindings) -> tuple[int, ...]:
+        shape = tuple(evaluate(extent, bindings) for extent in buffer.shape)
+        for extent in shape:
+            if isinstance(extent, Expr):
+                raise ArgumentError(
+                    f"kernel {self.name}: the shape of {buffer.name} depends on {extent}, which "
+                    "does not follow from these arguments. List the variable in args, or allocate "
+                    "the outputs and pass them too."
+                )
+            if extent < 0:
+                raise ArgumentError(
+                    f"kernel {self.name}: {buffer.name} would have the negative shape {shape}"
+                    f"{_derivation(buffer, bindings, {})}. Use larger sizes."
+                )
+        return shape
+
+
+def _derivation(buffer: Buffer, bindings: Bindings, origins: Mapping[Var, Buffer]) -> str:
+    facts = [
+        f"{var.name} = {bindings[var]}" + (f" from {origins[var].name}" if var in origins else "")
+        for var in variables(*buffer.shape)
+        if var in bindings
+    ]
+    return (
+        f": it is declared {format_shape(buffer.shape)}, with {', '.join(facts)}" if facts else ""
+    )
