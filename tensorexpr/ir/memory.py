@@ -21,6 +21,16 @@ class Buffer:
     dtype: str
     shape: tuple[Expr, ...]
     lanes: int = 1
+    copy_of: Buffer | None = None
+    """The buffer of the loop nest that a pass replaced with this one."""
+
+    @property
+    def original(self) -> Buffer:
+        return self.copy_of or self
+
+    def reshaped(self, shape: tuple[Expr, ...]) -> Buffer:
+        """A new buffer that stands for this one."""
+        return Buffer(self.name, self.dtype, shape, self.lanes, self.original)
 
     @property
     def size(self) -> Expr:
