@@ -1,0 +1,90 @@
+"""Conversions among the integer and float types, for scalars and vectors."""
+
+from __future__ import annotations
+
+from . import instructions
+from .instructions import INTEGER_LETTERS, gcc_only, has_vectors
+from .lanes import broadcast, where
+from .prelude import Prelude, Type
+from .syntax import Lines, c_cast, guarded, literal
+
+
+def convert(c: Prelude, source: Type, dtype: str, value: str) -> str:
+    """Integers wrap. A float is truncated to int32 or int64 first, as NumPy does on x86."""
+    result = source.of(dtype)
+    if result == source:
+        return value
+    if step := _stepping_stone(source, result):
+        return convert(c, source.of(step), dtype, convert(c, source, step, value))
+    truncates = source.is_float and not result.is_float
+    is_relabelled = source.bits == result.bits and not source.is_float and not result.is_float
+    if not truncates and (source.lanes == 1 or (is_relabelled and not c.is_wide(source))):
+        return c_cast(c.type(result), value)
+
+    def body(c: Prelude, t: Type) -> Lines:
+        return (_truncate if truncates else _convert_vector)(c, t, t.of(dtype))
+
+    return c.lanewise(f"{result.element.tag}_from", source, body, [(source, value)], result)
+
+
+def _stepping_stone(source: Type, result: Type) -> str | None:
+    """The type to pass through, where no instruction goes straight from one to the other."""
+    if source.is_float and not result.is_float:
+        return "int32" if result.bits < 32 else "int64" if result.dtype == "uint32" else None
+    return "int32" if result.is_float and source.bits < 32 and source.lanes > 1 else None
+
+
+def _directly(c: Prelude, result: Type, value: str) -> str:
+    if result.lanes == 1:
+        return c_cast(c.type(result), value)
+    return f"__builtin_convertvector({value}, {c.type(result)})"
+
+
+def _truncate(c: Prelude, t: Type, result: Type) -> Lines:
+    """NaN, and whatever is out of range, gives the least signed integer."""
+    limit = literal(2.0 ** (result.bits - 1), t.dtype)
+    if not result.is_signed:  # uint64: the upper half of its range is moved to the negative numbers
+        is_upper = f"(a >= {limit}) & (a < 2 * {limit})"
+        moved = where(c, t, is_upper, f"a - 2 * {limit}", "a")
+        return [f"return ({c.type(result)}){convert(c, t, 'int64', moved)};"]
+    safe = where(c, t, f"(a > -{limit}) & (a < {limit})", "a", broadcast(c, t, f"-{limit}"))
+    return guarded(
+        gcc_only(has_vectors(c, t)) if t.lanes > 1 else None,  # the instruction does the same
+        [f"return {_directly(c, result, 'a')};"],
+        [f"a = {safe};", f"return {_directly(c, result, 'a')};"],
+    )
+
+
+def _convert_vector(c: Prelude, t: Type, result: Type) -> Lines:
+    if t.is_float or result.is_float:
+        return [f"return {_directly(c, result, 'a')};"]
+    # gcc goes lane by lane unless the width is just doubled or halved.
+    value, bits = "a", t.bits
+    while max(bits, result.bits) > 2 * min(bits, result.bits):
+        bits = bits * 2 if bits < result.bits else bits // 2
+        value = _directly(c, t.of(f"{'' if t.is_signed else 'u'}int{bits}"), value)
+    portable = [f"return {_directly(c, result, value)};"]
+    if result.bits > t.bits and (test := gcc_only(has_vectors(c, result))):
+        letters = INTEGER_LETTERS[t.bits] + INTEGER_LETTERS[result.bits]
+        name = f"pmov{'s' if t.is_signed else 'z'}x{letters}"
+        operand = instructions.as_operand(c, *padded(c, t, "a"))
+        native = instructions.integer_instruction(c, name, result, operand)
+        return guarded(test, [f"return {native};"], portable)
+    return portable
+
+
+def padded(c: Prelude, t: Type, vector: str) -> tuple[Type, str]:
+    """A vector of at least 16 bytes that starts with `vector`."""
+    if t.size >= 16:
+        return t, vector
+    whole, word = Type(t.dtype, 128 // t.bits), Type(f"uint{t.size * 8}")
+    words = c.type(Type(word.dtype, 16 // t.size))
+    return whole, c_cast(c.type(whole), f"({words}){{{c_cast(c.type(word), vector)}}}")
+
+
+def leading(c: Prelude, t: Type, vector: str) -> str:
+    """The inverse of `padded`."""
+    if t.size >= 16:
+        return c_cast(c.type(t), vector)
+    words = c.type(Type(f"uint{t.size * 8}", 16 // t.size))
+    return c_cast(c.type(t), f"({c_cast(words, vector)})[0]")

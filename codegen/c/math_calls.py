@@ -1,0 +1,91 @@
+"""Math functions: an instruction, one of our vector routines, or libm in each lane."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from . import float16, instructions
+from .instructions import CURRENT_ROUNDING, builtin, gcc_only, has_vectors
+from .lanes import broadcast, lane_by_lane
+from .prelude import Arguments, Prelude, Type
+from .syntax import Lines, c_cast, call, guarded, infix, literal, prefix
+from .vector_math import vector_function
+
+# x86's rounding control, with the inexact exception off, and AArch64's instruction.
+_ROUNDINGS = {
+    "nearbyint": (8, "frintn"),
+    "floor": (9, "frintm"),
+    "ceil": (10, "frintp"),
+    "trunc": (11, "frintz"),
+}
+
+
+def math_call(c: Prelude, name: str, t: Type, arguments: Arguments) -> str:
+    codes = [code for _, code in arguments]
+    if name == "neg" and not c.is_wide(t):
+        return prefix("-", *codes)
+    if t.lanes == 1:
+        return _scalar(c, name, t, *codes)
+    return c.lanewise(f"vector_{name}", t, partial(_vector, name, len(codes)), arguments)
+
+
+def _scalar(c: Prelude, name: str, t: Type, *arguments: str) -> str:
+    match name:
+        case "popcount":
+            bits = c_cast(c.type(t.unsigned), *arguments)
+            return c_cast(c.type(t), call("__builtin_popcountll", bits))
+        case "rsqrt":
+            return infix(literal(1, t.dtype), "/", _scalar(c, "sqrt", t, *arguments))
+        case "exp10":  # which is not in standard C
+            return _scalar(c, "pow", t, literal(10, t.dtype), *arguments)
+        case "next_f16":
+            return float16.next_after(c, *arguments)
+        case "sigmoid":
+            return c.apply(name, t, _sigmoid, *arguments)
+    return call(f"__builtin_{name}{'f' if t.bits == 32 else ''}", *arguments)
+
+
+def _sigmoid(c: Prelude, t: Type) -> Lines:
+    decay = _scalar(c, "exp", t, f"-{_scalar(c, 'fabs', t, 'a')}")
+    return [f"{c.type(t)} e = {decay};", "return (a < 0 ? e : 1) / (1 + e);"]
+
+
+def _vector(name: str, arity: int, c: Prelude, t: Type) -> Lines:
+    def of(function: str, *arguments: str) -> str:
+        return math_call(c, function, t, [(t, argument) for argument in arguments])
+
+    own, bits, sign = c.type(t), c.type(t.unsigned), f"{1 << t.bits - 1:#x}u"
+    if definition := vector_function(name, t.dtype, t.lanes, c.target):
+        return [f"return {c.define(f'tx_{name}_{t.tag}', definition.rstrip())}(a);"]
+    by_lane = lane_by_lane(c, t, partial(_scalar, c, name, t.element), "ab"[:arity])
+    match name:
+        case "neg":
+            return ["return -a;"]
+        case "fabs":
+            return [f"return ({own})(({bits})a & ~{sign});"]
+        case "copysign":
+            return [f"return ({own})((({bits})a & ~{sign}) | (({bits})b & {sign}));"]
+        case "rsqrt":
+            return [f"return {literal(1, t.dtype)} / {of('sqrt', 'a')};"]
+        case "sqrt":
+            native = [f"return {instructions.float_instruction(name, t, 'a')};"]
+            lines = guarded(gcc_only(has_vectors(c, t)), native, by_lane)
+            return instructions.prefer_neon(c, t, "fsqrt", "a", lines)
+        case "round":
+            below_half = literal(0.5 - float(np.finfo(t.dtype).epsneg) / 2, t.dtype)
+            nudge = of("copysign", broadcast(c, t, below_half), "a")
+            lines = [f"return {of('trunc', f'a + {nudge}')};"]
+            return instructions.prefer_neon(c, t, "frinta", "a", lines)
+    return _rounding(c, t, *_ROUNDINGS[name], by_lane) if name in _ROUNDINGS else by_lane
+
+
+def _rounding(c: Prelude, t: Type, control: int, neon: str, by_lane: Lines) -> Lines:
+    if t.size == 64:
+        name = f"rndscale{instructions.float_letters(t)}_mask"
+        native = builtin(name, "a", control, "a", -1, CURRENT_ROUNDING)
+    else:
+        native = instructions.float_instruction("round", t, "a", str(control))
+    lines = guarded(has_vectors(c, t), [f"return {native};"], by_lane)
+    return instructions.prefer_neon(c, t, neon, "a", lines)
