@@ -49,10 +49,11 @@ def register_func(
 
 def get_global_func(name: str, allow_missing: bool = False) -> Callable[..., Any] | None:
     """The function registered under `name`."""
-    return None if allow_missing and name not in _registry else _lookup(name)[0]
+    return None if allow_missing and name not in _registry else lookup(name)[0]
 
 
-def _lookup(name: str) -> tuple[Callable[..., Any], Callable[[Array], Any] | None]:
+def lookup(name: str) -> tuple[Callable[..., Any], Callable[[Array], Any] | None]:
+    """The function registered under `name`, and what wraps the arrays that it is passed."""
     if name not in _registry:
         raise ArgumentError(
             f"no function is registered as {name}. Register it in this process with register_func."
@@ -75,7 +76,7 @@ class Dispatcher:
     """Serves the callbacks of one call of a kernel, and keeps the first exception among them."""
 
     def __init__(self, sites: Sequence[Callback]) -> None:
-        self._sites = [(site.arguments, *_lookup(site.name)) for site in sites]
+        self._sites = [(site.arguments, *lookup(site.name)) for site in sites]
         self.errors: list[BaseException] = []
 
     def __call__(self, site: int, values: Any) -> int:

@@ -1,0 +1,211 @@
+"""Computes the elements that the outputs need, each once, from the outputs backward."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
+from ..ir.node import postorder
+from ..tensor.compute import ComputeOp, PlaceholderOp
+from ..tensor.extern import ExternOp
+from ..tensor.scan import ScanOp
+from ..tensor.tensor import Operation, Tensor
+from .extern import Interpreter
+from .inputs import read_inputs, wrong_shape
+from .operators import Array
+from .points import batches, distinct, grid_batches, unflatten
+from .program import Program, Scope, Task
+from .reduction import Reduction
+from .stores import DenseStore, Store, empty_store, zeros
+
+
+def evaluate(
+    outputs: Tensor | Sequence[Tensor], inputs: Mapping[Any, Any] | None = None
+) -> list[Array]:
+    """The values of `outputs`, computed with NumPy and without a schedule.
+
+    `inputs` maps placeholders to arrays, and scalar variables to numbers. A variable that is a
+    dimension of a placeholder is read from its array. Only the elements that the outputs need are
+    computed, and a read out of range among them raises `OutOfRangeError`.
+    """
+    tensors = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+    checked = [tensor for tensor in tensors if isinstance(tensor, Tensor)]
+    if len(checked) < len(tensors):
+        raise ArgumentTypeError(f"evaluate: outputs is {outputs!r}. Pass a list of tensors.")
+    evaluator = _Evaluator(checked, {} if inputs is None else inputs)
+    return [evaluator.result(tensor) for tensor in checked]
+
+
+class _Evaluator:
+    def __init__(self, outputs: Sequence[Tensor], inputs: Mapping[Any, Any]) -> None:
+        arrays, self._variables = read_inputs(inputs)
+        roots: list[Any] = [tensor.op for tensor in outputs]
+        ops = postorder(roots, operands=lambda op: [tensor.op for tensor in op.input_tensors])
+        self._depth = {op: depth for depth, op in enumerate(ops)}
+        self._aliases = _scan_aliases(ops)
+        self._needed_whole = {
+            *(self._aliases.get(tensor, tensor) for tensor in outputs),
+            *(tensor for op in ops if isinstance(op, ExternOp) for tensor in op.inputs),
+        }
+        self._stores: dict[Tensor, Store] = {}
+        self._bodies: dict[Operation, Program | Reduction] = {}
+        self._current_step: dict[Operation, int] = {}
+        for op in ops:
+            if isinstance(op, PlaceholderOp) and not {*op.outputs} & {*arrays, *self._aliases}:
+                raise ArgumentError(
+                    f"evaluate: the placeholder {op.name} has no value. Add an array to inputs."
+                )
+        for tensor, array in arrays.items():
+            if (expected := self._declared_shape(tensor)) != array.shape:
+                raise wrong_shape(tensor, expected, array)
+            self._stores[tensor] = DenseStore(array, complete=True)
+
+    def result(self, tensor: Tensor) -> Array:
+        if min(shape := self._declared_shape(tensor), default=0) < 0:
+            raise ArgumentError(
+                f"evaluate: {tensor.name} would have the negative shape {shape}. Use larger sizes."
+            )
+        self._finish(self._meet(tensor, None))
+        return self._copy_of(tensor)
+
+    def _finish(self, task: Task[Any]) -> Any:
+        """Runs `task`, and those that it waits for, on a stack of our own."""
+        stack = [task]
+        while True:
+            try:
+                demands = next(stack[-1])
+            except StopIteration as finished:
+                stack.pop()
+                if not stack:
+                    return finished.value
+            else:
+                # The latest stage goes first: it often needs much of what the earlier ones do.
+                for tensor in sorted(demands, key=lambda each: self._depth[each.op]):
+                    stack.append(self._meet(tensor, demands[tensor]))
+
+    def _scope(self, name: str) -> Scope:
+        return Scope(name, self._store_read_as, self._variables)
+
+    def _declared_shape(self, tensor: Tensor) -> tuple[int, ...]:
+        task = Program(indices=tensor.shape).run(self._scope(tensor.name))
+        return tuple(map(int, self._finish(task)))
+
+    def _store(self, tensor: Tensor) -> Store:
+        if tensor not in self._stores:
+            shape = tuple(max(0, extent) for extent in self._declared_shape(tensor))
+            whole = tensor in self._needed_whole or isinstance(tensor.op, ExternOp)
+            self._stores[tensor] = empty_store(tensor.name, shape, tensor.dtype, whole)
+        return self._stores[tensor]
+
+    def _store_read_as(self, tensor: Tensor) -> Store:
+        return self._store(self._aliases.get(tensor, tensor))
+
+    def _copy_of(self, tensor: Tensor) -> Array:
+        store = self._store_read_as(tensor)
+        assert isinstance(store, DenseStore) and not store.absent_count
+        return store.array.copy()
+
+    def _meet(self, tensor: Tensor, positions: Array | None) -> Task[None]:
+        """Computes what a read of `tensor` needs."""
+        source = self._aliases.get(tensor, tensor)
+        if source.op in self._current_step and isinstance(tensor.op, PlaceholderOp):
+            self._check_earlier(tensor, source, positions)
+        yield from self._fill(source, positions)
+
+    def _fill(self, tensor: Tensor, positions: Array | None) -> Task[None]:
+        store, op = self._store(tensor), tensor.op
+        if isinstance(store, DenseStore) and not store.absent_count:
+            return
+        if positions is None:
+            assert isinstance(store, DenseStore)
+            if store.absent_count < store.array.size or isinstance(op, ScanOp):
+                positions = np.arange(store.array.size)
+        if positions is not None:
+            positions = distinct(positions)
+            _, absent = store.get(unflatten(positions, store.shape))
+            assert absent is not None
+            positions = positions[np.broadcast_to(absent, positions.shape)]
+            if not positions.size:
+                return
+        match op:
+            case ComputeOp():
+                yield from self._compute(op, store.shape, positions)
+            case ScanOp() if positions is not None:
+                yield from self._scan(op, tensor, positions)
+            case ExternOp():
+                yield from self._extern(op)
+            case _:
+                raise ArgumentError(
+                    f"stage {op.name}: evaluate cannot run a {type(op).__name__}. "
+                    "Define the stage with te.compute, te.scan or te.extern."
+                )
+
+    def _compute(
+        self, op: ComputeOp, shape: tuple[int, ...], positions: Array | None
+    ) -> Task[None]:
+        if op not in self._bodies:
+            self._bodies[op] = Program(op.body) if op.reduction is None else Reduction(op.reduction)
+        body, axes = self._bodies[op], [axis.var for axis in op.axis]
+        if positions is None:
+            parts = grid_batches([np.arange(extent) for extent in shape], body.lane_limit)
+        else:
+            parts = batches(positions, shape, body.lane_limit)
+        for points in parts:
+            scope = self._scope(op.name).binding(dict(zip(axes, points.coordinates, strict=True)))
+            results = yield from body.run(scope, points.shape)
+            for tensor, value in zip(op.outputs, op.body, strict=True):
+                slot = getattr(value, "value_index", tensor.value_index)
+                self._store(tensor).put(points.coordinates, results[slot])
+
+    def _scan(self, op: ScanOp, tensor: Tensor, positions: Array) -> Task[None]:
+        store, init = self._store(tensor), op.init[tensor.value_index]
+        times = unflatten(positions, store.shape)[0]
+        outer_step = self._current_step.get(op)
+        for part in np.split(positions, np.flatnonzero(np.diff(times)) + 1):
+            coordinates = unflatten(part, store.shape)
+            step = self._current_step[op] = int(coordinates[0][0])
+            source = init if step < self._store(init).shape[0] else op.update[tensor.value_index]
+            yield from self._fill(source, part)
+            store.put(coordinates, self._store(source).get(coordinates)[0])
+        if outer_step is None:
+            del self._current_step[op]
+        else:
+            self._current_step[op] = outer_step
+
+    def _check_earlier(self, state: Tensor, result: Tensor, positions: Array | None) -> None:
+        shape, step = self._store(result).shape, self._current_step[result.op]
+        latest = shape[0] - 1 if positions is None else int(unflatten(positions, shape)[0].max())
+        if latest >= step:
+            raise OutOfRangeError(
+                f"scan {result.op.name}: step {step} reads step {latest} of {state.name}, which is "
+                "not computed yet. Read only earlier steps."
+            )
+
+    def _extern(self, op: ExternOp) -> Task[None]:
+        yield dict.fromkeys(op.inputs)
+        results = [zeros(each.name, self._store(each).shape, each.dtype) for each in op.outputs]
+        views = [*op.input_placeholders, *op.output_placeholders]
+        arrays = dict(zip(views, [*map(self._copy_of, op.inputs), *results], strict=True))
+        yield from Interpreter(self._scope(op.name), arrays).run(op.body)
+        for tensor, array in zip(op.outputs, results, strict=True):
+            self._stores[tensor] = DenseStore(array, complete=True)
+
+
+def _scan_aliases(ops: Sequence[Operation]) -> dict[Tensor, Tensor]:
+    """To read a scan's state or update is to read its result."""
+    aliases: dict[Tensor, Tensor] = {}
+    for op in ops:
+        if isinstance(op, ScanOp):
+            for state, update, result in zip(
+                op.state_placeholder, op.update, op.outputs, strict=True
+            ):
+                if state in aliases:
+                    raise ArgumentError(
+                        f"scan {op.name}: {state.name} is already the state of "
+                        f"{aliases[state].name}. Give each state a placeholder of its own."
+                    )
+                aliases[state] = aliases[update] = result
+    return aliases

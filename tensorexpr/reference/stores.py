@@ -1,0 +1,86 @@
+"""The elements of a tensor that are known so far."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from ..ir.errors import LimitError, OutOfMemoryError
+from .operators import Array
+from .points import flatten
+
+_MOST_DENSE_ELEMENTS = 1 << 27
+
+
+class Store(Protocol):
+    shape: tuple[int, ...]
+
+    def get(self, coordinates: Sequence[Array]) -> tuple[Array, Array | None]:
+        """The values, and which of them are not known yet; None if all are."""
+
+    def put(self, coordinates: Sequence[Array], values: Array) -> None:
+        """Records values at distinct coordinates."""
+
+
+class DenseStore:
+    def __init__(self, array: Array, complete: bool) -> None:
+        self.array, self.shape = array, array.shape
+        self.absent_count = 0 if complete else array.size
+        self._known = np.zeros(array.shape if self.absent_count else (), bool)
+
+    def get(self, coordinates: Sequence[Array]) -> tuple[Array, Array | None]:
+        where = tuple(coordinates)
+        absent = np.asarray(~self._known[where]) if self.absent_count else None
+        return np.asarray(self.array[where]), absent
+
+    def put(self, coordinates: Sequence[Array], values: Array) -> None:
+        if self.absent_count:
+            where = tuple(coordinates)
+            self.absent_count -= int(np.count_nonzero(~self._known[where]))
+            self.array[where], self._known[where] = values, True
+
+
+class SparseStore:
+    """For a stage that is too large to hold, of which few elements are needed."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
+        self.shape = shape
+        # A last entry past every element, so that each search finds a slot.
+        self._positions = np.array([math.prod(shape)], np.int64)
+        self._values = np.zeros(1, dtype)
+
+    def get(self, coordinates: Sequence[Array]) -> tuple[Array, Array | None]:
+        positions = flatten(coordinates, self.shape)
+        slots = np.searchsorted(self._positions, positions)
+        return np.asarray(self._values[slots]), np.asarray(self._positions[slots] != positions)
+
+    def put(self, coordinates: Sequence[Array], values: Array) -> None:
+        positions, values = np.broadcast_arrays(flatten(coordinates, self.shape), values)
+        order = np.argsort(positions, axis=None)
+        slots = np.searchsorted(self._positions, positions.ravel()[order])
+        self._positions = np.insert(self._positions, slots, positions.ravel()[order])
+        self._values = np.insert(self._values, slots, values.ravel()[order])
+
+
+def zeros(name: str, shape: tuple[int, ...], dtype: str) -> Array:
+    try:
+        return np.zeros(shape, dtype)
+    except (MemoryError, ValueError):
+        raise OutOfMemoryError(
+            f"evaluate: {name}, of shape {shape}, does not fit in memory. Use smaller sizes."
+        ) from None
+
+
+def empty_store(name: str, shape: tuple[int, ...], dtype: str, needed_whole: bool) -> Store:
+    size = math.prod(shape)
+    if needed_whole or size <= _MOST_DENSE_ELEMENTS:
+        return DenseStore(zeros(name, shape, dtype), complete=False)
+    if size >= 1 << 63:
+        raise LimitError(
+            f"evaluate: {name}, of shape {shape}, has more elements than 64 bits can count. "
+            "Use smaller sizes."
+        )
+    return SparseStore(shape, dtype)
