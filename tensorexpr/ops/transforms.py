@@ -1,0 +1,218 @@
+"""Operators that move elements without changing them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+from ..ir import dtypes
+from ..ir.errors import ArgumentError, ArgumentTypeError
+from ..ir.expr import Expr, all_of, cast, lift
+from ..tensor.broadcast import broadcast_read
+from ..tensor.scalar import if_then_else
+from ..tensor.tensor import Tensor, as_shape
+from .shapes import (
+    as_list,
+    check_tensor,
+    common_extent,
+    delinearize,
+    describe,
+    difference,
+    integer,
+    known,
+    linearize,
+    one_axis,
+    product,
+    replaced,
+    several_axes,
+    stage,
+)
+
+
+def broadcast_to(data: Tensor, shape: Any) -> Tensor:
+    """`data` repeated along new leading dimensions, and along those of constant extent 1."""
+    check_tensor("broadcast_to", data)
+    extents = as_shape(shape, "broadcast_to")
+    pairs = zip(reversed(data.shape), reversed(extents), strict=False)
+    if len(extents) < data.ndim or any(known(a) != 1 and difference(a, b) for a, b in pairs):
+        raise ArgumentError(
+            f"broadcast_to: {describe(data)} cannot be broadcast to {list(extents)}. "
+            "Each of its extents must be 1, or equal the one that it meets from the right."
+        )
+    return stage(extents, lambda *at: broadcast_read(data, at), "T_broadcast_to", "broadcast")
+
+
+def transpose(a: Tensor, axes: Any = None) -> Tensor:
+    """Dimension `i` of the result is dimension `axes[i]` of `a`. By default they are reversed."""
+    check_tensor("transpose", a)
+    order = several_axes("transpose", range(a.ndim)[::-1] if axes is None else axes, a.ndim)
+    if len(order) != a.ndim:
+        raise ArgumentError(f"transpose: axes {axes} leave out some of {describe(a)}. List all.")
+    shape = [a.shape[axis] for axis in order]
+    return stage(shape, lambda *at: a(*replaced(at, order, at)), "T_transpose", "injective")
+
+
+def flip(a: Tensor, axis: Any = 0) -> Tensor:
+    """`a` in reverse order along one axis, several, or all for None."""
+    check_tensor("flip", a)
+    axes = several_axes("flip", axis, a.ndim)
+
+    def body(*at: Expr) -> Expr:
+        return a(*replaced(at, axes, (a.shape[each] - 1 - at[each] for each in axes)))
+
+    return stage(a.shape, body, "T_flip", "injective")
+
+
+def reshape(a: Tensor, newshape: Any) -> Tensor:
+    """The same elements in row-major order. One extent may be -1, for whatever remains."""
+    check_tensor("reshape", a)
+    shape = _complete_shape(a, as_list(newshape))
+    if difference(product(shape), product(a.shape)):
+        raise ArgumentError(
+            f"reshape: {describe(a)} has {product(a.shape)} elements, but {list(shape)} has "
+            f"{product(shape)}. Make them equal, or write -1 for one extent."
+        )
+    if 0 in map(known, shape):
+        return stage(shape, lambda *_: a(*[0] * a.ndim), "T_reshape", "injective")
+
+    def body(*at: Expr) -> Expr:
+        indices: list[Expr] = []
+        for (old, new), (old_end, new_end) in pairwise(_common_cuts(a.shape, shape)):
+            position = linearize(at[new:new_end], shape[new:new_end])
+            indices += delinearize(position, a.shape[old:old_end])
+        return a(*indices)
+
+    return stage(shape, body, "T_reshape", "injective")
+
+
+def _complete_shape(a: Tensor, given: list[Any]) -> tuple[Expr, ...]:
+    free = [at for at, n in enumerate(given) if hasattr(n, "__index__") and int(n) == -1]
+    rest = as_shape([n for at, n in enumerate(given) if at not in free], "reshape")
+    if not free:
+        return rest
+    if len(free) > 1 or 0 in map(known, rest):
+        raise ArgumentError(f"reshape: the -1 in {given} could be anything. Give that extent.")
+    factors, divisors = list(a.shape), []
+    for extent in rest:
+        if matches := [at for at, factor in enumerate(factors) if difference(factor, extent) == 0]:
+            del factors[matches[0]]
+        else:
+            divisors.append(extent)
+    return as_shape(replaced(given, free, [product(factors) // product(divisors)]), "reshape")
+
+
+def _common_cuts(old: Sequence[Expr], new: Sequence[Expr]) -> list[tuple[int, int]]:
+    """Where both shapes have had equally many elements. Indices mix only between such cuts."""
+    cuts = [(0, 0)]
+    for i in range(1, len(old)):
+        for j in range(cuts[-1][1] + 1, len(new)):
+            if difference(product(old[:i]), product(new[:j])) == 0:
+                cuts.append((i, j))
+                break
+    return [*cuts, (len(old), len(new))]
+
+
+def expand_dims(a: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
+    """`a` with new dimensions of extent 1 at `axis`."""
+    check_tensor("expand_dims", a)
+    first = one_axis("expand_dims", axis, a.ndim + 1)
+    count = integer("expand_dims", "num_newaxis", num_newaxis, least=0)
+    shape = [*a.shape[:first], *[1] * count, *a.shape[first:]]
+    return stage(
+        shape, lambda *at: a(*at[:first], *at[first + count :]), "T_expand_dims", "broadcast"
+    )
+
+
+def squeeze(a: Tensor, axis: Any = None) -> Tensor:
+    """`a` without the given dimensions of constant extent 1, or without all such."""
+    check_tensor("squeeze", a)
+    ones = [at for at, extent in enumerate(a.shape) if known(extent) == 1]
+    dropped = ones if axis is None else several_axes("squeeze", axis, a.ndim)
+    if not set(dropped) <= set(ones):
+        raise ArgumentError(
+            f"squeeze: axis {axis} of {describe(a)} does not have extent 1. Choose among {ones}."
+        )
+    kept = [at for at in range(a.ndim) if at not in dropped]
+    shape = [a.shape[at] for at in kept]
+    return stage(shape, lambda *at: a(*replaced([0] * a.ndim, kept, at)), "T_squeeze", "injective")
+
+
+def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """The tensors one after another along `axis`, in their common dtype."""
+    if not isinstance(a_tuple, tuple | list) or not a_tuple:
+        raise ArgumentTypeError(f"concatenate was given {a_tuple!r}. Pass a list of tensors.")
+    for tensor in a_tuple:
+        check_tensor("concatenate", tensor, getattr(a_tuple[0], "ndim", None))
+    along = one_axis("concatenate", axis, a_tuple[0].ndim)
+    starts = list(accumulate((tensor.shape[along] for tensor in a_tuple), initial=lift(0)))
+    shape = [
+        starts[-1] if at == along else common_extent("concatenate", f"dimension {at}", extents)
+        for at, extents in enumerate(zip(*(tensor.shape for tensor in a_tuple), strict=True))
+    ]
+
+    def body(*at: Expr) -> Expr:
+        reads = [
+            tensor(*replaced(at, [along], [at[along] - start]))
+            for tensor, start in zip(a_tuple, starts, strict=False)
+        ]
+        result: Expr = reads.pop()
+        for read, end in reversed(list(zip(reads, starts[1:], strict=False))):
+            result = if_then_else(at[along] < end, read, result)
+        return result
+
+    return stage(shape, body, "T_concat", "injective")
+
+
+def pad(
+    data: Tensor,
+    pad_before: Any,
+    pad_after: Any = None,
+    pad_value: Any = 0.0,
+    name: str = "PadInput",
+) -> Tensor:
+    """`data` with `pad_value` around it. `pad_after` is by default the same as `pad_before`."""
+    check_tensor("pad", data)
+    before = _pad_widths(data, pad_before)
+    after = before if pad_after is None else _pad_widths(data, pad_after)
+    sides = list(zip(before, data.shape, after, strict=True))
+
+    def body(*at: Expr) -> Expr:
+        inside = []
+        for index, (low, extent, high) in zip(at, sides, strict=True):
+            inside += [index >= low] * (known(low) != 0) + [index < low + extent] * (
+                known(high) != 0
+            )
+        element = data(*(index - low for index, low in zip(at, before, strict=True)))
+        return if_then_else(all_of(inside), element, cast(pad_value, data.dtype))
+
+    return stage([n + (low + high) for low, n, high in sides], body, name, "injective,pad")
+
+
+def _pad_widths(data: Tensor, widths: Any) -> tuple[Expr, ...]:
+    listed = as_list(widths)
+    if listed and listed[0] is widths:
+        listed *= data.ndim
+    if len(listed) != data.ndim:
+        raise ArgumentError(
+            f"pad: {len(listed)} widths for {describe(data)}. Give one for each dimension."
+        )
+    return as_shape(listed, "pad")
+
+
+def take(a: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
+    """The elements at `indices`, which count from 0, along `axis` or else in row-major order."""
+    check_tensor("take", a)
+    check_tensor("take", indices)
+    if not dtypes.is_integer(indices.dtype):
+        raise ArgumentTypeError(
+            f"take: the indices {indices.name} are {indices.dtype}. Cast them to an integer type."
+        )
+    if axis is None:
+        a, axis = a if a.ndim == 1 else reshape(a, -1), 0
+    first = one_axis("take", axis, a.ndim)
+    end = first + indices.ndim
+    shape = [*a.shape[:first], *indices.shape, *a.shape[first + 1 :]]
+    return stage(
+        shape, lambda *at: a(*at[:first], indices(*at[first:end]), *at[end:]), "T_take", "injective"
+    )
