@@ -40,7 +40,7 @@ def load_pattern(buffer: Buffer, base: Expr, steps: Sequence[int], mask: Mask) -
         return first + min((step - first) // width * width, max(span - width, 0))
 
     def vector_at(start: int) -> Expr:
-        inside = FirstLanes(index(span), width) if span < width else None
+        inside: Expr | None = FirstLanes(index(span), width) if span < width else None
         if not mask.is_constant:
             inside = _moved_mask(mask, [reader.get(start + k) for k in range(width)])
         return VectorLoad(buffer, tidy(base + start), width, inside)

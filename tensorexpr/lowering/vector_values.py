@@ -118,7 +118,8 @@ class VectorValues:
         """`offset` in each lane, if scalar arithmetic gives that without a vector."""
         if not is_arithmetic(offset) or any(v in self._variables for v in variables(offset)):
             return None
-        return [rewrite(offset, tidy, {self.lane: index(lane)}) for lane in range(self.lanes)]
+        lane: Expr = self.lane
+        return [rewrite(offset, tidy, {lane: index(k)}) for k in range(self.lanes)]
 
     def vector(self, expr: Expr, mask: Mask) -> Expr:
         """`expr` in every lane. Lanes outside `mask` are unspecified, and have no effect."""

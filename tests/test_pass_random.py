@@ -1,0 +1,23 @@
+"""Random programs keep their meaning through each of the late passes."""
+
+import pytest
+from interpreter import interpret
+from loop_programs import EXTERNS, RandomProgram, late_passes, sample_arrays, statements_in
+
+from tensorexpr.ir.stmt import For
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_each_pass_preserves_results_calls_and_failures(seed):
+    program = RandomProgram(seed)
+    arrays = sample_arrays(program.buffers)
+
+    def outcomes(body):
+        return [interpret(body, arrays, {program.n: n}, EXTERNS).outcome() for n in (0, 3, 11)]
+
+    body = program.body
+    expected = outcomes(body)
+    for step in late_passes(vector_bytes=(16, 32, 64)[seed % 3]):
+        before, body = body, step(body)
+        assert outcomes(body) == expected, f"\n{before}\n\n{body}"
+    assert all(loop.kind == "serial" for loop in statements_in(body, For))
