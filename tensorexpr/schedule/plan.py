@@ -1,0 +1,280 @@
+"""A schedule frozen for one lowering: own variables, exact indices and resolved places."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..ir.dtypes import INDEX
+from ..ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
+from ..ir.exact import ExactIndices
+from ..ir.expr import Expr, SizeVar, Var
+from ..ir.stmt import LoopKind
+from ..tensor.axis import IterVar
+from ..tensor.compute import ComputeOp, PlaceholderOp
+from ..tensor.reduction import Reduce
+from ..tensor.scan import ScanOp
+from ..tensor.tensor import Operation, Tensor
+from .inlining import Inliner, inlined_stages
+from .placement import Place, Placement, resolve_place
+from .relations import Relation
+from .schedule import Schedule
+from .stage import IterVarAttr, Stage, root_axes
+
+_KINDS: dict[int, LoopKind] = {
+    IterVar.Unrolled: "unrolled",
+    IterVar.Vectorized: "vectorized",
+    IterVar.Parallelized: "parallel",
+}
+
+
+class Loop(NamedTuple):
+    step: Step
+    position: int
+
+    @property
+    def axis(self) -> IterVar:
+        return self.step.leaves[self.position]
+
+    @property
+    def var(self) -> Var:
+        return self.step.vars[self.axis]
+
+    @property
+    def kind(self) -> LoopKind:
+        return _KINDS.get(self.step.attributes(self.axis).iter_type, "serial")
+
+    def __str__(self) -> str:
+        return f"axis {self.axis.name} of {self.step.name}"
+
+
+@dataclass(eq=False, repr=False)
+class Step:
+    """One stage. Expressions are in terms of `coordinates`; loops count in `vars`."""
+
+    stage: Stage
+    relations: tuple[Relation, ...]
+    vars: dict[IterVar, Var]
+    coordinates: dict[IterVar, Var]
+    """For each root axis, the variable that holds its true position."""
+    ranges: dict[IterVar, tuple[Expr, Expr]]
+    """The declared [start, stop) of each root axis that is not a reduction."""
+    body: tuple[Expr, ...]
+    is_inlined: bool
+    path: tuple[Loop, ...] = ()
+    """The loops around the stage, the outermost first."""
+    store_depth: int | None = None
+    """How many of those loops stand outside its buffer, if `store_at` says so."""
+    is_whole: bool = False
+    """Whether it is an output or an argument."""
+    leaves: tuple[IterVar, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.leaves = tuple(self.stage.leaf_iter_vars)
+
+    @property
+    def name(self) -> str:
+        return self.stage.name
+
+    @property
+    def op(self) -> Operation:
+        return self.stage.op
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.stage.origin_op.outputs
+
+    @property
+    def axes(self) -> tuple[IterVar, ...]:
+        return tuple(self.ranges)
+
+    @property
+    def point(self) -> tuple[Var, ...]:
+        """The indices of the element being computed; for a scan, the time."""
+        return tuple(self.coordinates[axis] for axis in self.ranges)
+
+    @property
+    def reduction(self) -> Reduce | None:
+        return self.body[0] if self.body and isinstance(self.body[0], Reduce) else None
+
+    @property
+    def reduce_ranges(self) -> dict[IterVar, tuple[Expr, Expr]]:
+        if (reduction := self.reduction) is None:
+            return {}
+        bounds = zip(reduction.starts, reduction.stops, strict=True)
+        return dict(zip(reduction.axis, bounds, strict=True))
+
+    @property
+    def place(self) -> Loop | None:
+        return self.path[-1] if self.path else None
+
+    @property
+    def loops(self) -> list[Loop]:
+        return [Loop(self, position) for position in range(len(self.leaves))]
+
+    @property
+    def first_reduce_position(self) -> int:
+        """Where the reduction's initialisation stands among the loops."""
+        reducing = (at for at, leaf in enumerate(self.leaves) if leaf.is_reduction)
+        return next(reducing, len(self.leaves))
+
+    def attributes(self, axis: IterVar) -> IterVarAttr:
+        return self.stage.iter_var_attrs.get(axis) or IterVarAttr()
+
+    def __repr__(self) -> str:
+        return f"Step({self.name})"
+
+
+class Plan:
+    """The steps of a schedule, producers first. Later changes to the schedule do not reach it."""
+
+    def __init__(self, schedule: Schedule, args: Sequence[Any]) -> None:
+        self.schedule = schedule = schedule.copy()
+        self.args: list[Tensor | Var] = [self._argument(arg) for arg in _arguments(args)]
+        self.variables: dict[Var, Var] = {}
+        """The user's integer variables, and the exact ones that stand for them."""
+        self._sizes = ExactIndices(self._size)
+        for arg in self.args:
+            self.shape(arg) if isinstance(arg, Tensor) else self.size(arg)
+        self._check_repeats()
+
+        inlined = inlined_stages(schedule)
+        placement = Placement(schedule, inlined)
+        # Consumers first, so that the variables of outer loops are the older ones.
+        stages = [s for s in reversed(schedule.stages) if not isinstance(s.op, PlaceholderOp)]
+        steps = {stage: self._step(stage, stage in inlined) for stage in stages}
+        self.steps = list(reversed(steps.values()))
+        self.step_of = {tensor: step for step in self.steps for tensor in step.tensors}
+        listed = set(self.args)
+        for stage, step in steps.items():
+            step.is_whole = stage.is_output or not listed.isdisjoint(step.tensors)
+            if not step.is_inlined:
+                path = placement.path(stage)
+                step.path = tuple(Loop(steps[place.stage], place.position) for place in path)
+                step.store_depth = _store_depth(step, path)
+            elif step.is_whole:
+                raise ScheduleError(
+                    f"stage {step.name} is inlined, so the argument {step.name} would be left "
+                    "unwritten. Drop it from args, or use compute_root."
+                )
+        self.stored_in = dict(self._scan_storage(listed))
+        """For a scan's states, inits and updates, the result whose buffer they share."""
+
+    def size(self, expr: Expr) -> Expr:
+        """An expression of the user's variables, as an exact index."""
+        return self._sizes.index(expr)
+
+    def shape(self, tensor: Tensor) -> tuple[Expr, ...]:
+        return tuple(map(self.size, tensor.shape))
+
+    def inline(self) -> None:
+        """Substitutes the inlined steps into their readers, and drops them."""
+        inliner = Inliner()
+        for step in self.steps:
+            step.body = inliner.apply(step.name, step.body)
+            if step.is_inlined:
+                inliner.define(step.tensors[0], step.point, step.body[0])
+        self.steps = [step for step in self.steps if not step.is_inlined]
+
+    def _size(self, var: Var) -> Var:
+        if var not in self.variables:
+            self.variables[var] = (SizeVar if isinstance(var, SizeVar) else Var)(var.name, INDEX)
+        return self.variables[var]
+
+    def _argument(self, arg: Any) -> Tensor | Var:
+        if isinstance(arg, Tensor):
+            return self.schedule.key(arg) if arg in self.schedule else arg
+        if isinstance(arg, Var):
+            return arg
+        raise ArgumentTypeError(f"args holds {arg!r}. List tensors, and variables from te.var.")
+
+    def _check_repeats(self) -> None:
+        seen: set[Tensor | Var] = set()
+        for arg in self.args:
+            if arg in seen:
+                raise ArgumentError(f"args lists {arg.name} twice. List each once.")
+            seen.add(arg)
+
+    def _step(self, stage: Stage, is_inlined: bool) -> Step:
+        op, roots = stage.op, root_axes(stage.op)
+        ordered = dict.fromkeys([*stage.leaf_iter_vars, *stage.all_iter_vars])
+        loop_vars = {axis: Var(axis.name) for axis in ordered}
+        coordinates = {axis: Var(axis.name) for axis in roots}
+        renamed = {axis.var: coordinates[axis] for axis in roots}
+        body = op.body if isinstance(op, ComputeOp) else []
+        # A reducer's own variables hold values, which wrap.
+        reducing = {
+            var
+            for value in body
+            if isinstance(value, Reduce)
+            for var in (*value.accumulators, *value.terms)
+        }
+
+        def rename(var: Var) -> Expr | None:
+            if var in reducing:
+                return None
+            return renamed[var] if var in renamed else self._size(var)
+
+        exact = ExactIndices(rename)
+        ranges = {
+            axis: (self.size(axis.bounds[0]), self.size(axis.bounds[1]))
+            for axis in roots
+            if axis.bounds and not axis.is_reduction
+        }
+        relations = tuple(relation.with_sizes(self.size) for relation in stage.relations)
+        values = tuple(_exact_body(value, exact) for value in body)
+        return Step(stage, relations, loop_vars, coordinates, ranges, values, is_inlined)
+
+    def _scan_storage(self, listed: set[Tensor | Var]) -> Iterator[tuple[Tensor, Tensor]]:
+        for step in self.steps:
+            if isinstance(op := step.op, ScanOp):
+                for result, *parts in zip(
+                    step.tensors, op.state_placeholder, op.init, op.update, strict=True
+                ):
+                    for part in parts:
+                        if part in listed or (part in self.step_of and self.step_of[part].is_whole):
+                            raise ArgumentError(
+                                f"{part.name} is part of scan {step.name} and lives in its buffer, "
+                                f"so it cannot be an argument or an output. Use {result.name}."
+                            )
+                        yield part, result
+
+
+def _arguments(args: Any) -> Sequence[Any]:
+    if not isinstance(args, list | tuple):
+        raise ArgumentTypeError(
+            f"args is {args!r}. Pass a list of the input and output tensors, as in [A, B, C]."
+        )
+    return args
+
+
+def _exact_body(value: Expr, exact: ExactIndices) -> Expr:
+    converted = exact.value(value)
+    if not (isinstance(value, Reduce) and isinstance(converted, Reduce)):
+        return converted
+    starts, stops = (tuple(map(exact.index, ends)) for ends in (value.starts, value.stops))
+    return converted.replace(starts=starts, stops=stops)
+
+
+def _store_depth(step: Step, path: tuple[Place, ...]) -> int | None:
+    stage = step.stage
+    shared = [at for at, loop in enumerate(step.path) if loop.kind in ("parallel", "vectorized")]
+    private_depth = shared[-1] + 1 if shared else 0
+    if stage.store_place is None:
+        return private_depth if stage.rolls else None
+    place = resolve_place(stage, *stage.store_place)
+    if place not in path:
+        legal = "; ".join(map(str, path[max(private_depth - 1, 0) :]))
+        raise ScheduleError(
+            f"stage {step.name} cannot be stored at {place}: it is not computed inside that loop. "
+            + (f"Store it at one of: {legal}." if legal else "Call compute_at as well.")
+        )
+    if path.index(place) + 1 < private_depth:
+        loop = step.path[private_depth - 1]
+        raise ScheduleError(
+            f"stage {step.name} cannot be stored at {place}: {loop} is {loop.kind} and lies "
+            f"between there and where it is computed, so its iterations would race on the buffer. "
+            f"Store it at {loop} or further in."
+        )
+    return path.index(place) + 1

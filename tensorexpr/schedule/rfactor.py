@@ -1,0 +1,120 @@
+"""rfactor: turns one axis of a reduction into an output axis of a new stage."""
+
+from __future__ import annotations
+
+import numbers
+from typing import TYPE_CHECKING
+
+from ..ir.errors import ArgumentError, ScheduleError
+from ..ir.expr import FALSE, TRUE, Expr, all_of, lift, mentions, select
+from ..ir.node import substitute
+from ..ir.polynomial import canonical
+from ..tensor.axis import IterVar, ranged_axis, spatial_axis
+from ..tensor.compute import ComputeOp
+from ..tensor.reduction import Reduce
+from ..tensor.tensor import Tensor, tensors_read
+from .axis_tree import AxisTree
+from .relations import ancestors, descendants
+from .stage import Stage
+
+if TYPE_CHECKING:
+    from .schedule import Schedule
+
+
+def rfactor(schedule: Schedule, stage: Stage, axis: IterVar, factor_axis: int) -> tuple[Tensor, ...]:
+    stage.position(axis, "rfactor")
+    op = stage.op
+    if not (isinstance(op, ComputeOp) and op.reduction is not None and axis.is_reduction):
+        raise ScheduleError(
+            f"stage {stage.name}: rfactor is given axis {axis.name}, which is not a reduction. "
+            "Pass a reduce axis, or a piece of one."
+        )
+    rank = len(op.axis)
+    if not (isinstance(factor_axis, numbers.Integral) and -rank - 1 <= factor_axis <= rank):
+        raise ArgumentError(
+            f"stage {stage.name}: rfactor of axis {axis.name} is given factor_axis={factor_axis}. "
+            f"Choose a position from {-rank - 1} to {rank}."
+        )
+    position = int(factor_axis) % (rank + 1)
+    kept, partial = _partial_reduction(stage, op, op.reduction, axis)
+    axes = [*op.axis[:position], kept, *op.axis[position:]]
+    factored = ComputeOp(f"{op.name}.rf", axes, partial.values(), op.tag, op.attrs)
+    schedule.insert(factored, schedule.stages.index(stage), stage)
+    schedule.rewrite(stage, _final(op, op.reduction, factored, position), keep_loops=False)
+    return factored.outputs
+
+
+def _partial_reduction(
+    stage: Stage, op: ComputeOp, reduction: Reduce, axis: IterVar
+) -> tuple[IterVar, Reduce]:
+    """The output axis that stands for `axis`, and the reduction over all else."""
+    touched = {axis}
+    while (wider := _connected(touched, stage)) != touched:
+        touched = wider
+    if not touched.isdisjoint(op.axis):
+        raise ScheduleError(
+            f"stage {stage.name}: rfactor is given axis {axis.name}, which has an output axis "
+            "fused into it. Call rfactor before that fuse."
+        )
+    ranges = dict(zip(reduction.axis, zip(reduction.starts, reduction.stops, strict=True), strict=True))
+    roots = [root for root in reduction.axis if root in touched]
+    extents = {root: ranges[root][1] - ranges[root][0] for root in roots}
+    relations = [each for each in stage.relations if not touched.isdisjoint(each.children)]
+    sized = AxisTree(relations, extents, {}, "int32")
+    pieces = {
+        leaf: ranged_axis(leaf.name, lift(0), canonical(sized.extent(leaf)), IterVar.CommReduce)
+        for leaf in stage.leaf_iter_vars
+        if leaf in touched and leaf is not axis
+    }
+    kept = spatial_axis(axis.name, _fixed_extent(stage, op, axis, sized, roots))
+    values: dict[IterVar, Expr] = {old: new.var for old, new in (*pieces.items(), (axis, kept))}
+    tree = AxisTree(relations, extents, values, "int32")
+    renamed = {root.var: ranges[root][0] + tree.value(root) for root in roots}
+
+    untouched = [root for root in reduction.axis if root not in touched]
+    ranges |= {new: new.bounds for new in pieces.values() if new.bounds}
+    waiting = set(renamed)
+    for root in untouched:  # an axis must follow those that its range depends on
+        if any(mentions(end, *waiting) for end in ranges[root]):
+            waiting.add(root.var)
+    axes = sorted([*untouched, *pieces.values()], key=lambda each: each.var in waiting)
+    real = canonical(all_of(c for relation in relations for c in relation.conditions(tree)))
+    partial = reduction.replace(
+        axis=tuple(axes),
+        starts=tuple(ranges[each][0] for each in axes),
+        stops=tuple(ranges[each][1] for each in axes),
+        init=(),
+        condition=real if reduction.condition is TRUE else select(real, reduction.condition, FALSE),
+    )
+    return kept, substitute(partial, renamed)  # type: ignore[return-value]
+
+
+def _connected(axes: set[IterVar], stage: Stage) -> set[IterVar]:
+    return descendants(list(ancestors(list(axes), stage.relations)), stage.relations)
+
+
+def _fixed_extent(
+    stage: Stage, op: ComputeOp, axis: IterVar, tree: AxisTree, roots: list[IterVar]
+) -> Expr:
+    extent = canonical(tree.extent(axis))
+    varies = mentions(extent, *(each.var for each in (*op.axis, *op.reduce_axis)))
+    tangled = any(mentions(tree.extent(root), *(each.var for each in roots)) for root in roots)
+    if varies or tangled or tensors_read([extent]):
+        raise ScheduleError(
+            f"stage {stage.name}: rfactor is given axis {axis.name}, whose extent {extent} varies, "
+            "so it cannot be a dimension. Split the axis by a factor, and pass the inner piece."
+        )
+    return extent
+
+
+def _final(op: ComputeOp, reduction: Reduce, factored: ComputeOp, position: int) -> ComputeOp:
+    axes = [spatial_axis(f"ax{at}", extent) for at, extent in enumerate(op.shape)]
+    name, extent = factored.axis[position].name, factored.shape[position]
+    across = ranged_axis(f"{name}.v", lift(0), extent, IterVar.CommReduce)
+    indices = [*axes[:position], across, *axes[position:]]
+    source = tuple(tensor(*indices) for tensor in factored.outputs)
+    renamed: dict[Expr, Expr] = {old.var: new.var for old, new in zip(op.axis, axes, strict=True)}
+    total = reduction.replace(source=source, condition=TRUE).over([across])
+    chosen = [value.value_index for value in op.body if isinstance(value, Reduce)]
+    body = [substitute(total.replace(value_index=each), renamed) for each in chosen]
+    return ComputeOp(f"{op.name}.repl", axes, body, op.tag, op.attrs)

@@ -1,0 +1,183 @@
+"""A schedule: one stage for each operation behind some outputs."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..ir.errors import ArgumentError, ArgumentTypeError, LimitError, ScheduleError
+from ..ir.limits import MAX_STAGES
+from ..ir.node import postorder
+from ..tensor.axis import IterVar
+from ..tensor.scan import ScanOp
+from ..tensor.tensor import Operation, Tensor
+from . import caches, inlining, placement, rfactor
+from .stage import AttachType, Stage
+
+
+def upstream(ops: Iterable[Any], boundary: Iterable[Any] = ()) -> list[Any]:
+    """`ops` and the operations behind them, producers first, up to but without `boundary`."""
+    return postorder(ops, set(boundary), lambda op: (tensor.op for tensor in op.input_tensors))
+
+
+class Schedule:
+    """How to compute some outputs. `s[tensor]` is the stage that computes a tensor.
+
+    A rewrite gives a stage a new operation, but bodies go on reading the original's tensors.
+    """
+
+    def __init__(self, outputs: Sequence[Operation]) -> None:
+        ops = upstream(outputs)
+        if len(ops) > MAX_STAGES:
+            raise LimitError(
+                f"the computation has {len(ops)} stages; the limit is {MAX_STAGES}. "
+                "Build it as several kernels, or write a repeated step with te.scan."
+            )
+        self.stages = [Stage(self, op) for op in ops]
+        self.outputs = list(dict.fromkeys(outputs))
+        self.groups: list[Stage] = []
+        self.stage_map = {stage.origin_op: stage for stage in self.stages}
+        self._rewritten: dict[Operation, Stage] = {}
+        for op in self.outputs:
+            self[op].is_output = True
+        for op in ops:
+            for tensor in (*op.init, *op.update) if isinstance(op, ScanOp) else ():
+                self[tensor].attach_type = AttachType.SCAN_UPDATE
+                self[tensor].attach_stage = self[op]
+
+    def __getitem__(self, key: Tensor | Operation) -> Stage:
+        op = key.op if isinstance(key, Tensor) else key
+        if not isinstance(op, Operation):
+            raise ArgumentTypeError(
+                f"a schedule is indexed by {key!r}. Pass one tensor or operation, as in s[C]."
+            )
+        stage = self.stage_map.get(op) or self._rewritten.get(op)
+        if stage is None:
+            raise ArgumentError(
+                f"{op.name} is not in this schedule: no output of it reads {op.name}. "
+                "Add it to the operations given to te.create_schedule."
+            )
+        return stage
+
+    def __contains__(self, key: object) -> bool:
+        op = key.op if isinstance(key, Tensor) else key
+        return op in self.stage_map or op in self._rewritten
+
+    def __repr__(self) -> str:
+        return f"Schedule({', '.join(stage.name for stage in self.stages)})"
+
+    def key(self, tensor: Tensor) -> Tensor:
+        """The tensor by which bodies know this one, should it be of a rewritten operation."""
+        return self[tensor].origin_op.output(tensor.value_index)
+
+    def producers(self, stage: Stage) -> list[Stage]:
+        return list(dict.fromkeys(self[tensor] for tensor in stage.op.input_tensors))
+
+    def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
+        """A copy of `tensor`, which `readers` read from now on."""
+        return caches.cache_read(self, tensor, scope, _listed(readers))
+
+    def cache_write(self, tensor: Any, scope: str) -> Any:
+        """A new stage that takes over the computation of `tensor`, which becomes a copy of it."""
+        cached = caches.cache_write(self, _listed(tensor), scope)
+        return cached if isinstance(tensor, list | tuple) else cached[0]
+
+    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
+        """A new stage of partial results, one for each value of the reduce axis `axis`."""
+        partial = rfactor.rfactor(self, self[tensor], axis, factor_axis)
+        return list(partial) if len(partial) > 1 else partial[0]
+
+    def create_group(self, outputs: Any, inputs: Any, include_inputs: bool = False) -> Stage:
+        """The stages between `inputs` and `outputs`, as one that `compute_at` can move."""
+        sources = {self[tensor] for tensor in _listed(inputs)}
+        behind: list[Any] = [self[tensor] for tensor in _listed(outputs)]
+        members: list[Stage] = []
+        fed = set(sources)
+        for stage in postorder(behind, sources, self.producers):
+            if not fed.isdisjoint(self.producers(stage)):
+                members.append(stage)
+                fed.add(stage)
+        if include_inputs:
+            members += [stage for stage in self.stages if stage in sources]
+        return self._group(members)
+
+    def _group(self, members: list[Stage]) -> Stage:
+        chains = [placement.enclosing_groups(member) for member in members]
+        shared = [g for g in (chains[0] if chains else []) if all(g in c for c in chains)]
+        parent = shared[0] if shared else None
+        inside = [[member, *chain][: len(chain) + 1 - len(shared)] for member, chain in zip(
+            members, chains, strict=True)]  # fmt: skip
+        for child in {chain[-1] for chain in inside} - set(members):
+            if sum(child in chain for chain in inside) < child.num_child_stages:
+                raise ScheduleError(
+                    f"a group of {', '.join(m.name for m in members)} would hold only part of "
+                    f"{child.name}. Make each group lie wholly inside or outside the others."
+                )
+        group = Stage(self, Operation(f"group({', '.join(m.name for m in members)})", ()))
+        group.group, group.num_child_stages = parent, len(members)
+        for chain in inside:
+            chain[-1].group = group
+        self.groups.append(group)
+        return group
+
+    def normalize(self) -> Schedule:
+        """A copy in which inlining is done, and attachments name the loops that they moved to."""
+        result = self.copy()
+        inlining.apply_inlining(result)
+        for stage in (*result.stages, *result.groups):
+            if stage.attach_stage is not None and stage.attach_ivar is not None:
+                stage.attach_ivar = placement.moved_axis(
+                    stage, stage.attach_stage, stage.attach_ivar
+                )
+        return result
+
+    def copy(self) -> Schedule:
+        """An independent schedule of the same tensors, with the same axes."""
+        result = copy.copy(self)
+        twins: dict[Any, Any] = {stage: copy.copy(stage) for stage in (*self.stages, *self.groups)}
+        for twin in twins.values():
+            twin.schedule = result
+            twin.group, twin.attach_stage = twins.get(twin.group), twins.get(twin.attach_stage)
+            if twin.store_place:
+                twin.store_place = twins[twin.store_place[0]], twin.store_place[1]
+            twin.leaf_iter_vars, twin.all_iter_vars = [*twin.leaf_iter_vars], [*twin.all_iter_vars]
+            twin.relations = [*twin.relations]
+            twin.iter_var_attrs = {axis: each.copy() for axis, each in twin.iter_var_attrs.items()}
+        result.stages, result.groups = [twins[s] for s in self.stages], [twins[g] for g in self.groups]
+        result.outputs = [*self.outputs]
+        result.stage_map = {op: twins[stage] for op, stage in self.stage_map.items()}
+        result._rewritten = {op: twins[stage] for op, stage in self._rewritten.items()}
+        return result
+
+    def insert(self, op: Operation, position: int, beside: Stage, scope: str = "") -> Stage:
+        """Adds a stage for `op`, in the group of the stage `beside`."""
+        stage = self.stage_map[op] = Stage(self, op)
+        stage.scope, stage.group = scope, beside.group
+        for group in placement.enclosing_groups(stage):
+            group.num_child_stages += 1
+        self.stages.insert(position, stage)
+        return stage
+
+    def rewrite(self, stage: Stage, op: Operation, keep_loops: bool) -> None:
+        """Makes `op` compute the stage's tensors. To keep its loops it must have the same axes."""
+        self._rewritten[op] = stage
+        if keep_loops:
+            stage.op = op
+        else:
+            stage.restart(op)
+
+
+def _listed(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def create_schedule(ops: Any) -> Schedule:
+    """The default schedule of one operation, such as `C.op`, or of a list of them."""
+    outputs = [each.op if isinstance(each, Tensor) else each for each in _listed(ops)]
+    for op in outputs:
+        if not isinstance(op, Operation):
+            raise ArgumentTypeError(
+                f"create_schedule is given {op!r}. Pass an operation, such as C.op, or a list."
+            )
+    return Schedule(outputs)
