@@ -210,7 +210,14 @@ class RandomProgram:
         )
         if depth and self.random.random() < 0.25:
             return cast(self._value(names, depth - 1).astype("int16"), INDEX)
-        forms = [linear // 2, linear % 5, minimum(linear, 20), name * self.n]
+        forms = [
+            linear // 2,
+            linear % 5,
+            minimum(linear, 20),
+            name * self.n,
+            linear % self.n,
+            linear // 20,
+        ]
         return as_index(pick([linear, linear, pick(forms)]))
 
     def _condition(self, names, depth):

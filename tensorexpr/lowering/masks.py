@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 
 from ..ir.expr import (
     FALSE,
@@ -21,58 +21,62 @@ from ..ir.expr import (
 )
 from ..ir.polynomial import tidy
 from ..ir.vector import Broadcast, FirstLanes
-from .shuffles import lane_of, reduce_lanes, zero
+from .shuffles import lane_of, power_of_two_from, reduce_lanes, zero
 
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """The lanes from `start` to both `stop` and `limit` in which all of `others` hold.
+    """The lanes below `limit` in which all of `terms` hold.
 
-    The interval is kept apart, since its mask is cheap and scalar code can test it.
+    So that scalar code can test them, they are also kept as the lanes from `start` to `stop`
+    in which all of `others` hold.
     """
 
     lanes: int
     limit: int
-    start: Expr
+    terms: tuple[Expr, ...] = ()
+    start: Expr = field(default_factory=lambda: index(0))
     stop: Expr | None = None
     others: tuple[Expr, ...] = ()
     occupied: bool = False
     """Whether some lane is known to be running."""
 
+    @staticmethod
+    def between(start: Expr, stop: Expr, width: int) -> Mask:
+        """The lanes of a loop that is not empty."""
+        lanes = power_of_two_from(width)
+        mask = Mask(lanes, width).where(FirstLanes(stop, lanes)).unless(FirstLanes(start, lanes))
+        return replace(mask, occupied=True)
+
     def where(self, condition: Expr) -> Mask:
         """The running lanes in which the vector `condition` holds."""
-        mask = replace(self, occupied=False)
-        for term in chain("&", condition):
-            match term:
-                case FirstLanes(Const(count)):
-                    mask = replace(mask, limit=max(min(mask.limit, count), 0))
-                case FirstLanes(count):
-                    stop = count if mask.stop is None else tidy(minimum(mask.stop, count))
-                    mask = replace(mask, stop=stop)
-                case Not(FirstLanes(count)):
-                    mask = replace(mask, start=tidy(maximum(mask.start, count)))
-                case Broadcast(uniform):
-                    stop = index(mask.limit) if mask.stop is None else mask.stop
-                    mask = replace(mask, stop=select(uniform, stop, index(0)))
-                case _:
-                    mask = replace(mask, others=(*mask.others, term))
-        return mask
+        return reduce(Mask._and, chain("&", condition), replace(self, occupied=False))
 
     def unless(self, condition: Expr) -> Mask:
         return self.where(logical_not(condition))
 
+    def _and(self, term: Expr) -> Mask:
+        mask = replace(self, terms=(*self.terms, term))
+        match term:
+            case FirstLanes(Const(count)):
+                return replace(self, limit=max(min(self.limit, count), 0))
+            case Not(FirstLanes(Const(count))) if count <= 0:
+                return self
+            case FirstLanes(count):
+                stop = count if self.stop is None else tidy(minimum(self.stop, count))
+                return replace(mask, stop=stop)
+            case Not(FirstLanes(count)):
+                return replace(mask, start=tidy(maximum(self.start, count)))
+            case Broadcast(uniform):
+                stop = index(self.limit) if self.stop is None else self.stop
+                return replace(mask, stop=select(uniform, stop, index(0)))
+        return replace(mask, others=(*self.others, term))
+
     @cached_property
     def vector(self) -> Expr | None:
         """The mask as a vector of bools, or None if all lanes run."""
-        terms: list[Expr] = []
-        if self.limit < self.lanes:
-            terms.append(FirstLanes(index(self.limit), self.lanes))
-        if self.stop is not None:
-            terms.append(FirstLanes(self.stop, self.lanes))
-        if self.start is not index(0):
-            terms.append(Not(FirstLanes(self.start, self.lanes)))
-        terms += self.others
-        return all_of(terms) if terms else None
+        leading = [FirstLanes(index(self.limit), self.lanes)] if self.limit < self.lanes else []
+        return all_of([*leading, *self.terms]) if leading or self.terms else None
 
     @property
     def is_constant(self) -> bool:

@@ -195,15 +195,14 @@ def _find_locals(body: Stmt) -> list[_Local]:
 
 def _check_range(access: Access, statement: Stmt, around: tuple[For | If, ...]) -> None:
     """Refuses a constant index beyond the buffer, unless a condition may keep it from running."""
-    offset, size = access.offset, access.buffer.size
-    if not (isinstance(offset, Const) and isinstance(size, Const)) or access.mask is not None:
+    if not isinstance(offset := access.offset, Const) or access.mask is not None:
+        return
+    if not isinstance(size := access.buffer.size, Const):
         return
     if 0 <= offset.value <= size.value - access.lanes or any(isinstance(a, If) for a in around):
         return
-    written = access_of(statement)
-    if (written and written.load() is access.load()) or access.load() in set(
-        certain_nodes(statement)
-    ):
+    certain = [access_of(statement), *map(access_of, certain_nodes(statement))]
+    if access.load() in {other.load() for other in certain if other}:
         element = offset.value if offset.value < 0 else offset.value + access.lanes - 1
         raise OutOfRangeError(
             f"stage {access.buffer.name}: element {element} is accessed, but its buffer has "

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from ..ir import dtypes
-from ..ir.expr import Expr
-from ..ir.memory import Buffer
+from ..ir.expr import Expr, Var
+from ..ir.memory import Address, Buffer
 from ..ir.polynomial import split_constant, terms, tidy
 from ..ir.stmt import (
     Allocate,
@@ -28,7 +28,7 @@ from ..ir.stmt import (
     walk,
 )
 from ..ir.vector import VectorLoad
-from .accesses import certain_nodes, is_arithmetic
+from .accesses import certain_nodes, is_arithmetic, own_nodes
 from .heap_layout import ALIGNMENT
 from .shuffles import rearrange
 
@@ -60,26 +60,40 @@ def _is_straight(statement: Stmt) -> bool:
 
 
 def _share(run: list[Stmt], local: set[Buffer]) -> list[Stmt]:
-    """Statements that all run. The C compiler merges the loads that they come to have in common."""
+    """Statements that all run, with each shared load named ahead of the first that needs it."""
+    shared: dict[Expr, Expr] = {}
+    pending: dict[Expr, Let] = {}
+    for (buffer, base), taps in _rows(run, local).items():
+        lanes = ALIGNMENT // dtypes.itemsize(buffer.dtype)
+        aligned = _is_multiple(base, lanes) and _is_multiple(buffer.size, lanes)
+        for cluster in _neighbours(sorted(taps), lanes):
+            loads: dict[int, Expr] = {}
+            for start in _covering_loads(cluster, lanes, aligned):
+                var = loads[start] = Var(f"{buffer.name}.taps", buffer.dtype, lanes)
+                pending[var] = Let(var, VectorLoad(buffer, tidy(base + start), lanes, None))
+            if loads:
+                shared |= {taps[tap]: _window(loads, tap, lanes) for tap in cluster}
+    if not shared:
+        return run
+    result: list[Stmt] = []
+    for statement in run:
+        statement = rewrite_expressions(statement, lambda node: node, shared)
+        result += (pending.pop(node) for node in own_nodes(statement) if node in pending)
+        result.append(statement)
+    return result
+
+
+def _rows(run: list[Stmt], local: set[Buffer]) -> dict[tuple[Buffer, Expr], dict[int, Expr]]:
+    """The loads that `run` is sure to make of what it does not write, by base and by distance."""
     written = {statement.buffer for statement in run if isinstance(statement, Store)}
+    written |= {n.buffer for s in run for n in own_nodes(s) if isinstance(n, Address)}
     rows: dict[tuple[Buffer, Expr], dict[int, Expr]] = defaultdict(dict)
     for node in (node for statement in run for node in certain_nodes(statement)):
         if isinstance(node, VectorLoad) and node.buffer in local and node.buffer not in written:
             if _is_whole_line(node) and is_arithmetic(node.offset):
                 base, position = split_constant(node.offset)
                 rows[node.buffer, base][position] = node
-    shared: dict[Expr, Expr] = {}
-    for (buffer, base), taps in rows.items():
-        lanes = ALIGNMENT // dtypes.itemsize(buffer.dtype)
-        aligned = _is_multiple(base, lanes) and _is_multiple(buffer.size, lanes)
-        for cluster in _neighbours(sorted(taps), lanes):
-            starts = _covering_loads(cluster, lanes, aligned)
-            loads = {s: VectorLoad(buffer, tidy(base + s), lanes, None) for s in starts}
-            for tap in cluster if starts else ():
-                shared[taps[tap]] = _window(loads, tap, lanes)
-    if not shared:
-        return run
-    return [rewrite_expressions(statement, lambda node: node, shared) for statement in run]
+    return rows
 
 
 def _is_whole_line(load: VectorLoad) -> bool:
@@ -109,12 +123,12 @@ def _covering_loads(taps: list[int], lanes: int, aligned: bool) -> list[int]:
     """
     if aligned:
         starts = list(range(taps[0] // lanes * lanes, taps[-1] + lanes, lanes))
-        return starts if len(starts) <= len(taps) else []
+        return starts if len(taps) > 1 and len(starts) <= len(taps) else []
     starts = [*range(taps[0], taps[-1], lanes), taps[-1]]
     return starts if len(starts) < len(taps) else []
 
 
-def _window(loads: dict[int, VectorLoad], tap: int, lanes: int) -> Expr:
+def _window(loads: dict[int, Expr], tap: int, lanes: int) -> Expr:
     """The vector at `tap`, from the last load that starts at or before it and the next one."""
     left = max(start for start in loads if start <= tap)
     right = min(start for start in loads if start >= tap)

@@ -5,7 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..ir import dtypes
-from ..ir.expr import Const, Expr, ExternCall, Var, all_of, chain, index, mentions
+from ..ir.expr import (
+    Binary,
+    Const,
+    Expr,
+    ExternCall,
+    Var,
+    all_of,
+    chain,
+    index,
+    mentions,
+    variables,
+)
 from ..ir.memory import Address, Buffer, Load
 from ..ir.node import postorder
 from ..ir.polynomial import canonical, tidy
@@ -28,11 +39,9 @@ from ..ir.stmt import (
     walk,
     when,
 )
-from ..ir.vector import FirstLanes
-from .accesses import bind, freeze, is_arithmetic
+from .accesses import bind, defined_variables, freeze, is_arithmetic
 from .intervals import Interval, Intervals
 from .masks import Mask
-from .shuffles import power_of_two_from
 from .vector_memory import scatter, store_pattern
 from .vector_values import NotVectorizable, VectorValues, lane_offsets
 
@@ -69,14 +78,41 @@ def _vectorize_loop(loop: For, ranges: dict[Expr, Interval]) -> Stmt:
     if width == 1:
         inside = specialize(loop.body, {loop.var: index(0)})
     else:
-        if any(node.lanes > 1 for node in all_nodes(loop.body)):
-            raise NotVectorizable
-        lanes = power_of_two_from(width)
-        # The loop is not empty, so its start is not negative.
-        mask = replace(Mask(lanes, width, start).where(FirstLanes(stop, lanes)), occupied=True)
-        body = _give_lanes_their_buffers(_inline_lane_indices(loop.body, loop.var), loop.var, lanes)
-        inside = _VectorStatements(VectorValues(loop.var, lanes, ranges)).convert(body, mask)
+        inside = _all_lanes(loop.body, loop.var, Mask.between(start, stop, width), ranges)
     return block([*result, when(tidy(start < stop), inside)])
+
+
+def _all_lanes(body: Stmt, lane: Var, mask: Mask, ranges: dict[Expr, Interval]) -> Stmt:
+    def convert(version: Stmt) -> Stmt:
+        return _VectorStatements(VectorValues(lane, mask.lanes, ranges)).convert(version, mask)
+
+    if any(node.lanes > 1 for node in all_nodes(body)):
+        raise NotVectorizable
+    body = _give_lanes_their_buffers(_inline_lane_indices(body, lane), lane, mask.lanes)
+    in_one_row, digits = _within_one_row(body, lane, mask)
+    general = convert(body)
+    return when(in_one_row, convert(specialize(body, digits)), general) if digits else general
+
+
+def _within_one_row(body: Stmt, lane: Var, mask: Mask) -> tuple[Expr, dict[Expr, Expr]]:
+    """The condition that the lanes of a fused axis lie in one row, and then its `//` and `%`.
+
+    Most vectors do when rows are long, and their accesses are then dense rather than gathered.
+    """
+    changing = defined_variables(body) | {lane}
+    stop = index(mask.limit) if mask.stop is None else mask.stop
+    conditions: list[Expr] = []
+    digits: dict[Expr, Expr] = {}
+    for node in all_nodes(body):
+        if not (isinstance(node, Binary) and node.op in ("//", "%") and node.dtype == dtypes.INDEX):
+            continue
+        first, row = tidy(node.a - lane), node.b
+        is_long = not isinstance(row, Const) or row.value > mask.limit
+        if is_long and changing.isdisjoint(variables(first, row)) and is_arithmetic(first, row):
+            column = tidy(first % row)
+            conditions.append(tidy(tidy(column + stop) <= row))
+            digits[node] = tidy(first // row) if node.op == "//" else tidy(column + lane)
+    return all_of(conditions), digits
 
 
 def _inline_lane_indices(statement: Stmt, lane: Var) -> Stmt:
