@@ -46,7 +46,8 @@ def _as_number(kernel: str, scalar: Scalar, value: Any) -> float:
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
         value = value.item()
     is_float = dtypes.is_float(dtype)
-    if not isinstance(value, (float, numbers.Real) if is_float else (int, numbers.Integral)):
+    kinds: Any = (float, numbers.Real) if is_float else (int, numbers.Integral)
+    if not isinstance(value, kinds):
         raise ArgumentTypeError(
             f"kernel {kernel}: {scalar.var.name} is a scalar of type {dtype}, but was given "
             f"a {type(value).__name__}. Pass {'a number' if is_float else 'an integer'}."

@@ -29,7 +29,8 @@ def register_func(
     The views are valid only until it returns.
     """
     if callable(func_name) and hasattr(func_name, "__name__"):
-        func_name, f = func_name.__name__, func_name
+        f = func_name
+        func_name = f.__name__
     if not isinstance(func_name, str):
         raise ArgumentTypeError(f"register_func was given {func_name!r}. Give a name first.")
     name = func_name
@@ -103,6 +104,6 @@ def _decode(
             return ctypes.string_at(value.pointer).decode()
     shape = [next(supply).integer for _ in range(argument.rank)]
     size = math.prod(shape) * np.dtype(argument.dtype).itemsize
-    memory = (ctypes.c_char * size).from_address(value.pointer) if size else bytearray()
+    memory: Any = (ctypes.c_char * size).from_address(value.pointer) if size else bytearray()
     view = np.frombuffer(memory, argument.dtype).reshape(shape)
     return wrap_array(view) if wrap_array else view

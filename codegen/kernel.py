@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpy import ndarray
@@ -13,7 +14,7 @@ from ..ir.stmt import Function
 from . import arguments, toolchain
 from .entry import Entry
 from .memory import DATA_FIELD, address, aligned_empty, pointer_at
-from .options import Libraries, Options, resolve_libraries
+from .options import Libraries, Options, PathLike, resolve_libraries
 from .sanitizers import sanitizers_are_loaded
 from .signature import Bindings, Signature
 from .source import CSource
@@ -85,6 +86,12 @@ class Kernel:
             return toolchain.assembly(self.name, self.source, self.options)
         raise ArgumentError(f"there is no source format {fmt!r}. Use 'c' or 'asm'.")
 
+    def export(self, folder: PathLike) -> Path:
+        """Writes the kernel to `folder` as standalone C, a header, and a manifest for `load`."""
+        from .export import export  # its `load` builds a Kernel
+
+        return export(self, folder)
+
     def prepare(self) -> Kernel:
         """Compiles and loads the kernel now, if it can run here, rather than at its first call."""
         if self._obstacle() is None:
@@ -99,8 +106,8 @@ class Kernel:
             )
         if self.options.sanitize and not sanitizers_are_loaded():
             return (
-                "is built with sanitize=True, but this process has no sanitizer runtime. Call it in "
-                "a child process with env=tensorexpr.codegen.sanitizers.sanitizer_environment()."
+                "is built with sanitize=True, but this process has no sanitizer runtime. Call it "
+                "in a child process with env=tensorexpr.codegen.sanitizers.sanitizer_environment()."
             )
         return None
 
@@ -160,6 +167,7 @@ class Kernel:
             plan = self._plans[layouts] = self._check(entry, values)
         staged, passed = values, _for_c(values)
         if not plan.is_dense or any(a < passed[i] - passed[j] < b for i, j, a, b in plan.clashes):
+            arguments.check_writable(self.signature, values)  # a plan does not know the strides
             staged = arguments.stage(self.signature, values)
             passed = _for_c(staged)
         if status := entry.call([*passed, *plan.sizes]):

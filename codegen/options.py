@@ -73,7 +73,7 @@ def resolve_libraries(libraries: Libraries) -> tuple[str, ...]:
 def _resolve_library(library: object) -> str:
     if not isinstance(library, str | os.PathLike) or not library:
         raise ArgumentTypeError(
-            f"libraries holds {library!r}. Give names such as 'openblas', or paths of library files."
+            f"libraries holds {library!r}. Give names such as 'openblas', or paths of files."
         )
     name = os.fsdecode(library)
     is_path = not isinstance(library, str) or os.sep in name

@@ -18,7 +18,7 @@ def sanitizer_environment() -> dict[str, str]:
     ]
     if not all(map(os.path.isabs, runtimes)):
         raise ToolchainError(
-            f"{compiler[0]} has no libasan.so or libubsan.so. Use gcc on Linux, with both installed."
+            f"{compiler[0]} has no libasan.so or libubsan.so. Use gcc on Linux, with both."
         )
     return os.environ | {
         "LD_PRELOAD": ":".join(runtimes),

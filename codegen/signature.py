@@ -72,9 +72,9 @@ class Signature:
         for buffer, shape in shapes.items():
             if len(shape) != len(buffer.shape):
                 raise ArgumentError(
-                    f"kernel {self.name}: {buffer.name} must have rank {len(buffer.shape)} and shape "
-                    f"{format_shape(buffer.shape)}, but the array has shape {shape}. Reshape it, "
-                    f"or check the order of the arguments: {self}."
+                    f"kernel {self.name}: {buffer.name} must have rank {len(buffer.shape)} and "
+                    f"shape {format_shape(buffer.shape)}, but the array has shape {shape}. "
+                    f"Reshape it, or check the order of the arguments: {self}."
                 )
             for extent, found in zip(buffer.shape, shape, strict=True):
                 if isinstance(extent, Var) and extent not in bindings:

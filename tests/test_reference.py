@@ -275,5 +275,6 @@ def test_a_c_function_runs_once_for_each_needed_element_whose_branch_is_taken(tm
 
 def test_libm_is_found_and_an_unknown_function_is_explained():
     same(mapped(lambda x: te.call_extern("float32", "cbrtf", x), np.float32([8, -1])), [2, -1])
+    same(mapped(lambda x: te.call_extern("float32", "pow", x, 2), np.float32([3])), [9])
     with pytest.raises(ArgumentError, match="cannot find the C function no_such_function"):
         mapped(lambda x: te.call_extern("float32", "no_such_function", x), random(2))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import ctypes.util
 import math
+import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -17,6 +18,14 @@ from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import Expr, ExternCall, Text
 from ..ir.memory import Address, Buffer
 from .operators import Array, numpy_type
+
+_REAL_FUNCTION = re.compile(
+    r"""(a?(sin|cos|tan)h?|atan2|exp(2|10|m1)?|log(2|10|1p|b)?|pow|sqrt|cbrt|hypot|erfc?|[lt]gamma
+    |ceil|floor|trunc|round|rint|nearbyint|f(abs|dim|ma|max|min|mod)|remainder|copysign|nextafter)
+    (?P<single>f)?""",
+    re.VERBOSE,
+)
+"""These functions of libm keep their own types, and C converts to and from the call's."""
 
 
 def call_in_lanes(
@@ -65,7 +74,10 @@ def _c_function(call: ExternCall, stage: str) -> Any:
             f"stage {stage}: evaluate cannot pass float16 to or from the C function {call.name}. "
             "Use float32 in the call, and cast."
         )
-    prototype = ctypes.CFUNCTYPE(_c_type(call.dtype), *(_c_type(each.dtype) for each in call.args))
+    types = [call.dtype, *(argument.dtype for argument in call.args)]
+    if real := _REAL_FUNCTION.fullmatch(call.name):
+        types = ["float32" if real["single"] else "float64"] * len(types)
+    prototype = ctypes.CFUNCTYPE(*map(_c_type, types))
     for library in _libraries():
         if hasattr(library, call.name):
             return prototype((call.name, library))
