@@ -146,7 +146,7 @@ def _integer_extremum(op: str, c: Prelude, t: Type) -> Lines:
 
 
 def _float_extremum(op: str, may_be_nan: bool, c: Prelude, t: Type) -> Lines:
-    """x86's instruction, like the comparison, gives `b` if either is NaN, so only `a` needs care."""
+    """x86's instruction, like the comparison, gives `b` if either is NaN: only `a` needs care."""
     own = c.type(t)
     lines = guarded(
         gcc_only(has_vectors(c, t)),

@@ -111,7 +111,8 @@ def _allocating(function: Function, symbol: str, parameters: list[_Parameter]) -
     aligned = f"tx_block + -(uintptr_t)tx_block % {slack}"
     return [
         f"size_t tx_size = {size};",
-        f"char *tx_block = tx_size < PTRDIFF_MAX - {slack} ? __builtin_malloc(tx_size + {slack}) : NULL;",
+        f"if (tx_size > PTRDIFF_MAX - {slack}) return {OUT_OF_MEMORY};",
+        f"char *tx_block = __builtin_malloc(tx_size + {slack});",
         f"if (!tx_block) return {OUT_OF_MEMORY};",
         f"int tx_result = {call(f'{symbol}_run', *arguments, aligned)};",
         "__builtin_free(tx_block);",

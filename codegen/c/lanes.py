@@ -81,9 +81,8 @@ def _blend(c: Prelude, t: Type) -> Lines:
 
 def where(c: Prelude, t: Type, comparison: str, a: str, b: str) -> str:
     """In a helper's body, `a` where a C comparison of values as wide as `t` holds, else `b`."""
-    if t.lanes > 1:
-        comparison = c_cast(c.type(t.signed), Code(comparison, LOOSE))
-    return select(c, t, comparison, a, b)
+    test = Code(comparison, LOOSE)
+    return select(c, t, test if t.lanes == 1 else c_cast(c.type(t.signed), test), a, b)
 
 
 def lane_by_lane(c: Prelude, result: Type, scalar: Callable[..., str], operands: str) -> Lines:

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from ..ir.dtypes import HANDLE, INDEX
 from ..ir.expr import FALSE, TRUE, Binary, Const, Expr, Not, Select, Var, constant, logical_not
