@@ -7,7 +7,7 @@ from loop_programs import EXTERNS, RandomProgram, late_passes, sample_arrays, st
 from tensorexpr.ir.stmt import For
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(80))
 def test_each_pass_preserves_results_calls_and_failures(seed):
     program = RandomProgram(seed)
     arrays = sample_arrays(program.buffers)

@@ -61,6 +61,11 @@ def own_nodes(statement: Stmt) -> list[Expr]:
     return postorder(expressions(statement))
 
 
+def own_parts(statement: Stmt) -> list[Expr | Stmt]:
+    """The nodes that `statement` itself evaluates, and then the statement."""
+    return [*own_nodes(statement), statement]
+
+
 def certain_nodes(statement: Stmt) -> list[Expr]:
     """The nodes that `statement` itself evaluates whichever way its selects go."""
 

@@ -23,7 +23,7 @@ from ..ir.stmt import (
     walk,
 )
 from ..ir.vector import Lane, VectorLoad
-from .accesses import access_of, is_arithmetic, own_nodes, walk_nested
+from .accesses import access_of, is_arithmetic, own_parts, walk_nested
 from .shuffles import reduce_lanes
 
 _ASSOCIATIVE = frozenset({"+", "*", "min", "max", "&", "|", "^"})
@@ -125,8 +125,7 @@ def unroll_lane_reductions(body: Stmt) -> Stmt:
             size = statement.buffer.constant_bytes
             if size is not None and size <= _MAX_BUFFER_BYTES:
                 depth[statement.buffer] = len(around)
-        items: list[Expr | Stmt] = [*own_nodes(statement), statement]
-        for item in items:
+        for item in own_parts(statement):
             if not (access := access_of(item)) or access.buffer not in depth:
                 continue
             loops = [outer for outer in around[depth[access.buffer] :] if isinstance(outer, For)]

@@ -25,7 +25,7 @@ from ..ir.stmt import (
     walk,
     when,
 )
-from .accesses import Access, access_of, defined_variables, freeze, is_arithmetic, own_nodes
+from .accesses import Access, access_of, defined_variables, freeze, is_arithmetic, own_parts
 from .scalarize import MAX_VARIABLES
 
 _MAX_RUNTIME_TESTS = 32
@@ -104,8 +104,7 @@ def _invariant_cells(loop: For) -> dict[Buffer, dict[Expr, _Cell]]:
     found: dict[Buffer, dict[Expr, _Cell]] = defaultdict(dict)
     excluded: set[Buffer] = set()
     for statement, path in paths(loop.body, ()):
-        items: list[Expr | Stmt] = [*own_nodes(statement), statement]
-        for item in items:
+        for item in own_parts(statement):
             if isinstance(item, Allocate | Address):
                 excluded.add(item.buffer)
             elif (access := access_of(item)) and access.buffer not in excluded:

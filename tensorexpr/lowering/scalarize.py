@@ -26,7 +26,7 @@ from ..ir.stmt import (
     walk,
 )
 from ..ir.vector import FirstLanes
-from .accesses import Access, access_of, certain_nodes, is_arithmetic, own_nodes, walk_nested
+from .accesses import Access, access_of, certain_nodes, is_arithmetic, own_parts, walk_nested
 from .registers import RegisterLayout, Slot, drop_unread_variables
 
 MAX_VARIABLES = 64
@@ -183,8 +183,7 @@ def _find_locals(body: Stmt) -> list[_Local]:
             current[buffer] = found[-1]
             if buffer.constant_bytes is None:
                 found[-1].reason = f"its size, {buffer.size}, is not constant"
-        items: list[Expr | Stmt] = [*own_nodes(statement), statement]
-        for item in items:
+        for item in own_parts(statement):
             if isinstance(item, Address) and item.buffer in current:
                 current[item.buffer].reason = "its address is passed to an external call"
             elif (access := access_of(item)) and access.buffer in current:
