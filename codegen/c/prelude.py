@@ -87,7 +87,7 @@ class Prelude:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._definitions = {
-            "TX_INLINE": "#define TX_INLINE static inline __attribute__((always_inline))"
+            "TX_INLINE": "#define TX_INLINE static inline __attribute__((always_inline, unused))"
         }
         self._numbered: dict[str, dict[object, int]] = {}
         self._silenced: set[str] = set()

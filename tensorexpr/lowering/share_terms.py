@@ -11,11 +11,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..ir.dtypes import HANDLE, INDEX
+from ..ir.errors import LimitError
 from ..ir.expr import FALSE, TRUE, Binary, Const, Expr, Not, Select, Var, constant, logical_not
 from ..ir.guards import evaluation_guards
+from ..ir.limits import MAX_EXPRESSION_NODES
 from ..ir.memory import Address
 from ..ir.node import postorder, rewrite
 from ..ir.stmt import (
+    Block,
     Let,
     Stmt,
     block,
@@ -42,12 +45,10 @@ def _share(body: Stmt) -> Stmt:
         result += lets
         for statement in group:
             changed = map_own_expressions(statement, trees.__getitem__) if lets else statement
-            result.append(_share(changed) if _is_block(changed) else map_children(changed, _share))
+            result.append(
+                _share(changed) if isinstance(changed, Block) else map_children(changed, _share)
+            )
     return block(result)
-
-
-def _is_block(statement: Stmt) -> bool:
-    return statements_of(statement) != (statement,)
 
 
 def _groups(statements: Sequence[Stmt]) -> Iterator[list[Stmt]]:
@@ -114,6 +115,12 @@ class _Sharing:
 
     def _operands_of(self, use: _Use) -> list[_Use]:
         if use not in self._operands:
+            if len(self._operands) > 2 * MAX_EXPRESSION_NODES:  # guards are counted too
+                raise LimitError(
+                    f"an expression has too many terms, because its conditions read "
+                    "the values that they guard. Use compute_root or compute_at on some of "
+                    "the stages that are inlined into it."
+                )
             paths = [use.guard] * len(use.node.operands)
             if _is_lazy(use.node):
                 test = use.node.operands[0]
@@ -189,7 +196,7 @@ class _Sharing:
 
 
 def _guards_known_in_time(roots: list[Expr]) -> dict[Expr, Expr]:
-    """When each node is needed, unless telling takes the value of some node that it guards.
+    """When each node is needed, unless telling takes the node's own value.
 
     That is so for x in `select(select(c, x, 0) > 0, x, 1)`, which then gets a copy for each path.
     """
@@ -203,11 +210,15 @@ def _guards_known_in_time(roots: list[Expr]) -> dict[Expr, Expr]:
             else (guard, *node.operands)
         )
 
-    ordered: set[Expr] = {TRUE}
-    for node in postorder([*roots, *guards.values()], operands=needs):
-        if ordered.issuperset(needs(node)):
-            ordered.add(node)
-    return {node: guard for node, guard in guards.items() if guard in ordered}
+    order = postorder([*roots, *guards.values()], operands=needs)
+    needed_by: dict[Expr, list[Expr]] = defaultdict(list)
+    for node in order:
+        for needed in needs(node):
+            needed_by[needed].append(node)
+    cycle_of: dict[Expr, Expr] = {}  # strongly connected components, by Kosaraju's method
+    for node in reversed(order):
+        cycle_of |= dict.fromkeys(postorder([node], cycle_of, needed_by.__getitem__), node)
+    return {n: g for n, g in guards.items() if cycle_of[n] is not cycle_of[g]}
 
 
 def _cheap_terms(order: list[Expr]) -> set[Expr]:
