@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Sequence
+from functools import cache
 from itertools import combinations
 from typing import Any
 
@@ -52,22 +53,23 @@ def _as_number(kernel: str, scalar: Scalar, value: Any) -> float:
             f"kernel {kernel}: {scalar.var.name} is a scalar of type {dtype}, but was given "
             f"a {type(value).__name__}. Pass {'a number' if is_float else 'an integer'}."
         )
-    if is_float:
-        high = _FLOAT_MAX[dtype]
-        if not high < abs(value) < math.inf:
-            return float(value)
-        low = -high
-    else:
-        low, high = dtypes.integer_range(dtype)
-        if low <= value <= high:
-            return int(value)
+    low, high = limits(dtype)
+    if is_float and not high < abs(value) < math.inf:
+        return float(value)
+    if not is_float and low <= value <= high:
+        return int(value)
     raise ArgumentError(
         f"kernel {kernel}: {scalar.var.name} is {value}, outside the range of {dtype}, "
         f"{low} to {high}. Declare the variable with a wider dtype."
     )
 
 
-_FLOAT_MAX = {dtype: float(np.finfo(dtype).max) for dtype in dtypes.FLOATS}
+@cache
+def limits(dtype: str) -> tuple[float, float]:
+    """The least and the greatest finite value."""
+    if dtypes.is_float(dtype):
+        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+    return dtypes.integer_range(dtype)
 
 
 def _as_array(kernel: str, buffer: Buffer, value: Any) -> Array:
@@ -109,7 +111,9 @@ def _from_dlpack(subject: str, value: Any) -> Array:
 
 def check_dtypes(signature: Signature, params: Sequence[Param], values: Sequence[Any]) -> None:
     for param, value in zip(params, values, strict=True):
-        if isinstance(param, Buffer) and value.dtype.name != param.dtype:
+        if isinstance(param, Scalar) or value.dtype == param.dtype:
+            continue
+        if value.dtype.name != param.dtype:  # the name leaves out the byte order
             remedy = "Allocate it as" if param in signature.outputs else "Use astype to make it"
             raise ArgumentTypeError(
                 f"kernel {signature.name}: {param.name} must have dtype {param.dtype}, but the "

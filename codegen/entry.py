@@ -21,6 +21,7 @@ from .source import FIRST_FAILURE, OUT_OF_MEMORY, CSource
 MAX_ARGUMENTS = 1022
 """Parameters and sizes together: ctypes passes 1024, and two are ours."""
 
+_LIGHT_SCRATCH_BYTES = 64 << 10  # malloc serves this much from pages that it already has
 _ERRORS = {"index": OutOfRangeError, "value": ArgumentError}
 
 
@@ -41,13 +42,14 @@ class Entry:
             f"{symbol}_scratch_bytes", ctypes.c_size_t, [types[at] for at in self._numbers]
         )
         types += [CALLBACK_TYPE] if source.callbacks else []
-        # A pooled block may be larger than is needed, which would hide an overrun of it.
-        self._allocating = function(symbol, ctypes.c_int, types) if options.sanitize else None
-        self.run = function(f"{symbol}_run", ctypes.c_int, [*types, ctypes.c_void_p])
+        self._sanitize = options.sanitize
+        self._run = function(f"{symbol}_run", ctypes.c_int, [*types, ctypes.c_void_p])
+        self.direct = function(symbol, ctypes.c_int, types)
+        """The C function that allocates its own scratch."""
 
-    def is_plain(self, arguments: Sequence[Any]) -> bool:
-        """Whether `run(*arguments, None)` is all that a call at these sizes takes."""
-        return not self._source.callbacks and not self._scratch_size(arguments)
+    def is_light(self, arguments: Sequence[Any]) -> bool:
+        """Whether `direct` is as good as `call` at these sizes."""
+        return not self._source.callbacks and self._scratch_size(arguments) <= _LIGHT_SCRATCH_BYTES
 
     def call(self, arguments: Sequence[Any]) -> int:
         """The status of a call, with scratch and callbacks provided."""
@@ -65,10 +67,10 @@ class Entry:
         return size
 
     def _call_with_scratch(self, arguments: Sequence[Any]) -> int:
-        if self._allocating:
-            return int(self._allocating(*arguments))
+        if self._sanitize:  # a pooled block may be larger than is needed, and hide an overrun
+            return int(self.direct(*arguments))
         block = borrow_scratch(self._scratch_size(arguments), f"kernel {self._name}: its scratch")
-        status: int = self.run(*arguments, address(block))
+        status: int = self._run(*arguments, address(block))
         return_scratch(block)
         return status
 

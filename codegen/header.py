@@ -103,7 +103,7 @@ def _manual(signature: Signature, source: CSource) -> Iterator[str]:
     if source.callbacks:
         yield f"  {CALLBACK_FAILED}  the callback failed"
     for status, failure in enumerate(source.failures, FIRST_FAILURE):
-        yield f"  {status}  {failure.message.format(*spelled(failure.values))}"
+        yield f"  {status}  {failure.message.format(*map('<{}>'.format, spelled(failure.values)))}"
 
 
 def _callback_manual(source: CSource) -> Iterator[str]:

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 from numpy import ndarray
 
-from ..ir.errors import ArgumentError, ToolchainError
+from ..ir.errors import ArgumentError, Error, ToolchainError
+from ..ir.expr import variables
 from ..ir.memory import Buffer
-from ..ir.stmt import Function
+from ..ir.stmt import Function, Scalar
 from . import arguments, toolchain
 from .entry import Entry
 from .memory import DATA_FIELD, address, aligned_empty, pointer_at
 from .options import Libraries, Options, PathLike, resolve_libraries
 from .sanitizers import sanitizers_are_loaded
-from .signature import Bindings, Signature
+from .signature import Signature
 from .source import CSource
 from .target import Target, host_lacks, resolve_target
 
@@ -47,12 +48,24 @@ def compile_kernel(
 class _Plan(NamedTuple):
     """What is known of every call whose arguments have the same layouts, once one is checked."""
 
-    bindings: Bindings
     sizes: tuple[int, ...]
+    ranges: list[tuple[int, float, float]]
+    """(i, low, high): the plan holds while scalar argument i is from low to high."""
     clashes: list[tuple[int, int, int, int]]
     """(i, j, low, high): arguments i and j overlap if low < address i - address j < high."""
     is_dense: bool
-    is_plain: bool
+    is_direct: bool
+    """Whether the arguments can go straight to `Entry.direct`."""
+
+    def holds_for(self, passed: Sequence[Any]) -> bool:
+        """Whether these numbers are in range, and the arrays at these addresses apart."""
+        for i, least, greatest in self.ranges:
+            if not least <= passed[i] <= greatest:
+                return False
+        for i, j, low, high in self.clashes:
+            if low < passed[i] - passed[j] < high:
+                return False
+        return True
 
 
 class Kernel:
@@ -122,19 +135,18 @@ class Kernel:
 
     def __call__(self, *args: Any) -> None:
         # Plans are made for converted arguments, so finding one shows that these need no
-        # converting. This is `_layouts` and `_run` for dense arrays alone, without their calls.
-        layouts = [(a.shape, a.dtype, a.flags.num) if type(a) is ndarray else None for a in args]
-        plan = self._plans.get(tuple(layouts))
-        entry = self._entry
-        if plan is None or entry is None or not plan.is_plain:
-            return self._run(arguments.convert(self.signature, self.signature.params, args))
-        values: list[Any] = [pointer_at(id(array) + DATA_FIELD).value for array in args]
-        for i, j, low, high in plan.clashes:
-            if low < values[i] - values[j] < high:
-                return self._run(args)
-        if status := entry.run(*values, *plan.sizes, None):
-            raise entry.error(status, plan.bindings)
-        return None
+        # converting. This is `_run` for the usual case, with as few Python calls as can be.
+        layouts = [(a.shape, a.dtype, a.flags.num) if type(a) is ndarray else type(a) for a in args]
+        plan, entry = self._plans.get(tuple(layouts)), self._entry
+        if plan is not None and entry is not None and plan.is_direct:
+            passed: list[Any] = [
+                pointer_at(id(a) + DATA_FIELD).value if type(a) is ndarray else a for a in args
+            ]
+            if plan.holds_for(passed):
+                if status := entry.direct(*passed, *plan.sizes):
+                    raise self._error(entry, status, args)
+                return
+        self._run(arguments.convert(self.signature, self.signature.params, args))
 
     def apply(self, *inputs: Any) -> Any:
         """Allocates the outputs and returns them: one by itself, several as a tuple."""
@@ -161,21 +173,24 @@ class Kernel:
         """Calls the kernel on converted arguments, through copies where it has to."""
         entry, layouts = self._load(), _layouts(values)
         plan = self._plans.get(layouts)
-        if plan is None:
+        if plan is None or not all(low <= values[i] <= high for i, low, high in plan.ranges):
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
             plan = self._plans[layouts] = self._check(entry, values)
         staged, passed = values, _for_c(values)
-        if not plan.is_dense or any(a < passed[i] - passed[j] < b for i, j, a, b in plan.clashes):
+        if not (plan.is_dense and plan.holds_for(passed)):
             arguments.check_writable(self.signature, values)  # a plan does not know the strides
             staged = arguments.stage(self.signature, values)
             passed = _for_c(staged)
         if status := entry.call([*passed, *plan.sizes]):
-            raise entry.error(status, plan.bindings)
+            raise self._error(entry, status, values)
         if staged is not values:
             for param, value, copy in zip(self.signature.params, values, staged, strict=True):
                 if copy is not value and param in self.signature.outputs:
                     value[...] = copy
+
+    def _error(self, entry: Entry, status: int, values: Sequence[Any]) -> Error:
+        return entry.error(status, self.signature.bind(self.signature.params, values))
 
     def _check(self, entry: Entry, values: Sequence[Any]) -> _Plan:
         signature, params = self.signature, self.signature.params
@@ -192,13 +207,19 @@ class Kernel:
             if j != i
         ]
         is_dense = all(map(arguments.is_dense, arrays.values()))
-        is_plain = is_dense and entry.is_plain([*values, *sizes])
-        return _Plan(bindings, sizes, clashes, is_dense, is_plain)
+        in_shapes = set(variables(*(n for p in params if isinstance(p, Buffer) for n in p.shape)))
+        ranges = [
+            (at, values[at], values[at]) if p.var in in_shapes else (at, *arguments.limits(p.dtype))
+            for at, p in enumerate(params)
+            if isinstance(p, Scalar)
+        ]
+        is_direct = is_dense and entry.is_light([*values, *sizes])
+        return _Plan(sizes, ranges, clashes, is_dense, is_direct)
 
 
 def _layouts(values: Sequence[Any]) -> tuple[Any, ...]:
-    """All that the checks of a call depend on."""
-    return tuple([(v.shape, v.dtype, v.flags.num) if type(v) is ndarray else v for v in values])
+    """All that the checks of a call depend on, apart from a plan's own ranges and clashes."""
+    return tuple((v.shape, v.dtype, v.flags.num) if type(v) is ndarray else type(v) for v in values)
 
 
 def _for_c(values: Sequence[Any]) -> list[Any]:

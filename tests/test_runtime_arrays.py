@@ -177,6 +177,23 @@ def test_a_scalar_that_does_not_fit_is_refused():
         echo(1.0, np.zeros((), "int32"))
 
 
+def test_each_call_checks_its_own_scalars(reverse):
+    gather, a, at, out = (
+        compiled(kernels.gather()),
+        np.arange(5.0),
+        np.int32([1] * 6),
+        np.ones((2, 1)),
+    )
+    gather(a, at, 2, out)
+    with pytest.raises(ArgumentError, match=r"Out must have shape \(3, 1\)"):
+        gather(a, at, 3, out)
+    for scale in (1.0, 2.5, float("inf"), float("nan"), 3):
+        reverse(ramp(1), ramp(1) + 1, scale, scaled := ramp(1))
+        same(scaled, [scale])
+    with pytest.raises(ArgumentError, match="outside the range of float32"):
+        reverse(ramp(1), ramp(1), 1e39, ramp(1))
+
+
 def test_a_kernels_own_failures_become_errors_with_the_sizes():
     gather, a = compiled(kernels.gather()), np.arange(5.0)
     same(gather.apply(a, np.int32([4, 9, 1, 9]), 2), [[4], [1]])
