@@ -50,7 +50,11 @@ def _as_number(var: Var, value: Any) -> Array:
             f"evaluate: {var.name} is a scalar of type {var.dtype}, but was given {value!r}. "
             f"Pass {'a number' if is_float else 'an integer'}."
         )
-    if not is_float and not dtypes.fits(int(value), var.dtype):
+    if is_float:
+        overflows = float(np.finfo(var.dtype).max) < abs(value) < float("inf")
+    else:
+        overflows = not dtypes.fits(int(value), var.dtype)
+    if overflows:
         raise ArgumentError(
             f"evaluate: {var.name} is {value}, outside the range of {var.dtype}. "
             "Declare the variable with a wider dtype."
