@@ -1,1 +1,1 @@
-"""Everything that uses isl or sympy. What it hands out is IR or plain data."""
+"""Everything that asks isl or sympy. What it hands out is IR or plain data."""

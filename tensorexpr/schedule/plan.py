@@ -13,6 +13,7 @@ from ..ir.expr import Expr, SizeVar, Var
 from ..ir.stmt import LoopKind
 from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp, PlaceholderOp
+from ..tensor.extern import ExternOp
 from ..tensor.reduction import Reduce
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
@@ -87,21 +88,23 @@ class Step:
 
     @property
     def axes(self) -> tuple[IterVar, ...]:
-        return tuple(self.ranges)
+        """The dimensions of a compute."""
+        return tuple(axis for axis in self.ranges if axis.iter_type == IterVar.DataPar)
 
     @property
     def point(self) -> tuple[Var, ...]:
-        """The indices of the element being computed; for a scan, the time."""
-        return tuple(self.coordinates[axis] for axis in self.ranges)
+        """The indices of the element being computed."""
+        return tuple(self.coordinates[axis] for axis in self.axes)
 
     @property
     def reduction(self) -> Reduce | None:
         return self.body[0] if self.body and isinstance(self.body[0], Reduce) else None
 
     @property
-    def reduce_ranges(self) -> dict[IterVar, tuple[Expr, Expr]]:
+    def sequential_ranges(self) -> dict[IterVar, tuple[Expr, Expr]]:
+        """The [start, stop) of each reduce axis, or of a scan's time."""
         if (reduction := self.reduction) is None:
-            return {}
+            return {a: ends for a, ends in self.ranges.items() if a.iter_type == IterVar.Ordered}
         bounds = zip(reduction.starts, reduction.stops, strict=True)
         return dict(zip(reduction.axis, bounds, strict=True))
 
@@ -114,10 +117,20 @@ class Step:
         return [Loop(self, position) for position in range(len(self.leaves))]
 
     @property
-    def first_reduce_position(self) -> int:
-        """Where the reduction's initialisation stands among the loops."""
-        reducing = (at for at, leaf in enumerate(self.leaves) if leaf.is_reduction)
-        return next(reducing, len(self.leaves))
+    def start_position(self) -> int:
+        """How many loops stand outside the initialisation of a reduction."""
+        kinds = [leaf.iter_type == IterVar.DataPar for leaf in self.leaves]
+        return [*kinds, False].index(False)
+
+    @property
+    def computes_box(self) -> bool:
+        return self.stage.computes_box
+
+    @property
+    def is_opaque(self) -> bool:
+        """Whether the user's own code does its work, and so sees the layout of its buffers."""
+        tensorized = any(self.attributes(leaf).tensor_intrin for leaf in self.leaves)
+        return tensorized or isinstance(self.op, ExternOp)
 
     def attributes(self, axis: IterVar) -> IterVarAttr:
         return self.stage.iter_var_attrs.get(axis) or IterVarAttr()
@@ -134,6 +147,7 @@ class Plan:
         self.args: list[Tensor | Var] = [self._argument(arg) for arg in _arguments(args)]
         self.variables: dict[Var, Var] = {}
         """The user's integer variables, and the exact ones that stand for them."""
+        self._exact_variables: set[Var] = set()
         self._sizes = ExactIndices(self._size)
         for arg in self.args:
             self.shape(arg) if isinstance(arg, Tensor) else self.size(arg)
@@ -165,6 +179,10 @@ class Plan:
         """An expression of the user's variables, as an exact index."""
         return self._sizes.index(expr)
 
+    def is_given(self, var: Var) -> bool:
+        """Whether `var` is a size or a scalar argument, and so is constant during a call."""
+        return var.dtype != INDEX or var in self._exact_variables
+
     def shape(self, tensor: Tensor) -> tuple[Expr, ...]:
         return tuple(map(self.size, tensor.shape))
 
@@ -180,6 +198,7 @@ class Plan:
     def _size(self, var: Var) -> Var:
         if var not in self.variables:
             self.variables[var] = (SizeVar if isinstance(var, SizeVar) else Var)(var.name, INDEX)
+            self._exact_variables.add(self.variables[var])
         return self.variables[var]
 
     def _argument(self, arg: Any) -> Tensor | Var:

@@ -265,7 +265,7 @@ class Fuse(Relation):
     def positions(self, tree: AxisTree, spans: Spans) -> Span | None:
         """The span of outer * (the extent of inner) + inner."""
         span = spans(self.fused)
-        if span is None or self.fused not in tree.starts:
+        if span is None or span.whole or self.fused not in tree.starts:
             return span
         start = tree.starts[self.fused]
         last = span.last if span.is_point else minimum(span.last, tree.count(self.fused) - 1)

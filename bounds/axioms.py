@@ -1,0 +1,115 @@
+"""What is known of the terms that isl cannot see into: products, quotients and loaded values."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from ..ir import dtypes
+from ..ir.dtypes import BOOL, INDEX
+from ..ir.expr import TRUE, Binary, Cast, Expr, Var, cast, index
+from ..ir.inequalities import within
+from ..ir.polynomial import canonical, from_terms, terms
+from .space import Set, Space
+
+Hull = Mapping[Expr, tuple[Expr, Expr]]
+"""The first and the last value of some variables."""
+
+_ROUNDS = 4
+_MAX_TERMS = 48
+
+
+def with_axioms(space: Space, points: Set, hull: Hull) -> Set:
+    """`points`, with the facts about their opaque terms that hold at all of them."""
+    used: set[Expr] = set()
+    for _ in range(_ROUNDS):
+        count = len(used)
+        present = [term for term in space.terms_of(points) if not isinstance(term, Var)]
+        for term in present[:_MAX_TERMS]:
+            for premise, fact in _axioms(space, points, term, hull, present):
+                if fact not in used and space.implies(points, canonical(premise)):
+                    used.add(fact)
+                    points = points.intersect(space.where(canonical(fact)))
+        if len(used) == count:
+            break
+    return points
+
+
+def _axioms(
+    space: Space, points: Set, term: Expr, hull: Hull, present: list[Expr]
+) -> Iterator[tuple[Expr, Expr]]:
+    """Pairs of a premise and what follows from it."""
+    if term.dtype == "uint64":
+        return
+    value = cast(term, INDEX)
+    if dtypes.bits(term.dtype) <= 16:
+        yield TRUE, _in_type(value, term.dtype)
+    elif not dtypes.is_signed(term.dtype):
+        yield TRUE, value >= 0
+    match term:
+        case Cast(_, inner) if inner.dtype == BOOL:
+            pass
+        case Cast(dtype, inner) if dtypes.is_integer(inner.dtype) and inner.dtype != "uint64":
+            yield _in_type(cast(inner, INDEX), dtype), value.equal(cast(inner, INDEX))
+        case Binary("+" | "-" | "*" as op, a, b) if term.dtype != INDEX:
+            exact = Binary(op, cast(a, INDEX), cast(b, INDEX))
+            yield _in_type(exact, term.dtype), value.equal(exact)
+        case Binary("*"):
+            yield from _product_axioms(space, points, term, hull)
+        case Binary("%" | "truncmod" as op, a, b):
+            a, b = cast(a, INDEX), cast(b, INDEX)
+            yield (b > 0) & (TRUE if op == "%" else a >= 0), (value >= 0) & (value < b)
+            yield (b > 0) & (a >= 0), value <= a
+        case Binary("//" | "truncdiv", a, b):
+            yield from _quotient_axioms(value, cast(a, INDEX), cast(b, INDEX), hull, present)
+
+
+def _in_type(value: Expr, dtype: str) -> Expr:
+    return within(value, *map(index, dtypes.integer_range(dtype)))
+
+
+def _product_axioms(
+    space: Space, points: Set, product: Expr, hull: Hull
+) -> Iterator[tuple[Expr, Expr]]:
+    factors = next(iter(terms(product)))
+    for at, factor in enumerate(factors if len(factors) > 1 else ()):
+        rest = from_terms({factors[:at] + factors[at + 1 :]: 1})
+        signs = (factor >= 0) & (rest >= 0)
+        yield signs, product >= 0
+        yield signs & (product > 0), (factor > 0) & (product >= factor)
+        lows, highs = ([end] for end in hull[factor]) if factor in hull else ([], [])
+        if (low := space.minimum(points, factor)) is not None:
+            lows.append(index(low))
+        if (high := space.maximum(points, factor)) is not None:
+            highs.append(index(high))
+        for end in lows:
+            yield (rest >= 0) & (end <= factor), end * rest <= product
+            yield (rest <= 0) & (end <= factor), end * rest >= product
+        for end in highs:
+            yield (rest >= 0) & (factor <= end), product <= end * rest
+            yield (rest <= 0) & (factor <= end), product >= end * rest
+
+
+def _quotient_axioms(
+    quotient: Expr, a: Expr, b: Expr, hull: Hull, present: list[Expr]
+) -> Iterator[tuple[Expr, Expr]]:
+    yield (b > 0) & (a >= 0), (quotient >= 0) & (quotient <= a)
+    yield b > 0, within(canonical(a - b * quotient), index(0), b - 1)
+    multiples = [*present, *([canonical(hull[a][1] + 1)] if a in hull else [])]
+    for multiple in multiples:
+        if multiple.dtype == INDEX and (count := _exact_quotient(multiple, b)) is not None:
+            yield (b > 0) & (a < multiple), quotient < count
+
+
+def _exact_quotient(dividend: Expr, divisor: Expr) -> Expr | None:
+    """`dividend / divisor`, where the divisor is one product that every term contains."""
+    if len(terms(divisor)) != 1:
+        return None
+    ((factors, scale),) = terms(divisor).items()
+    quotient = index(0)
+    for monomial, coefficient in terms(dividend).items():
+        if coefficient % scale or Counter(factors) - Counter(monomial):
+            return None
+        rest = tuple((Counter(monomial) - Counter(factors)).elements())
+        quotient += from_terms({rest: coefficient // scale})
+    return canonical(quotient)

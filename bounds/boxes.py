@@ -1,0 +1,40 @@
+"""The box around a region."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..ir.expr import Expr, Var, index
+from ..ir.inequalities import within
+from ..ir.polynomial import canonical
+from .measure import Measure
+from .region import Box
+from .space import Set, Space, TooHard
+
+
+def box_of(space: Space, points: Set, element: Sequence[Var], shape: Sequence[Expr]) -> Box:
+    """Where isl finds no bound in time, a dimension keeps its declared extent."""
+    origins, extents = [], []
+    for var, declared in zip(element, shape, strict=True):
+        origin, extent = index(0), declared
+        try:
+            with space.budget():
+                measure = Measure(space, points, element, var)
+                if (found := measure.extent()) is not None:
+                    origin, extent = measure.origin(found, var.name), found
+        except TooHard:
+            pass
+        origins.append(origin)
+        extents.append(extent)
+    return Box(tuple(origins), tuple(extents))
+
+
+def box_hull(box: Box, element: Sequence[Var]) -> dict[Expr, tuple[Expr, Expr]]:
+    return {
+        var: (origin, canonical(origin + extent - 1))
+        for var, origin, extent in zip(element, box.origins, box.extents, strict=True)
+    }
+
+
+def box_points(space: Space, box: Box, element: Sequence[Var]) -> Set:
+    return space.all(within(var, *ends) for var, ends in box_hull(box, element).items())

@@ -1,0 +1,128 @@
+"""Consecutive iterations of fused axes, and the regions that keep their shape.
+
+Fusing is not affine when an extent is symbolic, but a run of fused positions is: it is the
+lexicographic interval between its two end points. That set forgets the run's length, so the
+length travels beside it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..ir.expr import Const, Expr, Var, all_of, index, mentions
+from ..ir.inequalities import precedes, within
+from ..ir.memory import product
+from ..ir.polynomial import canonical, difference
+from ..schedule.relations import Span
+from .accesses import Access
+from .space import Set, Space
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """The positions `span` in a row-major walk over `extents`."""
+
+    span: Span
+    extents: tuple[Expr, ...]
+    first: tuple[Expr, ...]
+    last: tuple[Expr, ...]
+
+    @classmethod
+    def of(cls, space: Space, span: Span, names: Sequence[str], extents: Sequence[Expr]) -> Chunk:
+        def end_point(position: Expr, end: str) -> tuple[Expr, ...]:
+            digits = []
+            for extent in reversed(extents[1:]):
+                digits.append(canonical(position % extent))
+                position = canonical(position // extent)
+            named = zip(names, [position, *reversed(digits)], strict=True)
+            return tuple(space.define(f"{name}.{end}", digit) for name, digit in named)
+
+        return cls(span, tuple(extents), end_point(span.first, "first"), end_point(span.last, "last"))
+
+    def holds(self, digits: Sequence[Expr]) -> Expr:
+        in_box = map(within, digits, [index(0)] * len(digits), [e - 1 for e in self.extents])
+        return canonical(all_of([*in_box, precedes(self.first, digits), precedes(digits, self.last)]))
+
+    def facts(self) -> Expr:
+        """What holds of the end points, if the span is not empty."""
+        ends = [
+            within(digit, index(0), canonical(extent - 1))
+            for end in (self.first, self.last)
+            for digit, extent in zip(end, self.extents, strict=True)
+        ]
+        reach = self.last[0] - self.first[0] < self.span.length
+        return canonical(all_of([*ends, reach, precedes(self.first, self.last)]))
+
+
+class Halo(NamedTuple):
+    """`var` is a digit of some point of a chunk, plus an offset from `low` to `high`."""
+
+    var: Var
+    low: Expr
+    high: Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Footprint:
+    """Says that a region lies within a chunk, shifted and thickened along each digit."""
+
+    chunk: Chunk
+    halos: tuple[Halo, ...]
+
+    @property
+    def is_thin(self) -> bool:
+        return all(halo.low is halo.high for halo in self.halos)
+
+    def through(
+        self, space: Space, points: Set, access: Access, element: Sequence[Var]
+    ) -> Footprint | None:
+        """The footprint of what `access` reads from `points`, if it follows the digits."""
+        halos: list[Halo] = []
+        for var, low, high in self.halos:
+            dims = [at for at, position in enumerate(access.first) if mentions(position, var)]
+            if len(dims) != 1 or any(element[dims[0]] is halo.var for halo in halos):
+                return None
+            (at,) = dims
+            below = _extreme(space, points, access, canonical(access.first[at] - var), -1)
+            above = _extreme(space, points, access, canonical(access.last[at] - var), 1)
+            if below is None or above is None:
+                return None
+            halos.append(Halo(element[at], canonical(low + below), canonical(high + above)))
+        return Footprint(self.chunk, tuple(halos))
+
+    def joined(self, other: Footprint) -> Footprint | None:
+        halos = []
+        for a, b in zip(self.halos, other.halos, strict=False):
+            low, high = difference(a.low, b.low), difference(a.high, b.high)
+            if other.chunk is not self.chunk or a.var is not b.var or low is None or high is None:
+                return None
+            halos.append(Halo(a.var, a.low if low <= 0 else b.low, a.high if high >= 0 else b.high))
+        return Footprint(self.chunk, tuple(halos))
+
+    def window(self) -> tuple[Expr, Expr]:
+        """A size and a position within it for each element, as if its dimensions were one."""
+        chunk = self.chunk
+        thickness = [canonical(halo.high - halo.low) for halo in self.halos]
+        widths = [extent + more for extent, more in zip(chunk.extents, thickness, strict=True)]
+        steps = canonical(chunk.span.length - 1)
+        size, position, base = steps + 1, index(0), index(0)
+        for at, (var, low, _) in enumerate(self.halos):
+            stride = product(widths[at + 1 :])
+            size += stride * thickness[at]
+            if at:  # each step from the end of a row to the next one skips the halo
+                row = product(chunk.extents[at:])
+                size += stride * thickness[at] * ((steps - 1) // row + 1)
+            position += stride * (var - low)
+            base += stride * chunk.first[at]
+        if all(more is index(0) for more in thickness[1:]):
+            base = chunk.span.first
+        return canonical(size), canonical(position - base)
+
+
+def _extreme(space: Space, points: Set, access: Access, offset: Expr, sign: int) -> Expr | None:
+    if isinstance(offset, Const) or space.is_invariant(offset):
+        return offset
+    found = space.maximum(points.intersect(space.where(access.guard)), canonical(offset * sign))
+    return None if found is None else index(found * sign)

@@ -1,0 +1,107 @@
+"""A stage's figures at given sizes: its largest box, and how many elements it computes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import reduce
+
+import islpy as isl
+
+from ..ir.expr import Const, Expr, Var, index
+from ..ir.node import substitute
+from ..ir.polynomial import canonical
+from .axioms import with_axioms
+from .measure import Measure
+from .region import StageBounds
+from .space import DIM, PARAM, Set, Space
+
+Values = Mapping[Expr, Expr]
+
+
+def at_values(space: Space, points: Set, values: Values) -> Set:
+    """`points` where some variables have constant values, which may make opaque terms affine."""
+    pending, seen = space.terms_of(points), set[Expr]()
+    while pending:
+        if (term := pending.pop()) in seen:
+            continue
+        seen.add(term)
+        meaning = canonical(substitute(space.definitions.get(term, term), values))  # type: ignore[call-overload]
+        if meaning is not term and not space.is_data(term):
+            tie = space.value(term).eq_set(space.value(meaning))
+            points = points.intersect(tie)
+            pending += space.terms_of(tie)
+    return points
+
+
+def _affine_parts(space: Space, bounds: StageBounds, points: Set, values: Values) -> Iterator[Set]:
+    """The region in disjoint sets whose terms are all variables, or data.
+
+    Loops in which it is not affine, such as the tiles of a balanced split, are taken one by one.
+    """
+    points = at_values(space, points, values)
+
+    def is_resolved(term: Expr) -> bool:
+        return canonical(substitute(term, values)) is not term or term in space.definitions
+
+    opaque = [t for t in space.terms_of(points) if not (isinstance(t, Var) or is_resolved(t))]
+    culprits = frozenset().union(*(space.sources(t) for t in opaque if not space.is_data(t)))
+    loops = [loop.var for loop in bounds.step.path if loop.var in culprits and loop.var not in values]
+    if not loops or points.is_empty():
+        yield points
+        return
+    first, last = space.minimum(points, loops[0]), space.maximum(points, loops[0])
+    assert first is not None and last is not None, "every loop is bounded, given the sizes"
+    for value in map(index, range(first, last + 1)):
+        chosen = points.intersect(space.where(loops[0].equal(value)))
+        yield from _affine_parts(space, bounds, chosen, {**values, loops[0]: value})
+
+
+def largest_box(space: Space, bounds: StageBounds, sizes: Values) -> tuple[int, ...]:
+    point = bounds.step.point
+    extents = [0] * len(point)
+    for part in _affine_parts(space, bounds, bounds.region.points, sizes):
+        for at, var in enumerate(point):
+            extent = Measure(space, part, point, var).extent()
+            assert isinstance(extent, Const), "the region is within its tensor"
+            extents[at] = max(extents[at], extent.value)
+    return tuple(extents)
+
+
+def evaluations(space: Space, bounds: StageBounds, sizes: Values) -> int:
+    """Over all iterations. Where the region depends on data, the most that it can be."""
+    step, total = bounds.step, 0
+    loops = {loop.var for loop in step.path}
+    for part in _affine_parts(space, bounds, bounds.region.points, sizes):
+        if any(map(space.is_data, space.terms_of(part))):
+            part = with_axioms(space, part, {})
+            iterations = count(space, part, loops)
+            most = iterations * math.prod(largest_box(space, bounds, sizes))
+            total += min(most, count(space, part, {*loops, *step.point}))
+        else:
+            total += count(space, part, {*loops, *step.point})
+    return total
+
+
+def count(space: Space, points: Set, variables: set[Var]) -> int:
+    """How many values `variables` have together in `points`. isl enumerates, so each group of
+    dimensions that is independent of the others is counted by itself."""
+    points = space.eliminate(points, lambda term: term not in variables)
+    points = points.move_dims(DIM, 0, PARAM, 0, points.dim(PARAM))
+    pieces = points.compute_divs().coalesce().make_disjoint().get_basic_sets()
+    return sum(math.prod(_factor_counts(piece.lift().flatten())) for piece in pieces)
+
+
+def _factor_counts(piece: isl.BasicSet) -> Iterator[int]:
+    rank = piece.dim(DIM)
+    groups = [{at} for at in range(rank)]
+    for constraint in piece.get_constraints():
+        linked = {at for at in range(rank) if constraint.involves_dims(DIM, at, 1)}
+        joined = reduce(set.union, (group for group in groups if group & linked), set[int]())
+        groups = [group for group in groups if not group & linked] + [joined] * bool(joined)
+    yield int(not piece.is_empty())
+    for group in groups:
+        factor = piece
+        for at in reversed(range(rank)):
+            factor = factor if at in group else factor.remove_dims(DIM, at, 1)
+        yield Set.from_basic_set(factor).count_val().to_python()

@@ -1,0 +1,86 @@
+"""isl objects as index expressions: the way back from `Space`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import reduce
+
+import islpy as isl
+
+from ..ir.dtypes import INDEX
+from ..ir.expr import Binary, Expr, Select, all_of, any_of, cast, index
+from ..ir.inequalities import nonnegative
+from ..ir.polynomial import canonical, ceil_div, tidy
+from .space import DIM, DIV, PARAM, Set, Space
+
+
+def affine_expr(space: Space, affine: isl.Aff) -> Expr:
+    """`affine`, rounded down. Any dimension that it has is taken as 0."""
+    denominator = affine.get_denominator_val()
+    affine = affine.scale_val(denominator)
+    total = index(affine.get_constant_val().to_python())
+    for at in range(affine.dim(PARAM)):
+        if scale := affine.get_coefficient_val(PARAM, at).to_python():
+            total += cast(space.term(affine.get_dim_name(PARAM, at)), INDEX) * scale
+    for at in range(affine.dim(DIV)):
+        if scale := affine.get_coefficient_val(DIV, at).to_python():
+            total += affine_expr(space, affine.get_div(at)) * scale
+    return canonical(total // denominator.to_python())
+
+
+def condition_expr(space: Space, points: Set) -> Expr:
+    def holds(constraint: isl.Constraint) -> Expr:
+        value = affine_expr(space, constraint.get_aff())
+        if not constraint.is_equality():
+            return nonnegative(value)
+        test = nonnegative(value)
+        if isinstance(test, Binary):
+            return tidy(Binary("==", tidy(test.a + int(test.op == "<")), test.b))
+        return tidy(value.equal(0))
+
+    pieces = points.compute_divs().get_basic_sets()
+    return any_of(all_of(map(holds, piece.get_constraints())) for piece in pieces)
+
+
+def piecewise_expr(space: Space, function: isl.PwAff) -> Expr:
+    """`function` where it is defined; elsewhere the result is some index."""
+    pieces = function.coalesce().get_pieces()
+    if not pieces:
+        return index(0)
+    values = [affine_expr(space, affine) for _, affine in pieces]
+    if len(pieces) > 1:
+        for op, holds in (("min", isl.PwAff.le_set), ("max", isl.PwAff.ge_set)):
+            others = (isl.PwAff.from_aff(affine) for _, affine in pieces)
+            if all(function.domain().is_subset(holds(function, other)) for other in others):
+                return extreme(op, values)
+    order = sorted(range(len(pieces)), key=lambda at: -pieces[at][0].n_basic_set())
+    result, covered = values[order[0]], pieces[order[0]][0]
+    for at in order[1:]:
+        domain = pieces[at][0].from_params() if pieces[at][0].is_params() else pieces[at][0]
+        covered = (covered.from_params() if covered.is_params() else covered).union(domain)
+        test = condition_expr(space, domain.gist(covered.coalesce()).coalesce())
+        result = tidy(Select(test, values[at], result))
+    return result
+
+
+def extreme(op: str, values: Iterable[Expr]) -> Expr:
+    return reduce(lambda a, b: tidy(Binary(op, a, b)), dict.fromkeys(values))
+
+
+def stated_bounds(space: Space, line: isl.BasicSet) -> tuple[list[Expr], list[Expr]]:
+    """The lower and the upper bounds that the constraints of `line` put on its one dimension."""
+    lower: list[Expr] = []
+    upper: list[Expr] = []
+    line = line.remove_unknown_divs().remove_divs_involving_dims(DIM, 0, 1)
+    for constraint in line.get_constraints():
+        if scale := constraint.get_coefficient_val(DIM, 0).to_python():
+            rest = affine_expr(space, constraint.get_aff())
+            if scale < 0:
+                scale, rest, is_lower = -scale, rest, False
+            else:
+                rest, is_lower = canonical(-rest), True
+            if is_lower or constraint.is_equality():
+                lower.append(ceil_div(rest, index(scale)))
+            if not is_lower or constraint.is_equality():
+                upper.append(canonical(rest // scale))
+    return lower, upper

@@ -1,0 +1,171 @@
+"""Applies a stage's splits and fuses to the box of its region."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..ir.dtypes import INDEX
+from ..ir.errors import ScheduleError
+from ..ir.expr import Const, Expr, index
+from ..ir.inequalities import within
+from ..ir.memory import linearize, product
+from ..ir.node import substitute
+from ..ir.polynomial import canonical, difference
+from ..schedule.axis_tree import AxisTree
+from ..schedule.plan import Step
+from ..schedule.relations import BalancedSplit, Fuse, ancestors, descendants
+from ..tensor.axis import IterVar
+from .measure import Measure
+from .region import Box, Frame, Region
+from .space import Set, Space, TooHard
+
+
+def frame_of(space: Space, step: Step, region: Region, box: Box) -> Frame:
+    return _FrameBuilder(space, step, region, box).build()
+
+
+class _FrameBuilder:
+    def __init__(self, space: Space, step: Step, region: Region, box: Box) -> None:
+        self._space, self._step, self._region = space, step, region
+        self._origins = dict(zip(step.axes, box.origins, strict=True))
+        self._extents = dict(zip(step.axes, box.extents, strict=True))
+        self._counts: dict[IterVar, Expr] = {}
+        self._starts: dict[IterVar, Expr] = {}
+        self._opens_at: dict[IterVar, int] = {}
+        self._residue = region.points
+        self._boxed = set(step.axes)
+        """The axes whose loops never leave the box, so that the residue need not say so."""
+
+    def build(self) -> Frame:
+        try:
+            with self._space.budget():
+                self._narrow_fused_axes()
+                self._fit_balanced_axes()
+        except TooHard:
+            pass  # the axes that are left cover the box
+        for axis, (start, stop) in self._step.sequential_ranges.items():
+            self._add_sequential(axis, start, stop)
+        in_box = self._space.all(
+            within(self._step.coordinates[axis], origin, canonical(origin + self._extents[axis] - 1))
+            for axis, origin in self._origins.items()
+            if axis in self._boxed
+        )
+        return Frame(self._tree(), self._origins, self._residue.gist(in_box), self._opens_at)
+
+    def _tree(self) -> AxisTree:
+        step = self._step
+        values: dict[IterVar, Expr] = {leaf: step.vars[leaf] for leaf in step.leaves}
+        tree = AxisTree(step.relations, self._extents, values, INDEX, self._counts, self._starts)
+        return replace(tree, name=self._space.define)
+
+    def _narrow_fused_axes(self) -> None:
+        """A fuse of dimensions need only run from the region's first element to its last."""
+        tree, taken = self._tree(), set[IterVar]()
+        for relation in reversed(self._step.relations):
+            if not isinstance(relation, Fuse):
+                continue
+            digits = tree.digits(relation.fused)
+            if set(digits) <= set(self._step.axes) - taken:
+                taken.update(digits)
+                if not self._take_chunk(relation.fused, digits):
+                    self._take_window(relation.fused, digits)
+
+    def _take_chunk(self, fused: IterVar, digits: list[IterVar]) -> bool:
+        footprint = self._region.footprint
+        coordinates = [self._step.coordinates[digit] for digit in digits]
+        if footprint is None or not footprint.is_thin:
+            return False
+        if list(map(id, coordinates)) != [id(halo.var) for halo in footprint.halos]:
+            return False
+        chunk = footprint.chunk
+        rest = self._space.without(self._residue, coordinates).coalesce()
+        interval = chunk.holds([canonical(var - low) for var, low, _ in footprint.halos])
+        if not rest.intersect(self._space.where(interval)).is_subset(self._residue):
+            return False
+        for digit, halo, extent in zip(digits, footprint.halos, chunk.extents, strict=True):
+            self._origins[digit], self._extents[digit] = halo.low, extent
+        self._starts[fused], self._extents[fused] = chunk.span.first, chunk.span.length
+        self._counts[fused] = canonical(chunk.span.last - chunk.span.first + 1)
+        self._residue = rest
+        return True
+
+    def _take_window(self, fused: IterVar, digits: list[IterVar]) -> None:
+        extents = [self._extents[digit] for digit in digits]
+        if not all(isinstance(extent, Const) for extent in extents):
+            return
+        offsets = [self._step.coordinates[digit] - self._origins[digit] for digit in digits]
+        measure = self._measure(self._region.points, linearize(offsets, extents))
+        extent = measure.extent()
+        if extent is not None and (difference(extent, product(extents)) or 0) < 0:
+            ends = measure.first(fused.name), measure.count(fused.name)
+            (self._starts[fused], self._counts[fused]), self._extents[fused] = ends, extent
+            self._boxed -= set(digits)
+
+    def _fit_balanced_axes(self) -> None:
+        """A balanced split divides what each iteration really has, not the largest extent."""
+        step, tree = self._step, self._tree()
+        split = [each.parent for each in step.relations if isinstance(each, BalancedSplit)]
+        fused = {parent for each in step.relations if isinstance(each, Fuse) for parent in each.parents}
+        for axis in ancestors(split, step.relations).intersection(step.axes) - fused:
+            measure = self._measure(self._region.points, step.coordinates[axis])
+            first, count = measure.first(axis.name), measure.count(axis.name)
+            if count is not tree.extent(axis):
+                self._origins[axis], self._counts[axis] = first, count
+                self._boxed.remove(axis)
+
+    def _measure(self, points: Set, value: Expr) -> Measure:
+        return Measure(self._space, points, tuple(self._step.coordinates.values()), value)
+
+    def _add_sequential(self, axis: IterVar, start: Expr, stop: Expr) -> None:
+        space, step = self._space, self._step
+        if space.is_invariant(start) and space.is_invariant(stop):
+            self._origins[axis], self._extents[axis] = start, canonical(stop - start)
+            return
+        var = step.coordinates[axis]
+        in_range = space.where(canonical((start <= var) & (var < stop)))
+        opaque = (term for term in space.terms_of(in_range) if space.is_opaque(term))
+        if not (all(map(space.is_invariant, opaque)) and self._add_hull(axis)):
+            self._add_loaded(axis, start, stop)
+
+    def _add_hull(self, axis: IterVar) -> bool:
+        """A range that is affine in other axes is split and fused over all that it can cover."""
+        points = self._region.points
+        for each, (start, stop) in self._step.sequential_ranges.items():
+            var = self._step.coordinates[each]
+            points = points.intersect(self._space.where(canonical((start <= var) & (var < stop))))
+        try:
+            with self._space.budget():
+                points = self._space.eliminate(points, self._space.is_data)
+                measure = self._measure(points, self._step.coordinates[axis])
+                if (extent := measure.extent()) is None:
+                    return False
+                self._origins[axis], self._extents[axis] = measure.origin(extent, axis.name), extent
+                return True
+        except TooHard:
+            return False
+
+    def _add_loaded(self, axis: IterVar, start: Expr, stop: Expr) -> None:
+        step = self._step
+        pieces = descendants([axis], step.relations)
+        sources = self._space.sources(start) | self._space.sources(stop)
+        outer = [root for root, var in step.coordinates.items() if var in sources]
+        needed = descendants(outer, step.relations)
+        opens_at = min(at for at, leaf in enumerate(step.leaves) if leaf in pieces)
+        subject = f"stage {step.name}: the range of axis {axis.name} is known only in the kernel"
+        if any(isinstance(each, Fuse) and each.fused in pieces for each in step.relations):
+            raise ScheduleError(f"{subject}, so it cannot be fused. Split it, or leave it alone.")
+        for leaf in step.leaves[opens_at:]:
+            if leaf in needed:
+                raise ScheduleError(
+                    f"{subject}, and depends on {leaf.name}, so it cannot stand outside that loop. "
+                    f"Reorder {leaf.name} before {step.leaves[opens_at].name}."
+                )
+        tree = self._tree()
+        values = {step.coordinates[root]: self._origins[root] + tree.value(root) for root in outer}
+        self._origins[axis] = canonical(substitute(start, values))
+        self._extents[axis] = canonical(substitute(stop - start, values))
+        self._opens_at[axis] = opens_at
+
+
+def whole_box(shape: tuple[Expr, ...]) -> Box:
+    return Box((index(0),) * len(shape), shape)

@@ -1,0 +1,121 @@
+"""A stage's region in terms of its loops: what each loop must reach, given those outside it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from ..ir.expr import Expr, Var, index
+from ..ir.inequalities import conjuncts
+from ..ir.node import substitute
+from ..ir.polynomial import canonical
+from ..schedule.axis_tree import AxisTree
+from ..schedule.relations import descendants
+from ..tensor.axis import IterVar
+from .region import StageBounds
+from .space import Set, Space, TooHard, simplified
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    axis: IterVar
+    var: Var
+    extent: Expr
+    points: Set
+
+
+@dataclass(frozen=True, eq=False)
+class LoopDomain:
+    levels: list[Level]
+    points: Set
+    """The iterations of the innermost body."""
+    coordinates: dict[Expr, Expr]
+    """Each coordinate of the stage, in terms of the loops."""
+
+
+def start_domain(space: Space, bounds: StageBounds) -> LoopDomain:
+    """The loops over the stage's elements. Those inside a reduce loop are new, for the start."""
+    step = bounds.step
+    spatial = [axis for axis in step.vars if axis.iter_type == IterVar.DataPar]
+    split_further = {
+        parent
+        for relation in step.relations
+        if all(child.iter_type == IterVar.DataPar for child in relation.children)
+        for parent in relation.parents
+    }
+    outer = step.leaves[: step.start_position]
+    axes = [axis for axis in spatial if axis not in split_further]
+    values = {a: step.vars[a] if a in set(outer) else Var(f"{a.name}.init") for a in axes}
+    tree = replace(bounds.frame.tree, values=values)
+    coordinates = _coordinates(bounds, tree, step.axes)
+    points = _region_in_loops(space, bounds, coordinates)
+    points = points.intersect(space.all(_loop_conditions(tree, values, set(spatial))))
+    return LoopDomain(_levels(space, tree, values, points), points, coordinates)
+
+
+def update_domain(space: Space, bounds: StageBounds) -> LoopDomain:
+    """The loops from the first reduce axis, or a scan's time, inward."""
+    step, frame = bounds.step, bounds.frame
+    tree, coordinates = frame.tree, _coordinates(bounds, frame.tree, step.coordinates)
+    values = {leaf: step.vars[leaf] for leaf in step.leaves}
+    # A range that is loaded may be evaluated only inside the loops that it depends on.
+    loaded = {axis: descendants([axis], step.relations) for axis in frame.opens_at}
+    settled = set(step.vars).difference(*loaded.values())
+    conditions = [*_loop_conditions(tree, values, settled)]
+    for axis, (start, stop) in step.sequential_ranges.items():
+        if axis not in loaded and not (space.is_invariant(start) and space.is_invariant(stop)):
+            conditions += [start <= step.coordinates[axis], step.coordinates[axis] < stop]
+    if step.reduction is not None:
+        conditions += conjuncts(step.reduction.condition)
+    tests = (canonical(substitute(test, coordinates)) for test in conditions)
+    points = _region_in_loops(space, bounds, coordinates)
+    points = points.intersect(space.all(test for test in tests if not space.is_data(test)))
+    levels = _levels(space, tree, values, points)
+    for axis, opens_at in sorted(frame.opens_at.items(), key=lambda item: item[1]):
+        points = points.intersect(space.all(_loop_conditions(tree, values, loaded[axis])))
+        levels[opens_at:] = _levels(space, tree, values, points)[opens_at:]
+    return LoopDomain(levels[step.start_position :], points, coordinates)
+
+
+def _coordinates(bounds: StageBounds, tree: AxisTree, axes: Iterable[IterVar]) -> dict[Expr, Expr]:
+    step, origins = bounds.step, bounds.frame.origins
+    return {step.coordinates[axis]: canonical(origins[axis] + tree.value(axis)) for axis in axes}
+
+
+def _region_in_loops(space: Space, bounds: StageBounds, coordinates: dict[Expr, Expr]) -> Set:
+    residue = bounds.frame.residue.drop_unused_params()
+    used = [var for var in space.terms_of(residue) if var in coordinates]
+    points = residue.intersect(space.all(var.equal(coordinates[var]) for var in used))
+    return space.eliminate(points, set(used).__contains__)
+
+
+def _loop_conditions(
+    tree: AxisTree, loops: dict[IterVar, Var], axes: set[IterVar]
+) -> Iterable[Expr]:
+    for axis, var in loops.items():
+        if axis in axes:
+            yield canonical((index(0) <= var) & (var < tree.extent(axis)))
+    for relation in tree.relations:
+        if axes.issuperset(relation.children):
+            yield from map(canonical, relation.conditions(tree))
+
+
+def _levels(space: Space, tree: AxisTree, loops: dict[IterVar, Var], points: Set) -> list[Level]:
+    levels: list[Level] = []
+    inner: Sequence[Var] = ()
+    for axis, var in reversed(loops.items()):
+        if inner:
+            points = _projection(space, points, inner)
+        levels.append(Level(axis, var, tree.extent(axis), points))
+        inner = (var,)
+    return levels[::-1]
+
+
+def _projection(space: Space, points: Set, inner: Sequence[Var]) -> Set:
+    """Exact if that is affordable. More than that only costs idle iterations."""
+    projected = space.without(points, inner)
+    try:
+        with space.budget():
+            return simplified(projected)
+    except TooHard:
+        return projected.remove_divs()

@@ -1,0 +1,82 @@
+"""Where a region starts along some direction in each iteration, and how far it can reach."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ..ir.expr import Expr, Var, index
+from ..ir.inequalities import within
+from ..ir.node import postorder
+from ..ir.polynomial import canonical
+from .expressions import extreme, piecewise_expr, stated_bounds
+from .space import Set, Space, simplified
+
+_MAX_CANDIDATES = 12
+
+
+class Measure:
+    """The values that `value` takes over a region, whose own variables are `inner`."""
+
+    def __init__(self, space: Space, region: Set, inner: Sequence[Var], value: Expr) -> None:
+        self._space = space
+        self._var = next((var for var in inner if var is value), Var("position"))
+        if self._var is not value:
+            region = region.intersect(space.where(self._var.equal(value)))
+        others = (var for var in inner if var is not self._var)
+        self._values = simplified(space.without(region, others))
+        self._defined = space.defined(self._values)
+
+    def extent(self) -> Expr | None:
+        """The largest last - first + 1: a constant if one bounds it, or else a term of sizes."""
+        space, var = self._space, self._var
+        pairs = self._defined.intersect(space.twinned(self._defined, [var]))
+        return upper_bound(space, pairs, canonical(var - space.twin(var) + 1))
+
+    def origin(self, extent: Expr, name: str, hints: Iterable[Expr] = ()) -> Expr:
+        """A start from which `extent` covers every iteration's values. Simple ones are preferred."""
+        space, var = self._space, self._var
+        lowest = space.minimum(self._values, var)
+        candidates = [] if lowest is None else [index(lowest)]
+        for piece in space.along(self._values, var).get_basic_sets():
+            lower, upper = stated_bounds(space, piece)
+            candidates += [*lower, *(canonical(end - extent + 1) for end in upper)]
+        simplest = sorted(dict.fromkeys(candidates), key=lambda each: len(postorder([each])))
+        for start in (*hints, *simplest[:_MAX_CANDIDATES]):
+            covered = within(var, start, canonical(start + extent - 1))
+            if space.implies(space.defined(self._defined, start), covered):
+                return start
+        return self.first(name)
+
+    def first(self, name: str) -> Expr:
+        least = self._space.along(self._values, self._var).dim_min(0)
+        return self._space.define(f"{name}.first", piecewise_expr(self._space, least))
+
+    def count(self, name: str) -> Expr:
+        """This iteration's last - first + 1."""
+        line = self._space.along(self._values, self._var)
+        count = canonical(piecewise_expr(self._space, line.dim_max(0).sub(line.dim_min(0))) + 1)
+        return self._space.define(f"{name}.count", count)
+
+
+def upper_bound(space: Space, points: Set, value: Expr) -> Expr | None:
+    """A bound on `value` at all `points` that depends on sizes alone, if there is one."""
+    if points.is_empty():
+        return index(0)
+    if (constant := space.maximum(points, value)) is not None:
+        return index(constant)
+    var = Var("bound")
+    reached = points.intersect(space.where(var.equal(value)))
+    reached = space.eliminate(reached, lambda t: t is not var and not space.is_invariant(t))
+    reached = reached.remove_divs().coalesce()
+    per_piece = []
+    for piece in space.along(reached, var).get_basic_sets():
+        _, upper = stated_bounds(space, piece)
+        if not upper:
+            return None
+        per_piece.append(upper)
+    candidates = dict.fromkeys(bound for upper in per_piece for bound in upper)
+    kept = [bound for bound in candidates if space.implies(reached, var <= bound)]
+    if not kept:
+        return extreme("max", (extreme("min", upper) for upper in per_piece))
+    tightest = (b for b in kept if all(space.implies(reached, b <= other) for other in kept))
+    return next(tightest, extreme("min", kept))

@@ -1,0 +1,183 @@
+"""Which elements of a tensor are read during one iteration of a loop."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import reduce
+
+from ..ir.expr import Expr, Read, Var
+from ..ir.node import postorder
+from ..schedule.plan import Loop, Step
+from ..tensor.compute import ComputeOp
+from ..tensor.tensor import Tensor
+from .accesses import Access, accesses, merged
+from .axioms import with_axioms
+from .chunks import Footprint
+from .domains import Domains
+from .pass_up import Iteration, pass_up
+from .region import Region, StageBounds
+from .space import DIV, MAX_PIECES, Set, TooHard, simplified
+
+_MAX_DIVISIONS = 8
+
+
+class Needs:
+    """Answers for a tensor once `bounds` holds all its readers. A loop of None is the call."""
+
+    def __init__(self, domains: Domains) -> None:
+        self._domains, self._space, self._plan = domains, domains.space, domains.plan
+        self.bounds: dict[Step, StageBounds] = {}
+        self.readers: dict[Tensor, list[tuple[Step, Access]]] = defaultdict(list)
+        for step in self._plan.steps:
+            for access in merged(accesses(self._plan, step)):
+                self.readers[access.tensor].append((step, access))
+        self._needed: dict[tuple[Step, Loop | None], Region] = {}
+        self._iterations: dict[Loop, Iteration] = {}
+
+    def iteration(self, loop: Loop) -> Iteration:
+        if loop not in self._iterations:
+            self._iterations[loop] = pass_up(self._space, self.bounds[loop.step], loop.position)
+        return self._iterations[loop]
+
+    def needed(self, step: Step, loop: Loop | None) -> Region:
+        """The points of `step` that its readers need in one iteration of `loop`."""
+
+        def waits_for(producer: Step) -> Iterable[Step]:
+            if (producer, loop) in self._needed:
+                return ()
+            readers = (reader for tensor in producer.tensors for reader, _ in self.readers[tensor])
+            return (reader for reader in readers if self._follows_readers(reader, loop))
+
+        for each in postorder([step], operands=waits_for):  # type: ignore[type-var]
+            if (each, loop) not in self._needed:
+                self._needed[each, loop] = self._union_of_reads(each, loop)
+        return self._needed[step, loop]
+
+    def _follows_readers(self, step: Step, loop: Loop | None) -> bool:
+        if loop is not None and loop.step is step:
+            return False
+        return _depth(loop) < self.bounds[step].follows_readers_to
+
+    def computed(self, step: Step, loop: Loop | None) -> Region:
+        """The points that `step` computes in one iteration of its own loop, or of one around it."""
+        if loop is not None and loop.step is step:
+            return self.iteration(loop).region
+        if self._follows_readers(step, loop):
+            return self.needed(step, loop)
+        region = self.bounds[step].region
+        if loop == step.place:
+            return replace(region, reason="")
+        space, moving = self._space, [inner.var for inner in step.path[_depth(loop) :]]
+        points = space.defined(region.points)
+        hidden = (t for t in space.terms_of(points) if not space.sources(t).isdisjoint(moving))
+        is_affine = all(isinstance(term, Var) for term in hidden)
+        reason = "" if is_affine else f"what {step.name} computes is not affine in its outer loops"
+        return Region(space.without(points, moving), reason)
+
+    def read(self, tensor: Tensor, loop: Loop | None) -> list[Region]:
+        """What each access to `tensor` reads in one iteration of `loop`."""
+        return [
+            self.image(reader, self.computed(reader, loop), access)
+            for reader, access in self.readers[tensor]
+        ]
+
+    def image(self, reader: Step, computed: Region, access: Access) -> Region:
+        """The elements that `access` reads from the points `computed`."""
+        space, element = self._space, self._domains.element(access.tensor)
+        own = frozenset(reader.coordinates.values())
+
+        def is_lost(term: Expr) -> bool:
+            sources = space.sources(term)
+            return not (own.isdisjoint(sources) and all(map(self._is_available, sources)))
+
+        def lost_terms(points: Set) -> list[Expr]:
+            return [t for t in space.terms_of(points) if space.is_opaque(t) and is_lost(t)]
+
+        touched = space.all(access.touches(element))
+        if lost_terms(touched):
+            fixed = {var: first for var, (first, last) in computed.hull.items() if first is last}
+            touched = space.all(access.given(fixed).touches(element))
+        points, reason = computed.points.intersect(touched), computed.reason
+        if lost := lost_terms(points):
+            cause = "depends on data" if any(map(space.is_data, lost)) else "is not affine"
+            reason = f"{reader.name} reads it at an index or under a condition that {cause}"
+            points = with_axioms(space, points, self._domains.hull(reader) | computed.hull)
+        footprint = computed.footprint
+        footprint = footprint and footprint.through(space, computed.points, access, element)
+        points = space.eliminate(points, is_lost)
+        if reason or any(map(space.is_data, space.terms_of(points))):
+            points = points.intersect(self._domains.valid(access.tensor))
+        return Region(points, reason, footprint)
+
+    def _is_available(self, source: Expr) -> bool:
+        """Whether loop bounds may evaluate `source` ahead of the stage whose body has it."""
+        if isinstance(source, Read) and isinstance(tensor := source.producer, Tensor):
+            return tensor not in self._plan.step_of and tensor not in self._plan.stored_in
+        return not source.impure
+
+    def _union_of_reads(self, step: Step, loop: Loop | None) -> Region:
+        images: list[Region] = []
+        try:
+            with self._space.budget():
+                for tensor in step.tensors:
+                    images += (self._as_points(step, tensor, r) for r in self.read(tensor, loop))
+                return self._union(images)
+        except TooHard:
+            return self._widened(step, loop, images)
+
+    def _as_points(self, step: Step, tensor: Tensor, image: Region) -> Region:
+        if isinstance(step.op, ComputeOp):
+            return image
+        element = self._domains.element(tensor)
+        wanted = self._space.without(image.points, element)
+        is_whole = wanted.intersect(self._domains.shape(tensor)).is_subset(image.points)
+        partial = "only part of it is read, but a scan or an extern always runs whole"
+        return Region(wanted, image.reason or ("" if is_whole else partial))
+
+    def _union(self, images: list[Region]) -> Region:
+        exact = points = self._space.nothing
+        for image in images:
+            piece = simplified(image.points)
+            points = piece if points is self._space.nothing else simplified(points.union(piece))
+            exact = exact if image.reason else exact.union(piece)
+        divisions = max((piece.dim(DIV) for piece in points.get_basic_sets()), default=0)
+        if points.n_basic_set() > MAX_PIECES or divisions > _MAX_DIVISIONS:
+            raise TooHard
+        reasons = [r.reason for r in images if r.reason and not r.points.is_subset(exact)]
+        return Region(points, reasons[0] if reasons else "", _common_footprint(images))
+
+    def _widened(self, step: Step, loop: Loop | None, images: list[Region]) -> Region:
+        reason = "the set of elements that are read is too intricate to keep exact"
+        valid = self._domains.declared(step)
+        if isinstance(step.op, ComputeOp):
+            valid = valid.intersect(self._domains.valid(step.tensors[0]))
+        running = self._running(loop)
+        if len(images) == sum(len(self.readers[tensor]) for tensor in step.tensors):
+            try:
+                with self._space.budget():
+                    points = reduce(Set.union, (image.points.remove_divs() for image in images))
+                    hull = Set.from_basic_set(points.simple_hull())
+                    widened = simplified(hull.intersect(valid).intersect(running))
+                    return Region(widened, reason)
+            except TooHard:
+                pass
+        return Region(valid.intersect(running), reason)
+
+    def _running(self, loop: Loop | None) -> Set:
+        """The iterations of `loop`, and of those around it, that may have work."""
+        innermost = {each.step: each for each in (*loop.step.path, loop)} if loop else {}
+        iterations = [self.iteration(each) for each in innermost.values()]
+        return self._space.all(test for each in iterations for test in each.conditions)
+
+
+def _depth(loop: Loop | None) -> int:
+    return 0 if loop is None else len(loop.step.path) + loop.position + 1
+
+
+def _common_footprint(images: list[Region]) -> Footprint | None:
+    common = images[0].footprint if images else None
+    for image in images[1:]:
+        common = common and image.footprint and common.joined(image.footprint)
+    return common

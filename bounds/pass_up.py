@@ -1,0 +1,145 @@
+"""PassUpDomain: the points of a stage that one iteration of one of its loops computes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..ir.expr import Expr, index
+from ..ir.inequalities import within
+from ..ir.polynomial import canonical
+from ..schedule.relations import Fuse, Span, ancestors, descendants, point, whole
+from ..tensor.axis import IterVar
+from .axioms import with_axioms
+from .chunks import Chunk, Footprint, Halo
+from .region import Region, StageBounds
+from .space import Set, Space, TooHard, simplified
+
+
+@dataclass(frozen=True, eq=False)
+class Iteration:
+    region: Region
+    conditions: list[Expr]
+    """What tells an iteration that has work from a surplus one."""
+    facts: list[Expr]
+    """What then holds of the terms that isl cannot see into."""
+
+
+def pass_up(space: Space, bounds: StageBounds, position: int) -> Iteration:
+    """The iteration in which the loops up to the one at `position` stand still."""
+    return _PassUp(space, bounds, position).iteration()
+
+
+class _PassUp:
+    """Most axes take consecutive values, and a run of fused ones is a chunk. Only the rest need
+    equations in the inner loops' variables, which are not affine if a size is symbolic."""
+
+    def __init__(self, space: Space, bounds: StageBounds, position: int) -> None:
+        self._space, self._bounds, self._step = space, bounds, bounds.step
+        self._tree, self._origins = bounds.frame.tree, bounds.frame.origins
+        self._fixed = set(self._step.leaves[: position + 1])
+        self._moving = {self._step.vars[leaf] for leaf in self._step.leaves[position + 1 :]}
+        self._spans: dict[IterVar, Span | None] = {}
+
+    def _span(self, axis: IterVar) -> Span | None:
+        if axis not in self._spans:
+            span: Span | None
+            if relation := self._tree.used_by.get(axis):
+                span = relation.parent_span(axis, self._tree, self._span)
+            elif axis in self._fixed:
+                span = point(self._step.vars[axis])
+            else:
+                span = whole(self._tree.extent(axis))
+            is_usable = span is None or span.whole or self._is_fixed(span.first, span.last)
+            self._spans[axis] = span if is_usable else None
+        return self._spans[axis]
+
+    def _is_fixed(self, *exprs: Expr) -> bool:
+        return all(self._moving.isdisjoint(self._space.sources(expr)) for expr in exprs)
+
+    def iteration(self) -> Iteration:
+        space, step = self._space, self._step
+        conditions, facts = self._conditions(), self._digit_facts()
+        hull = dict(self._bounds.region.hull)
+        constraints: list[Expr] = []
+        loose = []
+        for axis, var in step.coordinates.items():
+            span, origin = self._span(axis), self._origins[axis]
+            if span is None:
+                loose.append(axis)
+            elif not span.whole:
+                hull[var] = canonical(origin + span.first), canonical(origin + span.last)
+                constraints.append(within(var, *hull[var]))
+        footprint = self._bounds.region.footprint
+        for digits, chunk in self._chunks(loose):
+            loose = [axis for axis in loose if axis not in set(digits)]
+            origins = [self._origins[digit] for digit in digits]
+            halos = tuple(map(Halo, (step.coordinates[d] for d in digits), origins, origins))
+            footprint = Footprint(chunk, halos)
+            conditions.append(canonical(chunk.span.first <= chunk.span.last))
+            facts.append(chunk.facts())
+            constraints.append(chunk.holds([canonical(var - low) for var, low, _ in halos]))
+        points = self._bounds.region.points.intersect(space.all([*conditions, *facts, *constraints]))
+        points, reason = self._add_loose(points, loose) if loose else (points, "")
+        return Iteration(Region(points, reason, footprint, hull), conditions, facts)
+
+    def _conditions(self) -> list[Expr]:
+        tree, step = self._tree, self._step
+        ranges = [_in_extent(step.vars[leaf], tree.extent(leaf)) for leaf in step.leaves]
+        settled = ancestors(list(self._fixed), step.relations)
+        tests = [
+            canonical(test)
+            for relation in step.relations
+            if not settled.isdisjoint(relation.children)
+            for test in relation.conditions(tree)
+        ]
+        return [test for test in (*ranges[: len(self._fixed)], *tests) if self._is_fixed(test)]
+
+    def _digit_facts(self) -> list[Expr]:
+        """A digit of a fused position that stands still is within its extent."""
+        return [
+            _in_extent(self._tree.value(parent), self._tree.extent(parent))
+            for relation in self._step.relations
+            if isinstance(relation, Fuse) and relation.fused not in self._tree.starts
+            for parent in relation.parents
+            if self._is_fixed(self._tree.value(parent))
+        ]
+
+    def _chunks(self, loose: list[IterVar]) -> list[tuple[list[IterVar], Chunk]]:
+        found, left = [], set(loose)
+        for relation in reversed(self._step.relations):
+            if isinstance(relation, Fuse) and left >= set(digits := self._tree.digits(relation.fused)):
+                span = relation.positions(self._tree, self._span)
+                if span is not None and self._is_fixed(span.first, span.last):
+                    left -= set(digits)
+                    names, extents = [d.name for d in digits], list(map(self._tree.extent, digits))
+                    found.append((digits, Chunk.of(self._space, span, names, extents)))
+        return found
+
+    def _add_loose(self, points: Set, loose: list[IterVar]) -> tuple[Set, str]:
+        space, step, tree = self._space, self._step, self._tree
+        pieces = descendants(loose, step.relations)
+        equations = space.all([
+            *(step.coordinates[a].equal(canonical(self._origins[a] + tree.value(a))) for a in loose),
+            *(_in_extent(step.vars[a], tree.extent(a)) for a in step.leaves if a in pieces),
+            *(
+                canonical(test)
+                for relation in step.relations
+                if not pieces.isdisjoint(relation.children)
+                for test in relation.conditions(tree)
+            ),
+        ])  # fmt: skip
+        subject = f"the loops of {step.name} visit axis {loose[0].name} in an order that"
+        try:
+            with space.budget():
+                solved = space.defined(points.intersect(equations))
+                hidden = [t for t in space.terms_of(solved) if not self._is_fixed(t)]
+                is_affine = all(t in self._moving or t in space.definitions for t in hidden)
+                solved = solved if is_affine else with_axioms(space, solved, {})
+                solved = simplified(space.without(solved, self._moving))
+                return solved, "" if is_affine else f"{subject} is not affine"
+        except TooHard:
+            return points, f"{subject} is too intricate to follow"
+
+
+def _in_extent(value: Expr, extent: Expr) -> Expr:
+    return canonical((index(0) <= value) & (value < extent))

@@ -1,0 +1,90 @@
+"""Conditions on indices, taken apart into inequalities of the form `slack >= 0`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from .dtypes import INDEX
+from .expr import FALSE, TRUE, Binary, Expr, Not, Select, all_of, index, logical_not
+from .polynomial import canonical, from_terms, terms, tidy
+
+_MAX_SLACKS = 32
+
+
+def within(value: Expr, first: Expr, last: Expr) -> Expr:
+    return canonical(value.equal(first) if first is last else (first <= value) & (value <= last))
+
+
+def in_shape(indices: tuple[Expr, ...], shape: tuple[Expr, ...]) -> Expr:
+    pairs = zip(indices, shape, strict=True)
+    return canonical(all_of((index(0) <= at) & (at < extent) for at, extent in pairs))
+
+
+def precedes(a: Sequence[Expr], b: Sequence[Expr], or_equal: bool = True) -> Expr:
+    """Whether the point `a` comes before `b` in row-major order."""
+    result = a[-1] <= b[-1] if or_equal else a[-1] < b[-1]
+    for x, y in reversed(list(zip(a[:-1], b[:-1], strict=True))):
+        result = (x < y) | (x.equal(y) & result)
+    return canonical(result)
+
+
+def conjuncts(condition: Expr) -> Iterator[Expr]:
+    """Conditions that all hold exactly when `condition` does."""
+    pending, seen = [condition], {TRUE}
+    while pending:
+        if (term := pending.pop()) in seen:
+            continue
+        seen.add(term)
+        match term:
+            case Binary("&", a, b):
+                pending += [b, a]
+            case Select(a, b, otherwise) if otherwise is FALSE:
+                pending += [b, a]
+            case Not(Binary("|", a, b)):
+                pending += [tidy(logical_not(b)), tidy(logical_not(a))]
+            case Not(Binary("!=", a, b)) if a.dtype == INDEX:
+                yield Binary("==", a, b)
+            case _:
+                yield term
+
+
+def slack(comparison: Expr) -> Expr | None:
+    """What is at least 0 exactly when this `<` or `<=` of indices holds."""
+    match comparison:
+        case Binary("<" | "<=" as op, a, b) if a.dtype == INDEX:
+            return tidy(Binary("-", tidy(Binary("-", b, a)), index(op == "<")))
+    return None
+
+
+def branch(gap: Expr) -> tuple[bool, Expr, Expr] | None:
+    """Takes a min or max out of `gap >= 0`: whether both of two such tests are needed, and they."""
+    polynomial = terms(gap)
+    for monomial, scale in polynomial.items():
+        match monomial:
+            case (Binary("min" | "max" as op, a, b),):
+                rest = from_terms({m: c for m, c in polynomial.items() if m is not monomial})
+                left, right = (tidy(rest + tidy(side * scale)) for side in (a, b))
+                return (op == "min") == (scale > 0), left, right
+    return None
+
+
+def slacks(gap: Expr) -> list[Expr]:
+    """Terms that are all at least 0 exactly when `gap` is, with as few min and max as can be."""
+    pending, found = [gap], []
+    while pending:
+        term = pending.pop()
+        parts = branch(term)
+        if parts and parts[0] and len(pending) + len(found) < _MAX_SLACKS:
+            pending += parts[1:]
+        else:
+            found.append(term)
+    return found
+
+
+def nonnegative(gap: Expr) -> Expr:
+    """`gap >= 0`, written with positive terms on both sides."""
+    left = from_terms({monomial: -c for monomial, c in terms(gap).items() if c < 0})
+    right = from_terms({monomial: c for monomial, c in terms(gap).items() if c > 0})
+    if terms(gap).get((), 0) == -1:
+        return tidy(Binary("<", tidy(left - 1), right))
+    return tidy(Binary("<=", left, right))
