@@ -139,7 +139,11 @@ def test_constants_keep_every_bit(dtype):
     assert build(function([], [out], *stores)).apply().tobytes() == values.repeat(2).tobytes()
 
 
-AWKWARD = ["double", "expf", "tmp.0", "tmp_0", "tmp_0", "2 free", "", "π", "é", "tx_status", "tx", "NULL", "int64_t", "INT64_MIN", "__LINE__", "linux", "*/ x", "true", "kernel_free_run", "M_PI", "i", "WIDTH"]  # fmt: skip
+AWKWARD = [
+    "double", "expf", "tmp.0", "tmp_0", "tmp_0", "2 free", "", "π", "é", "tx_status",
+    "tx", "NULL", "int64_t", "INT64_MIN", "__LINE__", "linux", "*/ x", "true",
+    "kernel_free_run", "M_PI", "i", "WIDTH",
+]  # fmt: skip
 
 
 def awkwardly_named():
@@ -271,3 +275,16 @@ def test_selects_and_tails_use_mask_registers():
     assembly = build(function([n, a], [out], store), "avx512").get_source("asm")
     assert "kmov" in assembly
     assert not re.search(r"vpternlog|vpmovm2|vpmov.2m|vpand", assembly)
+
+
+def test_a_parallel_loop_sees_scalars_of_any_type_and_writes_an_outer_register():
+    half, flag, out = Var("half", "float16"), Var("flag", "bool"), array("out", "float16", 1)
+    last = Buffer("last", "float16", ())
+    kernel = function(
+        [half, flag, n],
+        [out],
+        Allocate(last, "register"),
+        loop(i, n, If(flag & i.equal(n - 1), Store(last, (), half * half)), kind="parallel"),
+        write(out, 0, Load(last, ())),
+    )
+    assert build(kernel).apply(1.1, True, 9) == np.float16(1.1) * np.float16(1.1)

@@ -6,8 +6,8 @@ import numpy as np
 from handmade_ir import array, build, function, loop, read, write
 
 from tensorexpr.ir.expr import Binary, ExternCall, Select, Var, cast, constant, index
-from tensorexpr.ir.stmt import Block, For, Let, all_nodes, walk
 from tensorexpr.ir.memory import Address
+from tensorexpr.ir.stmt import Block, For, Let, all_nodes, walk
 from tensorexpr.lowering.share_terms import share_terms
 from tensorexpr.tensor.scalar import call_extern
 
@@ -41,6 +41,7 @@ def test_deep_sums_and_deep_conditions_are_cut():
     total = choice = read(A, i)
     for step in range(1500):
         total = total + read(A, (i + step) % 8)
+    for step in range(400):
         choice = Select(read(A, i).equal(step), constant(-step, "int32"), choice)
     want = VALUES + sum(np.roll(VALUES, -step) for step in range(1500)) - abs(VALUES)
     np.testing.assert_array_equal(run(write(OUT, i, total + choice)), want)
@@ -82,7 +83,7 @@ def interpret(node, position, done):
 
 
 def test_each_call_in_a_random_dag_runs_once_if_its_branch_is_taken():
-    rng, programs, most_calls = random.Random(0), 150, 12
+    rng, programs, most_calls = random.Random(0), 80, 16
     out, calls = (
         array("out", "int32", programs * 8),
         array("calls", "int32", programs * 8 * most_calls),

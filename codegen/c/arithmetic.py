@@ -7,11 +7,12 @@ from functools import partial
 
 from ...ir.expr import COMPARISONS
 from . import instructions
-from .instructions import gcc_only, has_vectors
+from .instructions import CURRENT_ROUNDING, builtin, gcc_only, has_vectors
 from .lanes import broadcast, where
 from .prelude import Prelude, Type
 from .syntax import Lines, c_cast, guarded, infix
 
+_ORDERED = 7  # vcmpps: true unless an operand is NaN
 _WORDS = {
     "+": "add", "-": "sub", "*": "mul", "/": "div", "&": "and", "|": "or", "^": "xor",
     "==": "equal", "!=": "unequal", "<": "less", "<=": "at_most",
@@ -124,13 +125,13 @@ def _divide(op: str, c: Prelude, t: Type) -> Lines:
 def _extremum(c: Prelude, op: str, t: Type, a: str, b: str, known: float | None) -> str:
     if not t.is_float:
         return c.apply(op, t, partial(_integer_extremum, op), a, b)
-    if known is not None and not math.isnan(known):
-        return c.apply(f"{op}_with_number", t, partial(_float_extremum, op, False), b, a)
-    return c.apply(op, t, partial(_float_extremum, op, True), a, b)
+    may_be_nan = known is None or math.isnan(known)
+    name = op if may_be_nan else f"{op}_with_number"
+    return c.apply(name, t, partial(_float_extremum, op, may_be_nan), a, b)
 
 
 def _choose(op: str, c: Prelude, t: Type) -> str:
-    return where(c, t, f"a {'<' if op == 'min' else '>'} b", "a", "b")
+    return where(c, t, f"b {'<' if op == 'min' else '>'} a", "b", "a")
 
 
 def _integer_extremum(op: str, c: Prelude, t: Type) -> Lines:
@@ -146,18 +147,24 @@ def _integer_extremum(op: str, c: Prelude, t: Type) -> Lines:
 
 
 def _float_extremum(op: str, may_be_nan: bool, c: Prelude, t: Type) -> Lines:
-    """x86's instruction, like the comparison, gives `b` if either is NaN: only `a` needs care."""
-    own = c.type(t)
-    lines = guarded(
-        gcc_only(has_vectors(c, t)),
-        [f"{own} result = {instructions.float_instruction(op, t, 'a', 'b')};"],
-        [f"{own} result = {_choose(op, c, t)};"],
-    )
-    if not may_be_nan:
-        lines.append("return result;")
-    elif t.lanes == 1:
-        lines.append("return a != a ? a : result;")
-    else:
+    """x86's instruction, like the comparison, keeps a NaN in `a`, so only `b` needs care.
+
+    An accumulator is usually `a`, so that care stays off the chain of dependencies.
+    """
+
+    def finish(result: str) -> Lines:
+        if not may_be_nan:
+            return [f"return {result};"]
+        if t.lanes == 1:
+            return [f"return b != b ? b : {result};"]
         bits = c.type(t.signed)
-        lines.append(f"return ({own})(({bits})result | ({bits})(a != a));")  # all ones is a NaN
+        return [f"return ({c.type(t)})(({bits}){result} | ({bits})(b != b));"]  # all ones is a NaN
+
+    native = finish(instructions.float_instruction(op, t, "b", "a"))
+    if may_be_nan and t.size == 64:
+        letters = instructions.float_letters(t)
+        is_number = builtin(f"cmp{letters}512_mask", "b", "b", _ORDERED, -1, CURRENT_ROUNDING)
+        masked = builtin(f"{op}{letters}512_mask", "b", "a", "b", is_number, CURRENT_ROUNDING)
+        native = [f"return {masked};"]
+    lines = guarded(gcc_only(has_vectors(c, t)), native, finish(_choose(op, c, t)))
     return instructions.prefer_neon(c, t, f"f{op}", "ab", lines)

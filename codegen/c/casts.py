@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
-from . import instructions
-from .instructions import INTEGER_LETTERS, gcc_only, has_vectors
+from .instructions import (
+    AVX512,
+    CURRENT_ROUNDING,
+    INTEGER_LETTERS,
+    as_operand,
+    builtin,
+    gcc_only,
+    has,
+    has_vectors,
+    integer_instruction,
+)
 from .lanes import broadcast, where
 from .prelude import Prelude, Type
 from .syntax import Lines, c_cast, guarded, literal
@@ -56,21 +65,37 @@ def _truncate(c: Prelude, t: Type, result: Type) -> Lines:
 
 
 def _convert_vector(c: Prelude, t: Type, result: Type) -> Lines:
-    if t.is_float or result.is_float:
-        return [f"return {_directly(c, result, 'a')};"]
-    # gcc goes lane by lane unless the width is just doubled or halved.
     value, bits = "a", t.bits
+    # gcc goes lane by lane unless the width is just doubled or halved.
     while max(bits, result.bits) > 2 * min(bits, result.bits):
         bits = bits * 2 if bits < result.bits else bits // 2
         value = _directly(c, t.of(f"{'' if t.is_signed else 'u'}int{bits}"), value)
-    portable = [f"return {_directly(c, result, value)};"]
-    if result.bits > t.bits and (test := gcc_only(has_vectors(c, result))):
-        letters = INTEGER_LETTERS[t.bits] + INTEGER_LETTERS[result.bits]
+    test, native = _resizing_instruction(c, t, result)
+    return guarded(
+        gcc_only(test), [f"return {native};"], [f"return {_directly(c, result, value)};"]
+    )
+
+
+def _resizing_instruction(c: Prelude, t: Type, result: Type) -> tuple[str | None, str]:
+    """The test for one instruction that does what gcc would do in several, and its call."""
+    if result.dtype == "float64" and t.dtype in ("float32", "int32") and result.size >= 32:
+        name = f"cvt{'ps' if t.is_float else 'dq'}2pd"
+        if result.size == 32:
+            return has_vectors(c, result), builtin(f"{name}256", "a")
+        rest = [f"({c.type(result)}){{0}}", -1, *([CURRENT_ROUNDING] if t.is_float else [])]
+        return has_vectors(c, result), builtin(f"{name}512_mask", "a", *rest)
+    if t.is_float or result.is_float or t.bits == result.bits:
+        return None, ""
+    letters = INTEGER_LETTERS[t.bits] + INTEGER_LETTERS[result.bits]
+    whole, operand = padded(c, t, "a")
+    operand = as_operand(c, whole, operand)
+    if result.bits > t.bits:
         name = f"pmov{'s' if t.is_signed else 'z'}x{letters}"
-        operand = instructions.as_operand(c, *padded(c, t, "a"))
-        native = instructions.integer_instruction(c, name, result, operand)
-        return guarded(test, [f"return {native};"], portable)
-    return portable
+        return has_vectors(c, result), integer_instruction(c, name, result, operand)
+    room = Type(result.dtype, max(result.lanes, 128 // result.bits))
+    zeros = as_operand(c, room, f"({c.type(room)}){{0}}")
+    narrowed = builtin(f"pmov{letters}{whole.size * 8}_mask", operand, zeros, -1)
+    return has(c, *AVX512), leading(c, result, narrowed)
 
 
 def padded(c: Prelude, t: Type, vector: str) -> tuple[Type, str]:

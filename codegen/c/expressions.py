@@ -93,7 +93,9 @@ class Expressions:
             case Const(value, dtype):
                 return literal(value, dtype)
             case Var():
-                return self._scope[node].code
+                name = self._scope[node].code
+                # A parameter is a _Float16, whose own arithmetic differs between compilers.
+                return c_cast("float", name) if node.dtype == "float16" and t.lanes == 1 else name
             case Binary():
                 return self._binary(node, t)
             case Not(a):
@@ -120,7 +122,7 @@ class Expressions:
             case Text(text):
                 return string_literal(text)
             case ExternCall():
-                return self._externs.call(node, code)
+                return self._rounded(node, "", self._externs.call(node, code))
             case Fail(_, failure):
                 return c_cast(c.type(t), self._externs.fail(self._externs.status_of(failure)))
         return self._spell_vector(node, t)

@@ -75,8 +75,9 @@ def select(c: Prelude, t: Type, mask: str, a: str, b: str) -> str:
 
 
 def _blend(c: Prelude, t: Type) -> Lines:
+    """A sum, which gcc turns into one blend. It rewrites a `|` as two exclusive ors."""
     bits = c.type(t.signed)
-    return [f"return ({c.type(t)})((a & ({bits})b) | (~a & ({bits})c));"]
+    return [f"return ({c.type(t)})((a & ({bits})b) + (~a & ({bits})c));"]
 
 
 def where(c: Prelude, t: Type, comparison: str, a: str, b: str) -> str:

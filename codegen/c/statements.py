@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from ...ir import dtypes
 from ...ir.expr import Const, Expr, ExternCall, Var
@@ -32,6 +32,7 @@ from .externs import CALLBACK, STATUS, Externs, callback_type
 from .names import Names
 from .prelude import Prelude, Type
 from .syntax import Lines, c_cast, call, declare, define, guarded, indent, infix
+from .unread import mark_unread
 
 _OPENMP = guarded(
     "defined(_OPENMP)",
@@ -44,7 +45,7 @@ def is_parallel(statement: Stmt) -> bool:
     return isinstance(statement, For) and statement.kind == "parallel"
 
 
-def reads(nodes: Iterable[Expr]) -> dict[Var | Buffer, None]:
+def _named_in(nodes: Iterable[Expr]) -> dict[Var | Buffer, None]:
     """The variables and buffers that `nodes` name, in order."""
     return {
         node if isinstance(node, Var) else node.buffer: None
@@ -75,6 +76,7 @@ class Statements:
     ) -> None:
         self._c, self._externs, self._names, self._scope = c, externs, names, scope
         self._function = function
+        self._inputs = set(function.params) - function.outputs
         self._registers: set[Buffer] = set()
         self._fence = [f"{vector_memory.fence(c)};"] if _streams(function.body) else []
         self.outlined: list[str] = []
@@ -86,21 +88,25 @@ class Statements:
     def spell(self, *roots: Expr) -> Expressions:
         return Expressions(self._c, self._externs, self._scope, roots)
 
+    @contextmanager
+    def _inner_scope(self) -> Iterator[None]:
+        outer = dict(self._scope)
+        with self._names.scope():
+            yield
+        self._scope.clear()
+        self._scope.update(outer)
+
     def _block(self, body: Stmt) -> Lines:
         """The lines between a pair of braces."""
         lines: Lines = []
         declared: dict[int, str] = {}
-        hidden: Scope = {}
-        with self._names.scope():
+        with self._inner_scope():
             for statement in statements_of(body):
-                named = _declared_by(statement)
-                if named in self._scope:
-                    hidden.setdefault(named, self._scope[named])
                 lines += self._statement(statement)
-                if named is not None:
+                if isinstance(statement, Let | Allocate):
+                    named = statement.var if isinstance(statement, Let) else statement.buffer
                     declared[len(lines) - 1] = self._scope[named].code
-        self._scope.update(hidden)
-        return _mark_unread(lines, declared) if declared else lines
+        return mark_unread(lines, declared)
 
     def _statement(self, statement: Stmt) -> Lines:
         c, code = self._c, self.spell(*expressions(statement))
@@ -158,7 +164,7 @@ class Statements:
 
     def _loop(self, loop: For, code: Expressions) -> Lines:
         assert loop.kind == "serial", f"a {loop.kind} loop should have been lowered"
-        with self._names.scope():
+        with self._inner_scope():
             stop, once = code[loop.stop], ""
             if not isinstance(loop.stop, Const | Var):
                 stop = self._names.fresh(f"{loop.var.name}_stop")
@@ -166,39 +172,31 @@ class Statements:
             return self._for(loop, code[loop.start] + once, stop)
 
     def _for(self, loop: For, start: str, stop: str) -> Lines:
-        t, hidden = Type.held(loop.var.dtype), self._scope.get(loop.var)
+        t = Type.held(loop.var.dtype)
         name = self._declare(loop.var, t)
         head = f"for ({self._c.type(t)} {name} = {start}; {name} < {stop}; ++{name}) {{"
-        lines = [head, *indent(self._block(loop.body)), "}"]
-        if hidden:
-            self._scope[loop.var] = hidden
-        return lines
+        return [head, *indent(self._block(loop.body)), "}"]
 
     def _parallel(self, loop: For, code: Expressions) -> Lines:
         self._c.define("TX_OMP", "\n".join(_OPENMP))
-        outer = dict(self._scope)
-        passed = list(self._captures(loop))
-        bounds = []
-        for name, bound in (("tx_start", loop.start), ("tx_stop", loop.stop)):
-            bounds.append(code[bound] if isinstance(bound, Const) else name)
-            passed += [] if isinstance(bound, Const) else [(f"int64_t {name}", code[bound])]
-        with self._names.scope():
-            lines = ['TX_OMP("omp for schedule(static) nowait")', *self._for(loop, *bounds)]
-        self._scope.update(outer)
+        lines = list(self._fence)  # the other threads may read what this one has streamed
+        bounds, passed = [], {}
+        for end, bound in (("start", loop.start), ("stop", loop.stop)):
+            name = code[bound]
+            if not isinstance(bound, Const | Var):  # found once, not in each thread
+                name = self._names.fresh(f"{loop.var.name}_{end}")
+                lines.append(f"int64_t {name} = {code[bound]};")
+            if not isinstance(bound, Const):
+                passed[f"{self._c.type(Type.held(bound.dtype))} {name}"] = name
+            bounds.append(name)
+        with self._inner_scope():
+            passed |= self._captures(loop)
+            shared = ['TX_OMP("omp for schedule(static) nowait")', *self._for(loop, *bounds)]
         name = self._c.numbered("tx_parallel", len(self.outlined))
         # Were it inlined early, gcc would forget what restrict says of its parameters.
         head = f"__attribute__((noinline)) static void {name}"
-        fence = self._fence if _streams(loop) else []
-        self.outlined.append(define(head, (declared for declared, _ in passed), [*lines, *fence]))
-        # The other threads may read what this one has streamed.
-        before, arguments = list(self._fence), []
-        for declared, argument in passed:
-            if declared.endswith((" tx_start", " tx_stop")) and not argument.isidentifier():
-                before.append(f"{declared} = {argument};")  # once, not in each thread
-                argument = declared.split()[-1]
-            arguments.append(argument)
-        lines = [*before, 'TX_OMP("omp parallel")', f"{call(name, *arguments)};"]
-        return ["{", *indent(lines), "}"] if len(before) > len(self._fence) else lines
+        self.outlined.append(define(head, passed, shared + (self._fence if _streams(loop) else [])))
+        return [*lines, 'TX_OMP("omp parallel")', f"{call(name, *passed.values())};"]
 
     def _captures(self, loop: For) -> Iterator[tuple[str, str]]:
         """The parameter and the argument for each thing from outside that the body uses."""
@@ -206,14 +204,12 @@ class Statements:
         touched = {s.buffer: None for s in inside if isinstance(s, Store | Prefetch)}
         written = {s.buffer for s in inside if isinstance(s, Store)}
         written |= {node.buffer for node in nodes if isinstance(node, Address)}
-        own = {s.var if isinstance(s, For) else _declared_by(s) for s in inside}
-        for named in reads(nodes) | touched:
-            if named in own:
+        for named in _named_in(nodes) | touched:
+            if named not in self._scope:
                 continue
             name, t = self._scope[named]
             if isinstance(named, Buffer) and named not in self._registers:
-                is_input = named in self._function.params and named not in self._function.outputs
-                const = "const " if is_input or named not in written else ""
+                const = "" if named in written and named not in self._inputs else "const "
                 yield f"{const}{c.type(t)} *restrict {name}", name
             elif named in written:
                 self._scope[named] = Value(f"(*{name})", t)
@@ -228,29 +224,3 @@ class Statements:
             yield f"int *{STATUS}", STATUS
         if calls_python(nodes):
             yield f"{callback_type(c)} {CALLBACK}", CALLBACK
-
-
-def _declared_by(statement: Stmt) -> Var | Buffer | None:
-    if isinstance(statement, Let):
-        return statement.var
-    return statement.buffer if isinstance(statement, Allocate) else None
-
-
-_READ = re.compile(r"\b[A-Za-z]\w*\b(?! = )")
-_ELEMENT_ASSIGNED = re.compile(r"^\s*\w+(?=\[)")
-
-
-def unread(names: Iterable[str], lines: Iterable[str]) -> Lines:
-    """Those of `names` that `lines` at most assign to, and that -Wall would call unused."""
-    text = "\n".join(_ELEMENT_ASSIGNED.sub("", line) for line in lines)
-    found = set(_READ.findall(text))
-    return [name for name in names if name not in found]
-
-
-def _mark_unread(lines: Lines, declared: dict[int, str]) -> Lines:
-    uses = (line.partition(" = ")[2] if at in declared else line for at, line in enumerate(lines))
-    idle = set(unread(declared.values(), uses))
-    return [
-        f"{line} (void){declared[at]};" if declared.get(at) in idle else line
-        for at, line in enumerate(lines)
-    ]

@@ -129,9 +129,9 @@ class _Writer:
         return self.from_bits(f"{self.bits(magnitude)} | ({self.bits('x')} & {self.sign_bit})")
 
     def select(self, condition: str, chosen: str, otherwise: str) -> str:
-        mask = self.bits(condition)
+        mask = self.bits(condition)  # gcc finds a blend in the sum, but not in a `|`
         return self.from_bits(
-            f"({mask} & {self.bits(chosen)}) | (~{mask} & {self.bits(otherwise)})"
+            f"({mask} & {self.bits(chosen)}) + (~{mask} & {self.bits(otherwise)})"
         )
 
     def polynomial(self, name: str, variable: str, coefficients: Sequence[float]) -> list[str]:

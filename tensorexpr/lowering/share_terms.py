@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from ..ir.dtypes import HANDLE, INDEX
 from ..ir.errors import LimitError
@@ -16,7 +17,7 @@ from ..ir.expr import FALSE, TRUE, Binary, Const, Expr, Not, Select, Var, consta
 from ..ir.guards import evaluation_guards
 from ..ir.limits import MAX_EXPRESSION_NODES
 from ..ir.memory import Address
-from ..ir.node import postorder, rewrite
+from ..ir.node import Node, postorder, rewrite
 from ..ir.stmt import (
     Block,
     Let,
@@ -88,11 +89,13 @@ def _mark_test(node: Expr) -> Expr:
     return node.with_operands([_Test(node.operands[0]), *node.operands[1:]])
 
 
-class _Use:
+@dataclass(frozen=True, eq=False, repr=False)
+class _Use(Node):
     """A term, and the guard under which one copy of it is evaluated."""
 
-    def __init__(self, node: Expr, guard: Expr) -> None:
-        self.node, self.guard = node, guard
+    interned: ClassVar[bool] = False
+    node: Expr
+    guard: Expr
 
 
 class _Sharing:
@@ -117,7 +120,7 @@ class _Sharing:
         if use not in self._operands:
             if len(self._operands) > 2 * MAX_EXPRESSION_NODES:  # guards are counted too
                 raise LimitError(
-                    f"an expression has too many terms, because its conditions read "
+                    "an expression has too many terms, because its conditions read "
                     "the values that they guard. Use compute_root or compute_at on some of "
                     "the stages that are inlined into it."
                 )
@@ -134,10 +137,15 @@ class _Sharing:
     def run(self) -> tuple[list[Stmt], dict[Expr, Expr]]:
         """The Lets, and what each root becomes after them."""
         roots = list(map(self._use, self._marked))
-        named = self._worth_naming(roots)
+        named: set[_Use] = set()
+        guards: list[_Use] = []
+        while True:  # a guard repeats the tests in it, which may need guards in turn
+            self._choose_names(roots + guards, named)
+            known, guards = guards, [self._use(u.guard) for u in named if u.guard is not TRUE]
+            if len(guards) == len(known):
+                break
         if not named:
             return [], {}
-        named |= self._parts_of_guards(named)
 
         def needs(use: _Use) -> list[_Use]:
             return [*([self._use(use.guard)] if use in named else []), *self._operands_of(use)]
@@ -166,10 +174,10 @@ class _Sharing:
         idle = zero if tree.lanes == 1 else Broadcast(zero, tree.lanes)
         return Select(trees[self._use(use.guard)], tree, idle)
 
-    def _worth_naming(self, roots: list[_Use]) -> set[_Use]:
+    def _choose_names(self, roots: list[_Use], named: set[_Use]) -> None:
+        """Adds to `named` the terms that repeat or lie deep."""
         order = postorder(roots, operands=self._operands_of)
         inline = _cheap_terms([use.node for use in order])
-        named: set[_Use] = set()
         copies = Counter(roots)
         for use in reversed(order):
             repeats = copies[use] > 1 or (use.node.impure and len(self._uses[use.node]) > 1)
@@ -183,16 +191,6 @@ class _Sharing:
             if depth > _MAX_DEPTH and use.node not in inline:
                 named.add(use)
             depths[use] = 0 if use in named else depth
-        return named
-
-    def _parts_of_guards(self, named: set[_Use]) -> set[_Use]:
-        """The tests that the guards of `named` repeat, and the conjunctions of those."""
-
-        def parts(use: _Use) -> list[_Use]:
-            return [self._use(use.guard)] if isinstance(use.node, _Test) else self._operands_of(use)
-
-        found = postorder((self._use(use.guard) for use in named), operands=parts)
-        return {use for use in found if not isinstance(use.node, Not | Const)}
 
 
 def _guards_known_in_time(roots: list[Expr]) -> dict[Expr, Expr]:
@@ -239,6 +237,7 @@ def _cheap_terms(order: list[Expr]) -> set[Expr]:
             not (node.operands or node.impure)
             or node.dtype in (HANDLE, "void")
             or isinstance(node, FirstLanes)
+            or (isinstance(node, Not) and isinstance(node.a, _Test))
             or (isinstance(node, Broadcast) and isinstance(node.value, Const | Var))
         ):
             cheap.add(node)
