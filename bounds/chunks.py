@@ -39,11 +39,15 @@ class Chunk:
             named = zip(names, [position, *reversed(digits)], strict=True)
             return tuple(space.define(f"{name}.{end}", digit) for name, digit in named)
 
-        return cls(span, tuple(extents), end_point(span.first, "first"), end_point(span.last, "last"))
+        return cls(
+            span, tuple(extents), end_point(span.first, "first"), end_point(span.last, "last")
+        )
 
     def holds(self, digits: Sequence[Expr]) -> Expr:
         in_box = map(within, digits, [index(0)] * len(digits), [e - 1 for e in self.extents])
-        return canonical(all_of([*in_box, precedes(self.first, digits), precedes(digits, self.last)]))
+        return canonical(
+            all_of([*in_box, precedes(self.first, digits), precedes(digits, self.last)])
+        )
 
     def facts(self) -> Expr:
         """What holds of the end points, if the span is not empty."""

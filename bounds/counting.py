@@ -26,7 +26,7 @@ def at_values(space: Space, points: Set, values: Values) -> Set:
         if (term := pending.pop()) in seen:
             continue
         seen.add(term)
-        meaning = canonical(substitute(space.definitions.get(term, term), values))  # type: ignore[call-overload]
+        meaning = canonical(substitute(space.definitions.get(term, term), values))
         if meaning is not term and not space.is_data(term):
             tie = space.value(term).eq_set(space.value(meaning))
             points = points.intersect(tie)
@@ -46,7 +46,9 @@ def _affine_parts(space: Space, bounds: StageBounds, points: Set, values: Values
 
     opaque = [t for t in space.terms_of(points) if not (isinstance(t, Var) or is_resolved(t))]
     culprits = frozenset().union(*(space.sources(t) for t in opaque if not space.is_data(t)))
-    loops = [loop.var for loop in bounds.step.path if loop.var in culprits and loop.var not in values]
+    loops = [
+        loop.var for loop in bounds.step.path if loop.var in culprits and loop.var not in values
+    ]
     if not loops or points.is_empty():
         yield points
         return

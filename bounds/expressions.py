@@ -19,9 +19,9 @@ def affine_expr(space: Space, affine: isl.Aff) -> Expr:
     denominator = affine.get_denominator_val()
     affine = affine.scale_val(denominator)
     total = index(affine.get_constant_val().to_python())
-    for at in range(affine.dim(PARAM)):
+    for at, term in enumerate(space.terms_of(affine)):
         if scale := affine.get_coefficient_val(PARAM, at).to_python():
-            total += cast(space.term(affine.get_dim_name(PARAM, at)), INDEX) * scale
+            total += cast(term, INDEX) * scale
     for at in range(affine.dim(DIV)):
         if scale := affine.get_coefficient_val(DIV, at).to_python():
             total += affine_expr(space, affine.get_div(at)) * scale

@@ -11,9 +11,9 @@ from ..ir.inequalities import within
 from ..ir.memory import linearize, product
 from ..ir.node import substitute
 from ..ir.polynomial import canonical, difference
-from ..schedule.axis_tree import AxisTree
+from ..schedule.axis_tree import AxisTree, ancestors, descendants
 from ..schedule.plan import Step
-from ..schedule.relations import BalancedSplit, Fuse, ancestors, descendants
+from ..schedule.relations import BalancedSplit, Fuse, Split
 from ..tensor.axis import IterVar
 from .measure import Measure
 from .region import Box, Frame, Region
@@ -46,7 +46,9 @@ class _FrameBuilder:
         for axis, (start, stop) in self._step.sequential_ranges.items():
             self._add_sequential(axis, start, stop)
         in_box = self._space.all(
-            within(self._step.coordinates[axis], origin, canonical(origin + self._extents[axis] - 1))
+            within(
+                self._step.coordinates[axis], origin, canonical(origin + self._extents[axis] - 1)
+            )
             for axis, origin in self._origins.items()
             if axis in self._boxed
         )
@@ -105,7 +107,9 @@ class _FrameBuilder:
         """A balanced split divides what each iteration really has, not the largest extent."""
         step, tree = self._step, self._tree()
         split = [each.parent for each in step.relations if isinstance(each, BalancedSplit)]
-        fused = {parent for each in step.relations if isinstance(each, Fuse) for parent in each.parents}
+        fused = {
+            parent for each in step.relations if isinstance(each, Fuse) for parent in each.parents
+        }
         for axis in ancestors(split, step.relations).intersection(step.axes) - fused:
             measure = self._measure(self._region.points, step.coordinates[axis])
             first, count = measure.first(axis.name), measure.count(axis.name)
@@ -152,8 +156,8 @@ class _FrameBuilder:
         needed = descendants(outer, step.relations)
         opens_at = min(at for at, leaf in enumerate(step.leaves) if leaf in pieces)
         subject = f"stage {step.name}: the range of axis {axis.name} is known only in the kernel"
-        if any(isinstance(each, Fuse) and each.fused in pieces for each in step.relations):
-            raise ScheduleError(f"{subject}, so it cannot be fused. Split it, or leave it alone.")
+        if not all(isinstance(r, Split) for r in step.relations if pieces.intersection(r.children)):
+            raise ScheduleError(f"{subject}, so it cannot be fused or split evenly. Use split.")
         for leaf in step.leaves[opens_at:]:
             if leaf in needed:
                 raise ScheduleError(

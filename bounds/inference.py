@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ..schedule.plan import Plan, Step
 from ..tensor.compute import ComputeOp
+from ..tensor.extern import ExternOp
 from . import legality
 from .boxes import box_hull, box_of, box_points
 from .domains import Domains
@@ -52,7 +53,9 @@ class Bounds:
             if region.reason or step.computes_box:
                 follows_readers_to = 0
             if self._has_own_layout(step):
-                slid = None if step.store_depth is None else slide(space, step, region.points, shape)
+                slid = (
+                    None if step.store_depth is None else slide(space, step, region.points, shape)
+                )
                 if isinstance(slid, Slide):
                     region, layout = Region(slid.new_points, region.reason), slid.layout
                     box = box_of(space, region.points, step.point, shape)
@@ -61,18 +64,23 @@ class Bounds:
                     layout, note = self._layout(step, region, box), slid or ""
         hull = box_hull(box, step.point)
         # The box's origin may be a variable that isl sees nothing of.
-        region = replace(region, points=region.points.intersect(box_points(space, box, step.point)), hull=hull)
+        region = replace(
+            region, points=region.points.intersect(box_points(space, box, step.point)), hull=hull
+        )
         frame = frame_of(space, step, region, box)
         return StageBounds(step, region, box, frame, layout, follows_readers_to, note)
 
     def _has_own_layout(self, step: Step) -> bool:
         in_scan = any(tensor in self.plan.stored_in for tensor in step.tensors)
         is_argument = not set(self.plan.args).isdisjoint(step.tensors)
-        return isinstance(step.op, ComputeOp) and not in_scan and not is_argument
+        is_extern_input = any(isinstance(user.op, ExternOp) for user in self._users(step))
+        return isinstance(step.op, ComputeOp) and not (in_scan or is_argument or is_extern_input)
+
+    def _users(self, step: Step) -> list[Step]:
+        return [step, *(reader for t in step.tensors for reader, _ in self.needs.readers[t])]
 
     def _layout(self, step: Step, region: Region, box: Box) -> Layout:
-        users = [step, *(reader for t in step.tensors for reader, _ in self.needs.readers[t])]
-        if any(user.is_opaque for user in users):
+        if any(user.is_tensorized for user in self._users(step)):
             return box_layout(step, box)
         return smallest_layout(self.space, step, region, box)
 
@@ -84,4 +92,6 @@ class Bounds:
         points = points.intersect(box_points(self.space, box, step.point))
         points = points.intersect(self.domains.valid(step.tensors[0])).compute_divs().coalesce()
         is_same = self.space.defined(points).is_subset(region.points)
-        return region if is_same else Region(points, region.reason or "compute_box() asks for the box")
+        return (
+            region if is_same else Region(points, region.reason or "compute_box() asks for the box")
+        )

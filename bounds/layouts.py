@@ -18,7 +18,9 @@ _MAX_REGISTER_ELEMENTS = 1024
 
 def box_layout(step: Step, box: Box) -> Layout:
     """The box in row-major order, padded as `storage_align` asks."""
-    offsets = tuple(canonical(v - origin) for v, origin in zip(step.point, box.origins, strict=True))
+    offsets = tuple(
+        canonical(v - origin) for v, origin in zip(step.point, box.origins, strict=True)
+    )
     return aligned(step, Layout(box.extents, offsets))
 
 
@@ -43,7 +45,11 @@ def smallest_layout(space: Space, step: Step, region: Region, box: Box) -> Layou
         chunked = _chunk_layout(step, region.footprint, best)
         if _is_smaller(product(chunked.shape), product(best.shape)):
             best = chunked
-            hints = [canonical(linearize(plain.indices, plain.shape) - linearize(best.indices, best.shape))]
+            hints = [
+                canonical(
+                    linearize(plain.indices, plain.shape) - linearize(best.indices, best.shape)
+                )
+            ]
     if not all(isinstance(extent, Const) for extent in box.extents):
         return best
     if sum(extent.value > 1 for extent in box.extents) < 2:  # type: ignore[attr-defined]
@@ -56,7 +62,9 @@ def smallest_layout(space: Space, step: Step, region: Region, box: Box) -> Layou
             if size is None or not _is_smaller(size, product(best.shape)):
                 return best
             shift = linearize(box.origins, box.extents)
-            usable = [canonical(h + shift) for h in hints if space.sources(h).isdisjoint(step.point)]
+            usable = [
+                canonical(h + shift) for h in hints if space.sources(h).isdisjoint(step.point)
+            ]
             return Layout((size,), (canonical(position - measure.origin(size, step.name, usable)),))
     except TooHard:
         return best
@@ -91,6 +99,12 @@ def _suits_registers(step: Step, box: Box) -> bool:
         return False
     if any(isinstance(relation, Fuse) for relation in step.relations):
         return False
-    single = {a for a, extent in zip(step.axes, box.extents, strict=True) if never_exceeds(extent, product([]))}
-    spatial = [loop for loop in step.loops if not loop.axis.is_reduction and loop.axis not in single]
+    single = {
+        a
+        for a, extent in zip(step.axes, box.extents, strict=True)
+        if never_exceeds(extent, product([]))
+    }
+    spatial = [
+        loop for loop in step.loops if not loop.axis.is_reduction and loop.axis not in single
+    ]
     return bool(spatial) and all(loop.kind in ("unrolled", "vectorized") for loop in spatial)

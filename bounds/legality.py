@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ..ir.errors import ScheduleError
 from ..ir.polynomial import canonical
+from ..schedule.axis_tree import descendants
 from ..schedule.plan import Loop, Step
-from ..schedule.relations import Split, descendants
+from ..schedule.relations import Split
 from ..tensor.compute import ComputeOp
 from ..tensor.scan import ScanOp
 from .domains import Domains

@@ -9,8 +9,7 @@ from ..ir.expr import Expr, Var, index
 from ..ir.inequalities import conjuncts
 from ..ir.node import substitute
 from ..ir.polynomial import canonical
-from ..schedule.axis_tree import AxisTree
-from ..schedule.relations import descendants
+from ..schedule.axis_tree import AxisTree, descendants
 from ..tensor.axis import IterVar
 from .region import StageBounds
 from .space import Set, Space, TooHard, simplified

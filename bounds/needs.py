@@ -50,7 +50,7 @@ class Needs:
             readers = (reader for tensor in producer.tensors for reader, _ in self.readers[tensor])
             return (reader for reader in readers if self._follows_readers(reader, loop))
 
-        for each in postorder([step], operands=waits_for):  # type: ignore[type-var]
+        for each in postorder([step], operands=waits_for):
             if (each, loop) not in self._needed:
                 self._needed[each, loop] = self._union_of_reads(each, loop)
         return self._needed[step, loop]

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from ..ir.expr import Expr, index
 from ..ir.inequalities import within
 from ..ir.polynomial import canonical
-from ..schedule.relations import Fuse, Span, ancestors, descendants, point, whole
+from ..schedule.axis_tree import ancestors, descendants
+from ..schedule.relations import Fuse, Span, point, whole
 from ..tensor.axis import IterVar
 from .axioms import with_axioms
 from .chunks import Chunk, Footprint, Halo
@@ -78,7 +79,9 @@ class _PassUp:
             conditions.append(canonical(chunk.span.first <= chunk.span.last))
             facts.append(chunk.facts())
             constraints.append(chunk.holds([canonical(var - low) for var, low, _ in halos]))
-        points = self._bounds.region.points.intersect(space.all([*conditions, *facts, *constraints]))
+        points = self._bounds.region.points.intersect(
+            space.all([*conditions, *facts, *constraints])
+        )
         points, reason = self._add_loose(points, loose) if loose else (points, "")
         return Iteration(Region(points, reason, footprint, hull), conditions, facts)
 
@@ -107,7 +110,9 @@ class _PassUp:
     def _chunks(self, loose: list[IterVar]) -> list[tuple[list[IterVar], Chunk]]:
         found, left = [], set(loose)
         for relation in reversed(self._step.relations):
-            if isinstance(relation, Fuse) and left >= set(digits := self._tree.digits(relation.fused)):
+            if isinstance(relation, Fuse) and left >= set(
+                digits := self._tree.digits(relation.fused)
+            ):
                 span = relation.positions(self._tree, self._span)
                 if span is not None and self._is_fixed(span.first, span.last):
                     left -= set(digits)

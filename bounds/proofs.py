@@ -130,7 +130,9 @@ class ReadProofs:
             return ""
         sample = points.sample_point()
         values = {term: sample.get_coordinate_val(PARAM, at) for at, term in enumerate(terms)}
-        axes = ", ".join(f"{v.name} = {values[v]}" for v in step.coordinates.values() if v in values)
+        axes = ", ".join(
+            f"{v.name} = {values[v]}" for v in step.coordinates.values() if v in values
+        )
         element = ", ".join(str(values.get(var, 0)) for var in self._domains.element(tensor))
         return f": {f'at {axes} ' if axes else ''}it reads {tensor.name}[{element}]"
 

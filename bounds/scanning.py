@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..ir.expr import TRUE, Expr, Var, index
+from ..ir.expr import TRUE, Expr, Var, all_of, index
 from ..ir.inequalities import within
 from ..ir.polynomial import canonical
 from .expressions import condition_expr, extreme, piecewise_expr, stated_bounds
@@ -79,16 +79,16 @@ class Known:
         context = space.along(self.points, var)
         lower, upper = stated_bounds(space, hull.gist(context).simple_hull())
         start = extreme("max", lower or [index(0)])
-        last = extreme("min", upper or [canonical(extent - 1)])
-        inside = self.assuming([canonical(start <= var), canonical(var <= last)])
+        stop = extreme("min", [canonical(end + 1) for end in upper] or [extent])
+        inside = self.assuming([canonical(start <= var), canonical(var < stop)])
         outside = simplified(space.without(visible, [var]))
         if inside.points.intersect(outside).is_subset(visible):
             before = inside.guard(outside)
             if var not in space.sources(before):
                 if not is_last and space.is_invariant(before) and visible.is_equal(wanted):
                     # Sizes at which there is nothing to do: an inner loop will be empty.
-                    return [Run(TRUE, start, canonical(last + 1), 1, TRUE, inside)]
-                return [inside._and(outside)._run(before, start, last, 1, wanted)]
+                    return [Run(TRUE, start, stop, 1, TRUE, inside)]
+                return [inside._and(outside)._run(before, start, stop, 1, wanted)]
         return self._and(outside)._piecewise(self.guard(outside), wanted, visible, var, copies)
 
     def _piecewise(
@@ -96,7 +96,8 @@ class Known:
     ) -> list[Run]:
         space = self.space
         line = space.along(visible, var)
-        start, last = (piecewise_expr(space, end) for end in (line.dim_min(0), line.dim_max(0)))
+        start = piecewise_expr(space, line.dim_min(0))
+        stop = piecewise_expr(space, line.dim_max(0).add_constant_val(1))
         step = line.get_stride(0).to_python() if copies else 1
         # Between its first and its last point, without the cases of either.
         twin = space.twin(var)
@@ -111,11 +112,11 @@ class Known:
             later = simplified(visible.intersect(space.without(past_hole, [twin])))
             parts = ((simplified(visible.subtract(later)), 1), (later, copies - 1))
             return [
-                Run(before & run.before, run.start, run.stop, run.step, run.inside, run.known)
+                replace(run, before=all_of([before, run.before]))
                 for part, left in parts
-                for run in self._runs(wanted.intersect(part), var, last + 1, left, True)
+                for run in self._runs(wanted.intersect(part), var, stop, left, True)
             ]
-        return [Known(space, covered)._run(before, start, last, step, wanted)]
+        return [Known(space, covered)._run(before, start, stop, step, wanted)]
 
     def _has_long_hole(self, holes: Set, var: Var) -> bool:
         if holes.is_empty():
@@ -124,7 +125,7 @@ class Known:
         length = self.space.maximum(pairs, canonical(var - self.space.twin(var)))
         return length is None or length > _LONGEST_GUARDED_HOLE
 
-    def _run(self, before: Expr, start: Expr, last: Expr, step: int, wanted: Set) -> Run:
+    def _run(self, before: Expr, start: Expr, stop: Expr, step: int, wanted: Set) -> Run:
         inside = self.guard(wanted)
         known = self if inside is TRUE else self._and(wanted)
-        return Run(before, start, canonical(last + 1), step, inside, known)
+        return Run(before, start, stop, step, inside, known)

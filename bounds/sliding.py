@@ -33,7 +33,9 @@ def slide(space: Space, step: Step, needed: Set, shape: Sequence[Expr]) -> Slide
     try:
         with space.budget():
             defined = space.defined(needed)
-            moving = [t for t in space.terms_of(defined) if not space.sources(t).isdisjoint(loop_vars)]
+            moving = [
+                t for t in space.terms_of(defined) if not space.sources(t).isdisjoint(loop_vars)
+            ]
             if not all(isinstance(term, Var) for term in moving):
                 return f"what it needs is not affine in {between[-1]}"
             named = {term for term in moving if space.is_opaque(term)}

@@ -21,6 +21,7 @@ from ..ir.inequalities import branch, slack
 from ..ir.memory import Load
 from ..ir.node import postorder
 from ..ir.polynomial import from_terms, terms
+from ..ir.vector import VectorLoad
 
 Set: TypeAlias = isl.Set
 PARAM, DIM, DIV = isl.dim_type.param, isl.dim_type.set, isl.dim_type.div
@@ -43,7 +44,7 @@ class Space:
         self._empty_space = isl.Space.set_alloc(self.context, 0, 0)
         self.universe = isl.Set.universe(self._empty_space)
         self.nothing = isl.Set.empty(self._empty_space)
-        self.definitions: dict[Var, Expr] = {}
+        self.definitions: dict[Expr, Expr] = {}
         """Variables that name a value. To isl they are free, until `defined` says otherwise."""
         self._is_given = is_given
         self._names: dict[Expr, str] = {}
@@ -90,7 +91,7 @@ class Space:
             found = {
                 node
                 for node in postorder([expr])
-                if isinstance(node, Var | Read | Load) or node.impure
+                if isinstance(node, Var | Read | Load | VectorLoad) or node.impure
             }
             defined = [self.definitions[var] for var in found if var in self.definitions]
             self._sources[expr] = frozenset(found.union(*map(self.sources, defined)))
@@ -106,11 +107,9 @@ class Space:
     def is_opaque(self, term: Expr) -> bool:
         return not isinstance(term, Var) or term in self.definitions
 
-    def term(self, name: str) -> Expr:
-        return self._terms[name]
-
-    def terms_of(self, points: Set | isl.PwAff) -> list[Expr]:
-        return [self._terms[points.get_dim_name(PARAM, at)] for at in range(points.dim(PARAM))]
+    def terms_of(self, owner: Set | isl.Aff) -> list[Expr]:
+        """What each parameter stands for."""
+        return [self._terms[str(owner.get_dim_name(PARAM, at))] for at in range(owner.dim(PARAM))]
 
     def _name(self, term: Expr) -> str:
         if term not in self._names:
@@ -190,7 +189,9 @@ class Space:
         if (expr,) in polynomial:
             return None
         plain = {m: c for m, c in polynomial.items() if len(m) > 1 or (m and isinstance(m[0], Var))}
-        result = self._linear({from_terms({m: 1}): c for m, c in plain.items()}, polynomial.get((), 0))
+        result = self._linear(
+            {from_terms({m: 1}): c for m, c in plain.items()}, polynomial.get((), 0)
+        )
         for monomial, scale in polynomial.items():
             if monomial and monomial not in plain:
                 result = result.add(self.value(monomial[0]).scale_val(self._val(scale)))

@@ -1,1 +1,23 @@
-"""tensorexpr: a compiler for tensor expressions."""
+"""A compiler for tensor expressions, with exact bounds and checked schedules."""
+
+from . import ops, te
+from .codegen.callbacks import register_func
+from .codegen.export import load
+from .codegen.kernel import Kernel
+from .driver import build, lower
+from .ir.errors import Error
+from .reference import evaluate
+from .report import analyze
+
+__all__ = [
+    "Error",
+    "Kernel",
+    "analyze",
+    "build",
+    "evaluate",
+    "load",
+    "lower",
+    "ops",
+    "register_func",
+    "te",
+]

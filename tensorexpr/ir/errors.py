@@ -31,3 +31,9 @@ class LimitError(Error, ValueError):
 
 class ToolchainError(Error):
     """The C compiler is missing or failed, or its output cannot run here."""
+
+
+class UnknownNameError(Error, KeyError, ValueError):
+    """Nothing has that name, or several things have."""
+
+    __str__ = Error.__str__  # KeyError would put the message in quotes

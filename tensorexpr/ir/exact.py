@@ -11,6 +11,7 @@ from collections.abc import Callable
 from . import dtypes
 from .dtypes import INDEX
 from .expr import COMPARISONS, Binary, Cast, Const, Expr, Read, Select, Var, cast, index
+from .memory import Address, Load
 from .node import postorder
 from .polynomial import tidy
 
@@ -45,6 +46,10 @@ class ExactIndices:
                 return cast(self._exact[node], node.dtype)
             case Read(producer, indices):
                 return Read(producer, tuple(map(self.index, indices)))
+            case Load(buffer, indices):
+                return Load(buffer, tuple(map(self.index, indices)))
+            case Address(buffer, offset, shape):
+                return Address(buffer, self.index(offset), tuple(map(self.index, shape)))
             case Binary(op, a, b) if op in COMPARISONS and a in self._exact and b in self._exact:
                 return Binary(op, self._exact[a], self._exact[b])
         return node.with_operands([self._values[operand] for operand in node.operands])

@@ -70,7 +70,7 @@ def branch(gap: Expr) -> tuple[bool, Expr, Expr] | None:
 
 def slacks(gap: Expr) -> list[Expr]:
     """Terms that are all at least 0 exactly when `gap` is, with as few min and max as can be."""
-    pending, found = [gap], []
+    pending, found = [gap], list[Expr]()
     while pending:
         term = pending.pop()
         parts = branch(term)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakValueDictionary
 
@@ -121,13 +122,13 @@ def _replace_operands(fields: list[Any], operands: Sequence[Any]) -> list[Any]:
 
 
 def postorder(
-    roots: Iterable[N],
-    known: Container[N] = (),
-    operands: Callable[[N], Iterable[N]] = lambda node: node.operands,
-) -> list[N]:
+    roots: Iterable[T],
+    known: Container[T] = (),
+    operands: Callable[[T], Iterable[T]] = attrgetter("operands"),
+) -> list[T]:
     """Each node under `roots` once, operands first, without entering those in `known`."""
-    order: list[N] = []
-    seen: set[N] = set()
+    order: list[T] = []
+    seen: set[T] = set()
     stack: list[tuple[Any, Any]] = [(None, iter(roots))]
     while stack:
         parent, pending = stack[-1]

@@ -261,5 +261,6 @@ def _rejoin_digits(polynomial: Terms) -> Terms:
 
 def evaluate_index(expr: Expr, values: dict[Var, int]) -> int | None:
     """The value of an index expression or condition, if `values` decide it."""
-    result = rewrite(expr, tidy, {var: index(value) for var, value in values.items()})
+    known: dict[Expr, Expr] = {var: index(value) for var, value in values.items()}
+    result = rewrite(expr, tidy, known)
     return int(result.value) if isinstance(result, Const) else None

@@ -14,8 +14,7 @@ from ..tensor.compute import ComputeOp
 from ..tensor.extern import ExternOp
 from ..tensor.reduction import Reduce
 from ..tensor.tensor import Operation, Tensor
-from .axis_tree import AxisTree
-from .relations import descendants
+from .axis_tree import AxisTree, descendants
 from .stage import Stage
 
 if TYPE_CHECKING:

@@ -108,7 +108,7 @@ class Placement:
                 self._check_group(placed, placed.attach_stage)
                 return resolve_place(stage, placed.attach_stage, placed.attach_ivar)
         scan = self._scan_of.get(stage)
-        return scan and Place(scan, len(scan.leaf_iter_vars) - 1)
+        return None if scan is None else Place(scan, len(scan.leaf_iter_vars) - 1)
 
     @staticmethod
     def _check_group(stage: Stage, parent: Stage) -> None:

@@ -13,7 +13,6 @@ from ..ir.expr import Expr, SizeVar, Var
 from ..ir.stmt import LoopKind
 from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp, PlaceholderOp
-from ..tensor.extern import ExternOp
 from ..tensor.reduction import Reduce
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
@@ -44,7 +43,7 @@ class Loop(NamedTuple):
 
     @property
     def kind(self) -> LoopKind:
-        return _KINDS.get(self.step.attributes(self.axis).iter_type, "serial")
+        return self.step.kind(self.axis)
 
     def __str__(self) -> str:
         return f"axis {self.axis.name} of {self.step.name}"
@@ -127,10 +126,12 @@ class Step:
         return self.stage.computes_box
 
     @property
-    def is_opaque(self) -> bool:
-        """Whether the user's own code does its work, and so sees the layout of its buffers."""
-        tensorized = any(self.attributes(leaf).tensor_intrin for leaf in self.leaves)
-        return tensorized or isinstance(self.op, ExternOp)
+    def is_tensorized(self) -> bool:
+        return any(self.attributes(leaf).tensor_intrin for leaf in self.leaves)
+
+    def kind(self, axis: IterVar) -> LoopKind:
+        is_loop = any(axis is leaf for leaf in self.leaves)
+        return _KINDS.get(self.attributes(axis).iter_type, "serial") if is_loop else "serial"
 
     def attributes(self, axis: IterVar) -> IterVarAttr:
         return self.stage.iter_var_attrs.get(axis) or IterVarAttr()

@@ -13,15 +13,16 @@ from ..tensor.axis import IterVar, ranged_axis, spatial_axis
 from ..tensor.compute import ComputeOp
 from ..tensor.reduction import Reduce
 from ..tensor.tensor import Tensor, tensors_read
-from .axis_tree import AxisTree
-from .relations import ancestors, descendants
+from .axis_tree import AxisTree, ancestors, descendants
 from .stage import Stage
 
 if TYPE_CHECKING:
     from .schedule import Schedule
 
 
-def rfactor(schedule: Schedule, stage: Stage, axis: IterVar, factor_axis: int) -> tuple[Tensor, ...]:
+def rfactor(
+    schedule: Schedule, stage: Stage, axis: IterVar, factor_axis: int
+) -> tuple[Tensor, ...]:
     stage.position(axis, "rfactor")
     op = stage.op
     if not (isinstance(op, ComputeOp) and op.reduction is not None and axis.is_reduction):
@@ -56,7 +57,9 @@ def _partial_reduction(
             f"stage {stage.name}: rfactor is given axis {axis.name}, which has an output axis "
             "fused into it. Call rfactor before that fuse."
         )
-    ranges = dict(zip(reduction.axis, zip(reduction.starts, reduction.stops, strict=True), strict=True))
+    ranges = dict(
+        zip(reduction.axis, zip(reduction.starts, reduction.stops, strict=True), strict=True)
+    )
     roots = [root for root in reduction.axis if root in touched]
     extents = {root: ranges[root][1] - ranges[root][0] for root in roots}
     relations = [each for each in stage.relations if not touched.isdisjoint(each.children)]

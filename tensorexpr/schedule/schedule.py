@@ -144,7 +144,10 @@ class Schedule:
             twin.leaf_iter_vars, twin.all_iter_vars = [*twin.leaf_iter_vars], [*twin.all_iter_vars]
             twin.relations = [*twin.relations]
             twin.iter_var_attrs = {axis: each.copy() for axis, each in twin.iter_var_attrs.items()}
-        result.stages, result.groups = [twins[s] for s in self.stages], [twins[g] for g in self.groups]
+        result.stages, result.groups = (
+            [twins[s] for s in self.stages],
+            [twins[g] for g in self.groups],
+        )
         result.outputs = [*self.outputs]
         result.stage_map = {op: twins[stage] for op, stage in self.stage_map.items()}
         result._rewritten = {op: twins[stage] for op, stage in self._rewritten.items()}

@@ -1,0 +1,124 @@
+"""From a schedule to a printed loop nest, or to a kernel."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from .bounds.inference import Bounds
+from .codegen.c import emit
+from .codegen.kernel import Kernel, compile_kernel
+from .codegen.options import Libraries
+from .codegen.target import Target, resolve_target
+from .ir.errors import ArgumentError, ArgumentTypeError
+from .ir.stmt import Function
+from .lowering.nest import NestBuilder
+from .lowering.pipeline import Context, Trace, run_passes
+from .lowering.place_buffers import hoist_allocations
+from .lowering.program import Program
+from .schedule.plan import Plan
+from .schedule.schedule import Schedule
+
+
+class Lowered:
+    """A schedule's loop nest. Print it, or pass it to `build`."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    @property
+    def function(self) -> Function:
+        """The nest as the schedule describes it, with each buffer where it is allocated."""
+        function = self.program.function
+        return replace(function, body=hoist_allocations(function.body))
+
+    def trace(
+        self, target: str | Target = "native", *, scalarize: bool = True, strict_fp: bool = False
+    ) -> dict[str, Function]:
+        """The function after each pass, by the pass's name, in order."""
+        steps = {"nest": self.program.function}
+        optimize(self.program, resolve_target(target), scalarize, strict_fp, steps.__setitem__)
+        return steps
+
+    def __str__(self) -> str:
+        return str(self.function)
+
+    __repr__ = __str__
+
+
+def make_program(
+    schedule: Schedule, args: Sequence[Any] | None, name: str, checked: bool = True
+) -> Program:
+    if not isinstance(schedule, Schedule):
+        raise ArgumentTypeError(
+            f"{schedule!r} is not a schedule. Make one with te.create_schedule(output.op)."
+        )
+    if args is None:
+        raise ArgumentError("args is missing. List the input and output tensors, as in [A, B, C].")
+    return Program(NestBuilder(Bounds(Plan(schedule, args), checked)), str(name))
+
+
+def optimize(
+    program: Program, target: Target, scalarize: bool, strict_fp: bool, trace: Trace | None = None
+) -> tuple[Function, Context]:
+    context = Context(
+        program.facts, program.plan.is_given, target.vector_bytes, scalarize, strict_fp
+    )
+    return run_passes(program.guarded(), context, trace), context
+
+
+def lower(
+    schedule: Schedule,
+    args: Sequence[Any] | None = None,
+    name: str = "main",
+    *,
+    simple_mode: bool = False,
+    checked: bool = True,
+) -> Lowered:
+    """The loop nest of `schedule`, with a warning for each reason that `build` would refuse it.
+
+    `simple_mode` is TVM's, and changes nothing.
+    """
+    program = make_program(schedule, args, name, checked)
+    for refusal in program.refusals:
+        warnings.warn(f"this schedule cannot be built: {refusal}", stacklevel=2)
+    return Lowered(program)
+
+
+def build(
+    schedule: Schedule | Lowered,
+    args: Sequence[Any] | None = None,
+    target: str | Target = "native",
+    name: str | None = None,
+    *,
+    scalarize: bool = True,
+    strict_fp: bool = False,
+    checked: bool = True,
+    libraries: Libraries = (),
+    sanitize: bool = False,
+) -> Kernel:
+    """Compiles `schedule` into a kernel that takes an array or a number for each of `args`.
+
+    `scalarize` keeps small buffers in registers. `strict_fp` forbids FMA and reassociation.
+    `checked` tests the indices that cannot be proven in range. `libraries` are linked in.
+    `sanitize` builds with AddressSanitizer and UBSan.
+    """
+    machine = resolve_target(target)
+    if isinstance(schedule, Lowered):
+        program = schedule.program
+    else:
+        program = make_program(schedule, args, "kernel", checked)
+    if program.refusals:
+        raise program.refusals[0]
+    function, _ = optimize(program, machine, scalarize, strict_fp)
+    function = function if name is None else replace(function, name=str(name))
+    return compile_kernel(
+        function,
+        emit(function, machine),
+        machine,
+        strict_fp=strict_fp,
+        libraries=libraries,
+        sanitize=sanitize,
+    )

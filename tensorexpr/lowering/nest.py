@@ -1,0 +1,226 @@
+"""Builds the loop nest of a plan from its bounds."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from ..bounds.inference import Bounds
+from ..bounds.loop_domains import Level, LoopDomain, start_domain, update_domain
+from ..bounds.scanning import Known, Run
+from ..ir.errors import ScheduleError
+from ..ir.expr import Const, Expr, Var, all_of, index
+from ..ir.memory import Load, product
+from ..ir.node import postorder
+from ..ir.polynomial import canonical, ceil_div
+from ..ir.stmt import NOTHING, Allocate, For, Let, LoopKind, Stmt, Store, block, when
+from ..schedule.plan import Loop, Step
+from ..tensor.extern import ExternOp
+from .accesses import bind
+from .prefetch import add_prefetches
+from .storage import Storage
+from .views import Window, bind_views
+
+_COPIES_PER_STAGE = 3
+"""Into how many loops a region with long holes may cut a stage."""
+
+Inside = Callable[[Known], Stmt]
+
+
+class NestBuilder:
+    """Subclasses may wrap `stage` and `element`, to measure them."""
+
+    def __init__(self, bounds: Bounds) -> None:
+        self.bounds, self.plan, self.space = bounds, bounds.plan, bounds.space
+        self.storage = Storage(bounds)
+        self._attached: dict[Loop | None, list[Step]] = defaultdict(list)
+        self._stored: dict[Loop | None, list[Step]] = defaultdict(list)
+        for step in self.plan.steps:
+            self._attached[step.place].append(step)
+            depth = len(step.path) if step.store_depth is None else step.store_depth
+            self._stored[step.path[depth - 1] if depth else None].append(step)
+        self._scope: list[Var] = []
+        self._copies = _COPIES_PER_STAGE
+
+    def build(self) -> Stmt:
+        known = Known(self.space, self.bounds.domains.assumed)
+        body = block([*self._allocations(None), *self._stages(None, known)])
+        return block([*self._definitions(None), body])
+
+    def stage(self, step: Step, known: Known) -> Stmt:
+        """All of a step's loops, with the stages that are attached to them."""
+        start = start_domain(self.space, self.bounds[step])
+        outer, inner = start.levels[: step.start_position], start.levels[step.start_position :]
+
+        def first_values(known: Known) -> Stmt:
+            return self._innermost(start, known, self.element(step, self._start(step, start)))
+
+        def rest(known: Known) -> Stmt:
+            started = self._loops(step, inner, known, first_values, is_last=True)
+            if not step.sequential_ranges and step.reduction is None:
+                return started
+            domain = update_domain(self.space, self.bounds[step])
+            update = self._update(step, domain)
+            updates = self._loops(
+                step, domain.levels, known, lambda k: self._innermost(domain, k, update), True
+            )
+            return block([started, updates])
+
+        return self._loops(step, outer, known, rest, is_last=not inner)
+
+    def element(self, step: Step, statement: Stmt) -> Stmt:
+        """The statement that runs once for each element that the step computes."""
+        return statement
+
+    def _innermost(self, domain: LoopDomain, known: Known, statement: Stmt) -> Stmt:
+        return when(self.storage.control(known.guard(domain.points)), statement)
+
+    # Loops
+
+    def _loops(
+        self, step: Step, levels: Sequence[Level], known: Known, inside: Inside, is_last: bool
+    ) -> Stmt:
+        if not levels:
+            return inside(known)
+        level, deeper = levels[0], levels[1:]
+        kind, width = self._kind(step, level)
+        copies = self._copies
+        runs = known.runs(
+            level.points, level.var, level.extent, copies * (width is None), is_last and not deeper
+        )
+        self._copies = max(copies // max(len(runs), 1), 1)
+        self._scope.append(level.var)
+        loop = next((each for each in step.loops if each.var is level.var), None)
+        loops = []
+        for run in runs:
+            body = self._iteration(
+                loop, run.known, lambda k: self._loops(step, deeper, k, inside, is_last)
+            )
+            loops.append(self._loop(step, level, run, body, kind, width))
+        self._scope.pop()
+        self._copies = copies
+        return block(loops)
+
+    def _kind(self, step: Step, level: Level) -> tuple[LoopKind, int | None]:
+        kind = step.kind(level.axis)
+        if kind not in ("vectorized", "unrolled"):
+            return kind, None
+        if not isinstance(level.extent, Const):
+            raise ScheduleError(
+                f"stage {step.name}: axis {level.axis.name} cannot be {kind}: its extent "
+                f"{level.extent} is not a constant. Split it by a constant factor, and use the "
+                "inner piece."
+            )
+        return kind, level.extent.value
+
+    def _loop(
+        self, step: Step, level: Level, run: Run, body: Stmt, kind: LoopKind, width: int | None
+    ) -> Stmt:
+        control, var, attributes = self.storage.control, level.var, step.attributes(level.axis)
+        body = when(control(run.inside), body)
+        if body is NOTHING:
+            return NOTHING
+        body = block([*self._definitions(var), body])
+        for tensor, offset in zip(
+            attributes.prefetch_data, attributes.prefetch_offset, strict=True
+        ):
+            if level.extent is index(1):
+                raise ScheduleError(
+                    f"stage {step.name}: axis {level.axis.name} has one iteration, so there is no "
+                    f"later one to prefetch {tensor.name} for. Prefetch on an outer axis."
+                )
+            body = add_prefetches(body, self.storage.buffer(tensor), var, self.plan.size(offset))
+        start, stop = control(run.start), control(run.stop)
+        if run.step > 1:
+            counter = Var(f"{var.name}.step")
+            body = block([Let(var, canonical(start + counter * run.step)), body])
+            var, start, stop = counter, index(0), ceil_div(stop - start, index(run.step))
+        note = f"bound to {attributes.bind_thread.thread_tag}" if attributes.bind_thread else ""
+        return when(control(run.before), For(var, start, stop, body, kind, width, note))
+
+    def _definitions(self, var: Var | None) -> list[Stmt]:
+        """The named values that become available with `var`. Those that go unused are dropped."""
+        space, scope = self.space, set(self._scope)
+        lets: list[Stmt] = []
+        for name, value in space.definitions.items():
+            loops = {
+                source
+                for source in space.sources(value)
+                if isinstance(source, Var)
+                and not (self.plan.is_given(source) or source in space.definitions)
+            }
+            if isinstance(name, Var) and loops <= scope and (var is None or var in loops):
+                lets.append(Let(name, self.storage.control(value)))
+        return lets
+
+    # Attached stages
+
+    def _iteration(self, loop: Loop | None, known: Known, inside: Inside) -> Stmt:
+        if loop is None or not (self._attached[loop] or self._stored[loop]):
+            return inside(known)
+        iteration = self.bounds.needs.iteration(loop)
+        missing = known.missing(iteration.conditions)
+        known = known.assuming(missing)
+        stages = self._stages(loop, known.assuming(iteration.facts))
+        body = block([*self._allocations(loop), *stages, inside(known)])
+        return when(self.storage.control(all_of(missing)), body)
+
+    def _stages(self, loop: Loop | None, known: Known) -> list[Stmt]:
+        return [self.stage(step, known) for step in self._attached[loop]]
+
+    def _allocations(self, loop: Loop | None) -> list[Stmt]:
+        elsewhere = {*self.plan.args, *self.plan.stored_in}
+        tensors = (tensor for step in self._stored[loop] for tensor in step.tensors)
+        return [Allocate(self.storage.buffer(t)) for t in tensors if t not in elsewhere]
+
+    # Statements
+
+    def _start(self, step: Step, domain: LoopDomain) -> Stmt:
+        if isinstance(step.op, ExternOp):
+            return self._extern(step, step.op)
+        values = step.body if step.reduction is None else step.reduction.start_values
+        stored = self.storage.values(values, domain.coordinates)
+        return self._stores(step, domain, stored, step.stage.streams and step.reduction is None)
+
+    def _update(self, step: Step, domain: LoopDomain) -> Stmt:
+        if (reduction := step.reduction) is None:
+            return NOTHING
+        count = len(reduction.source)
+        condition, *parts = self.storage.values(
+            [reduction.condition, *reduction.source, *reduction.combined], domain.coordinates
+        )
+        terms, combined = parts[:count], parts[count:]
+        lets: list[Stmt] = []
+        if any(node.impure for node in postorder(terms)):  # the reducer may use a term lazily
+            terms = [bind("term", term, lets) for term in terms]
+        so_far = [Load(store.buffer, store.indices) for store in self._targets(step, domain)]
+        values = reduction.replace(combined=tuple(combined)).step(so_far, terms)
+        return when(condition, block([*lets, self._stores(step, domain, values, False)]))
+
+    def _targets(self, step: Step, domain: LoopDomain) -> list[Load]:
+        element = self.storage.values(step.point, domain.coordinates)
+        storage = self.storage
+        return [Load(storage.buffer(t), storage.indices(t, element)) for t in step.tensors]
+
+    def _stores(
+        self, step: Step, domain: LoopDomain, values: Sequence[Expr], streaming: bool
+    ) -> Stmt:
+        if not values:
+            return NOTHING
+        lets: list[Stmt] = []
+        if len(values) > 1:  # compute all, then store: no value may see another's new value
+            values = [bind(t.name, v, lets) for t, v in zip(step.tensors, values, strict=True)]
+        stores = (
+            Store(target.buffer, target.indices, value, None, streaming)
+            for target, value in zip(self._targets(step, domain), values, strict=True)
+        )
+        return block([*lets, *stores])
+
+    def _extern(self, step: Step, op: ExternOp) -> Stmt:
+        views = (*op.input_placeholders, *op.output_placeholders)
+        windows = {}
+        for view, tensor in zip(views, (*op.inputs, *step.tensors), strict=True):
+            buffer = self.storage.buffer(tensor)
+            strides = [product(buffer.shape[at + 1 :]) for at in range(tensor.ndim)]
+            windows[view] = Window(buffer, index(0), strides)
+        return bind_views(self.plan, step.name, op.body, windows, {})

@@ -1,0 +1,89 @@
+"""The passes from a loop nest to what the C emitter takes, in order, with the reasons for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from ..bounds.facts import Facts
+from ..ir.expr import Var
+from ..ir.memory import Buffer
+from ..ir.stmt import Function, Stmt
+from .divisions import unfuse, use_plain_division
+from .fit_vectors import fit_vectors
+from .flatten import flatten
+from .fold_lanes import fold_lanes, unroll_lane_reductions
+from .partition import partition
+from .place_buffers import place_buffers
+from .prefetch import thin_prefetches
+from .promote import promote_accumulators
+from .scalarize import Verdict, scalarize
+from .share_taps import share_taps
+from .share_terms import share_terms
+from .simplify import simplify
+from .unroll import unroll
+from .vectorize import vectorize
+
+Trace = Callable[[str, Function], None]
+
+
+@dataclass
+class Context:
+    """What the passes may ask, and what they have to report."""
+
+    facts: Facts
+    is_given: Callable[[Var], bool]
+    vector_bytes: int
+    scalarize: bool = True
+    strict_fp: bool = False
+    verdicts: dict[Buffer, Verdict] = field(default_factory=dict)
+
+
+Pass = Callable[[Function, Context], Function]
+
+
+def _on_body(change: Callable[[Stmt, Context], Stmt]) -> Pass:
+    return lambda function, context: replace(function, body=change(function.body, context))
+
+
+def _plain(change: Callable[[Stmt], Stmt]) -> Pass:
+    return _on_body(lambda body, context: change(body))
+
+
+def _scalarize(body: Stmt, context: Context) -> Stmt:
+    if not context.scalarize:
+        return body
+    body, context.verdicts = scalarize(body)
+    return promote_accumulators(body)
+
+
+PASSES: list[tuple[str, Pass]] = [
+    # First, so that a fused loop over a dense array has no division left for later passes.
+    ("flatten", _plain(flatten)),
+    # Before partition, which then sees the vectors that the machine really has.
+    ("fit_vectors", _on_body(lambda body, c: simplify(fit_vectors(body, c.vector_bytes), c.facts))),
+    # Before partition too, since the rows that it makes may have padding at their ends.
+    ("unfuse", _on_body(lambda body, c: unfuse(body, c.facts))),
+    # Before unroll and vectorize, so that full tiles have constant bounds.
+    ("partition", _on_body(lambda body, c: partition(body, c.facts, c.is_given))),
+    ("unroll", _on_body(lambda body, c: simplify(unroll(unroll_lane_reductions(body)), c.facts))),
+    ("vectorize", _plain(vectorize)),
+    ("thin_prefetches", _plain(thin_prefetches)),
+    ("share_taps", _on_body(lambda body, c: share_taps(body, c.vector_bytes))),
+    # Once indices are constants, and while each version of a loop still has its own buffers.
+    ("scalarize", _on_body(_scalarize)),
+    # After scalarize, which turns the reads of partial sums into lanes. It reassociates.
+    ("fold_lanes", _on_body(lambda body, c: body if c.strict_fp else fold_lanes(body))),
+    ("place_buffers", lambda function, context: place_buffers(function)),
+    # Late, because no other pass knows these operators.
+    ("plain_division", _on_body(lambda body, c: use_plain_division(body, c.facts))),
+    ("share_terms", _plain(share_terms)),
+]
+
+
+def run_passes(function: Function, context: Context, trace: Trace | None = None) -> Function:
+    for name, run in PASSES:
+        function = run(function, context)
+        if trace is not None:
+            trace(name, function)
+    return function

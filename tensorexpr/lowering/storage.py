@@ -1,0 +1,62 @@
+"""The buffer of each tensor, and where in it an element is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..bounds.inference import Bounds
+from ..bounds.region import Layout
+from ..ir.expr import Expr, Read, constant, select
+from ..ir.inequalities import in_shape
+from ..ir.memory import Buffer, Load
+from ..ir.node import rewrite
+from ..ir.polynomial import tidy
+from ..tensor.tensor import Tensor
+
+
+class Storage:
+    def __init__(self, bounds: Bounds) -> None:
+        self._bounds, self._plan = bounds, bounds.plan
+        self._buffers: dict[Tensor, Buffer] = {}
+
+    def _layout(self, tensor: Tensor) -> Layout | None:
+        step = self._plan.step_of.get(tensor)
+        return None if step is None else self._bounds[step].layout
+
+    def buffer(self, tensor: Tensor) -> Buffer:
+        while tensor in self._plan.stored_in:
+            tensor = self._plan.stored_in[tensor]
+        if tensor not in self._buffers:
+            layout = self._layout(tensor)
+            shape = self._plan.shape(tensor) if layout is None else layout.shape
+            self._buffers[tensor] = Buffer(tensor.name, tensor.dtype, shape)
+        return self._buffers[tensor]
+
+    def indices(self, tensor: Tensor, element: Sequence[Expr]) -> tuple[Expr, ...]:
+        """Where `element` is in the tensor's buffer."""
+        if (layout := self._layout(tensor)) is None:
+            return tuple(element)
+        point = self._plan.step_of[tensor].point
+        done: dict[Expr, Expr] = dict(zip(point, element, strict=True))
+        return tuple(rewrite(self.control(position), tidy, done) for position in layout.indices)
+
+    def values(self, exprs: Sequence[Expr], coordinates: dict[Expr, Expr]) -> list[Expr]:
+        """Parts of a stage's body, in terms of its loops and of buffers."""
+        done = {var: self.control(value) for var, value in coordinates.items()}
+        return [rewrite(expr, self._load, done) for expr in exprs]
+
+    def control(self, expr: Expr) -> Expr:
+        """A bound or an origin. It may be evaluated where the stage would not read its tensors."""
+
+        def load_if_there(node: Expr) -> Expr:
+            if isinstance(node, Read) and isinstance(tensor := node.producer, Tensor):
+                exists = in_shape(node.indices, self._plan.shape(tensor))
+                return select(exists, self._load(node), constant(0, node.dtype))
+            return node
+
+        return rewrite(expr, load_if_there) if self._bounds.space.is_data(expr) else expr
+
+    def _load(self, node: Expr) -> Expr:
+        if isinstance(node, Read) and isinstance(tensor := node.producer, Tensor):
+            return Load(self.buffer(tensor), self.indices(tensor, node.indices))
+        return tidy(node)

@@ -1,0 +1,111 @@
+"""The user's own statements, moved from the views that they were written for onto real buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..ir.errors import ScheduleError
+from ..ir.exact import ExactIndices
+from ..ir.expr import Expr, Var, index
+from ..ir.memory import Address, Buffer, Load
+from ..ir.polynomial import canonical, difference
+from ..ir.stmt import (
+    Allocate,
+    For,
+    Let,
+    Stmt,
+    Store,
+    map_children,
+    map_own_expressions,
+    rewrite_expressions,
+    transform,
+    walk,
+)
+from ..schedule.plan import Plan
+from ..tensor.extern import BufferView
+from .accesses import replace_buffers
+
+
+class Window(NamedTuple):
+    """The part of a buffer that a view shows."""
+
+    buffer: Buffer
+    offset: Expr
+    strides: Sequence[Expr]
+
+
+def bind_views(
+    plan: Plan,
+    stage: str,
+    body: Stmt,
+    windows: Mapping[BufferView, Window],
+    values: Mapping[Var, Expr],
+) -> Stmt:
+    """`body` on the windows' buffers, with exact indices. `values` are of its free variables."""
+    bound = dict(values)
+    for view, window in windows.items():
+        for wanted, real in zip(view.strides, window.strides, strict=False):
+            if isinstance(wanted, Var) and wanted not in plan.variables:
+                bound.setdefault(wanted, real)
+    exact = _exact_indices(plan, body, bound)
+    for view, window in windows.items():
+        _check_strides(stage, view, window, exact)
+    by_memory = {view.memory: window for view, window in windows.items()}
+
+    def move_expression(node: Expr) -> Expr:
+        if isinstance(node, Load | Address) and (window := by_memory.get(node.buffer)):
+            if isinstance(node, Load):
+                return Load(window.buffer, (canonical(window.offset + node.indices[0]),))
+            return Address(window.buffer, canonical(window.offset + node.offset), node.shape)
+        return node
+
+    def move_store(statement: Stmt) -> Stmt:
+        if isinstance(statement, Store) and (window := by_memory.get(statement.buffer)):
+            position = canonical(window.offset + statement.indices[0])
+            return replace(statement, buffer=window.buffer, indices=(position,))
+        return statement
+
+    return transform(rewrite_expressions(_exact(body, exact), move_expression), move_store)
+
+
+def _exact_indices(plan: Plan, body: Stmt, bound: dict[Var, Expr]) -> ExactIndices:
+    bound |= {inner.var: Var(inner.var.name) for inner in walk(body) if isinstance(inner, For)}
+    named = {inner.var for inner in walk(body) if isinstance(inner, Let)}
+    return ExactIndices(
+        lambda var: None if var in named else bound[var] if var in bound else plan.size(var)
+    )
+
+
+def _check_strides(stage: str, view: BufferView, window: Window, exact: ExactIndices) -> None:
+    rank = len(view.shape)
+    for at, real in enumerate(window.strides):
+        wanted = exact.index(view.offset_of([int(each == at) for each in range(rank)]))
+        if difference(wanted, real) != 0 and difference(exact.index(view.shape[at]), index(1)) != 0:
+            raise ScheduleError(
+                f"stage {stage}: buffer {view.name} is declared with stride {wanted} in dimension "
+                f"{at}, but that of {window.buffer.name} is {real}. Declare it with "
+                "decl_buffer(..., strides=[te.var('s'), 1]), or copy the tile with cache_read."
+            )
+
+
+def _exact(body: Stmt, exact: ExactIndices) -> Stmt:
+    def convert(statement: Stmt) -> Stmt:
+        match statement:
+            case For(var, start, stop):
+                counter = exact.index(var)
+                assert isinstance(counter, Var)
+                statement = replace(
+                    statement, var=counter, start=exact.index(start), stop=exact.index(stop)
+                )
+            case Store(_, indices, value):
+                positions = tuple(map(exact.index, indices))
+                statement = replace(statement, indices=positions, value=exact.value(value))
+            case _:
+                statement = map_own_expressions(statement, exact.value)
+        return map_children(statement, convert)
+
+    locals_ = [inner.buffer for inner in walk(body) if isinstance(inner, Allocate)]
+    sized = {each: each.reshaped(tuple(map(exact.index, each.shape))) for each in locals_}
+    return replace_buffers(convert(body), sized)

@@ -1,0 +1,215 @@
+"""What bound inference found for each stage, as figures."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from .bounds import counting
+from .codegen.target import Target, resolve_target
+from .driver import make_program, optimize
+from .ir.errors import ArgumentError, ArgumentTypeError, UnknownNameError
+from .ir.expr import Const, Expr, Var, index, variables
+from .ir.memory import Buffer
+from .ir.node import substitute
+from .ir.polynomial import canonical, constant_stride
+from .lowering.place_buffers import storage_of
+from .lowering.program import Program
+from .lowering.scalarize import Verdict
+from .schedule.plan import Plan, Step
+from .schedule.schedule import Schedule
+from .tables import format_table
+from .tensor.compute import ComputeOp
+from .tensor.tensor import Operation, Tensor
+
+COLUMNS = ("stage", "computed at", "box", "evaluations", "allocation", "storage", "exact")
+
+
+class StageReport:
+    """One stage's figures. Those that depend on a size that was not given are expressions."""
+
+    def __init__(self, report: Report, step: Step) -> None:
+        self._report, self._step = report, step
+        self._bounds = report.program.bounds[step]
+        self._space = report.program.bounds.space
+        self._buffer = report.program.storage.buffer(step.tensors[0])
+
+    @property
+    def name(self) -> str:
+        return self._step.name
+
+    @property
+    def place(self) -> str:
+        """The loop in which it is computed."""
+        loop = self._step.place
+        return "root" if loop is None else f"{loop.step.name}: {loop.axis.name}"
+
+    @cached_property
+    def box(self) -> tuple[Any, ...]:
+        """The largest extent of each dimension over all iterations."""
+        if not isinstance(self._step.op, ComputeOp):
+            return tuple(map(self._report.evaluate, self._buffer.shape))
+        if self._missing_sizes:
+            return tuple(map(self._report.evaluate, self._bounds.box.extents))
+        return counting.largest_box(self._space, self._bounds, self._report.sizes)
+
+    @cached_property
+    def evaluations(self) -> int:
+        """The elements computed in one call. A reduction's element counts once."""
+        if self._missing_sizes:
+            names = ", ".join(f"{var.name}: ..." for var in self._missing_sizes)
+            raise ArgumentError(
+                f"stage {self.name}: its evaluations depend on sizes. Pass sizes={{{names}}}."
+            )
+        count = counting.evaluations(self._space, self._bounds, self._report.sizes)
+        return count if isinstance(self._step.op, ComputeOp) else count * math.prod(self.box)
+
+    @property
+    def allocation(self) -> Any:
+        """The elements in its buffer; in each thread's, if it is inside a parallel loop."""
+        extents = [self._report.evaluate(extent) for extent in self._buffer.shape]
+        if all(isinstance(extent, int) for extent in extents):
+            return math.prod(max(extent, 0) for extent in extents)
+        return self._report.evaluate(self._buffer.size)
+
+    @property
+    def exact(self) -> bool:
+        """Whether it computes only elements that are read."""
+        return not self._bounds.region.reason
+
+    @property
+    def reason(self) -> str:
+        """Why it is not exact, or why `store_at` saves it no work."""
+        note = self._bounds.reuse_note and f"it is recomputed: {self._bounds.reuse_note}"
+        return "; ".join(filter(None, (self._bounds.region.reason, note)))
+
+    @property
+    def storage(self) -> str:
+        """ "scalars", "vectors", "stack", "heap" or "argument"; "none" if nothing needs it."""
+        if self._buffer in self._report.program.function.outputs:
+            return "argument"
+        places, verdicts = self._report.placement
+        verdict = verdicts.get(self._buffer)
+        return (verdict and verdict.storage) or places.get(self._buffer, "none")
+
+    @property
+    def storage_reason(self) -> str:
+        """Why its buffer stayed an array."""
+        if self.storage not in ("stack", "heap"):
+            return ""
+        verdict = self._report.placement[1].get(self._buffer)
+        return verdict.reason if verdict else "scalarize=False keeps every array"
+
+    @property
+    def variables(self) -> int:
+        """How many scalar or vector variables its buffer became."""
+        verdict = self._report.placement[1].get(self._buffer)
+        return verdict.variables if verdict else 0
+
+    @cached_property
+    def _missing_sizes(self) -> list[Var]:
+        plan, space = self._report.program.plan, self._space
+        terms = [*space.terms_of(self._bounds.region.points), *self._buffer.shape]
+        sources = frozenset().union(*map(space.sources, terms))
+        return [v for v in plan.variables.values() if v in sources and v not in self._report.sizes]
+
+    def row(self) -> tuple[str, ...]:
+        """The text for each of `COLUMNS`."""
+        box = f"({', '.join(map(str, self.box))})"
+        count = "?" if self._missing_sizes else f"{self.evaluations:,}"
+        size = f"{self.allocation:,}" if isinstance(self.allocation, int) else str(self.allocation)
+        verdict = ("yes" if self.exact else "no") + (self.reason and f": {self.reason}")
+        return self.name, self.place, box, count, size, self.storage, verdict
+
+    def __repr__(self) -> str:
+        return format_table(COLUMNS, [self.row()])
+
+
+class Report(Mapping[Any, StageReport]):
+    """A `StageReport` for each stage that has loops, by tensor or by name. Prints as a table."""
+
+    def __init__(
+        self, program: Program, sizes: dict[Expr, Expr], target: Target, scalarize: bool
+    ) -> None:
+        self.program, self.sizes = program, sizes
+        self._target, self._scalarize = target, scalarize
+        self._stages = {step: StageReport(self, step) for step in program.plan.steps}
+
+    def evaluate(self, size: Expr) -> Any:
+        value = canonical(substitute(size, self.sizes))
+        return value.value if isinstance(value, Const) else value
+
+    @cached_property
+    def placement(self) -> tuple[Mapping[Buffer, str], Mapping[Buffer, Verdict]]:
+        function, context = optimize(self.program, self._target, self._scalarize, strict_fp=False)
+        return storage_of(function), context.verdicts
+
+    def __getitem__(self, key: Any) -> StageReport:
+        schedule = self.program.plan.schedule
+        if isinstance(key, Tensor | Operation):
+            found = [s for s in self._stages if key in schedule and s.stage is schedule[key]]
+        else:
+            found = [s for s in self._stages if key in (s.name, *(t.name for t in s.tensors))]
+        if len(found) == 1:
+            return self._stages[found[0]]
+        name = getattr(key, "name", key)
+        if found:
+            raise UnknownNameError(f"{len(found)} stages are named {name}. Index by the tensor.")
+        raise UnknownNameError(
+            f"{name} is not a stage with loops; an input or an inlined stage has none. "
+            f"Choose from {', '.join(step.name for step in self._stages)}."
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        """Each stage's name, or its tensor if another stage has that name too."""
+        names = [step.name for step in self._stages]
+        return (s.name if names.count(s.name) == 1 else s.tensors[0] for s in self._stages)
+
+    def __len__(self) -> int:
+        return len(self._stages)
+
+    def rows(self) -> list[tuple[str, ...]]:
+        return [stage.row() for stage in self._stages.values()]
+
+    def __repr__(self) -> str:
+        return format_table(COLUMNS, self.rows())
+
+
+def analyze(
+    schedule: Schedule,
+    args: Sequence[Any],
+    sizes: Mapping[Any, int] | None = None,
+    *,
+    target: str | Target = "native",
+    scalarize: bool = True,
+) -> Report:
+    """Each stage's box, evaluations and buffer. `sizes` gives symbolic sizes, by variable or name."""
+    program = make_program(schedule, args, "main")
+    return Report(program, size_values(program.plan, sizes), resolve_target(target), scalarize)
+
+
+def size_values(plan: Plan, sizes: Mapping[Any, int] | None) -> dict[Expr, Expr]:
+    """The user's `sizes=`, for the plan's own variables. A key may be an extent such as n + 2."""
+    if not isinstance(sizes, Mapping | None):
+        raise ArgumentTypeError(f"sizes is {sizes!r}. Pass a dict, as in sizes={{n: 12}}.")
+    values: dict[Expr, Expr] = {}
+    for key, number in sorted((sizes or {}).items(), key=lambda item: not isinstance(item[0], Var)):
+        named = [exact for var, exact in plan.variables.items() if var.name == str(key)]
+        if not (isinstance(key, Expr) or len(named) == 1):
+            raise ArgumentError(
+                f"sizes holds {key!r}, which names {len(named)} of the schedule's variables. "
+                "Use the te.var itself as the key."
+            )
+        if not isinstance(number, numbers.Integral):
+            raise ArgumentTypeError(f"sizes gives {key} the value {number!r}. Pass an integer.")
+        extent = canonical(
+            substitute(plan.size(key) if isinstance(key, Expr) else named[0], values)
+        )
+        for var in variables(extent)[:1]:
+            stride, base = constant_stride(extent, var) or (0, extent)
+            if stride and isinstance(base, Const):
+                values[var] = index((int(number) - base.value) // stride)
+    return values
