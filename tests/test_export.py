@@ -11,9 +11,8 @@ import runtime_kernels as kernels
 from runtime_kernels import compiled
 
 import tensorexpr as tx
-from tensorexpr import ops, te
+from tensorexpr import load, ops, te
 from tensorexpr.codegen.callbacks import register_func
-from tensorexpr.codegen.export import load
 from tensorexpr.codegen.target import host_arch
 from tensorexpr.ir.errors import ArgumentError, Error, OutOfRangeError, ToolchainError
 
@@ -66,6 +65,13 @@ def test_a_moved_export_loads_with_all_its_checks(gather, folder, tmp_path):
     check_gather(loaded)
     assert repr(loaded) == repr(gather)
     assert contents(loaded.export(tmp_path / "again")) == contents(tmp_path / "moved")
+
+
+def test_a_loaded_kernel_works_out_compound_shapes(tmp_path):
+    image = te.placeholder((1, 1, te.var("h"), te.var("w")))
+    pooled = ops.max_pool2d(image, 2, ceil_mode=True)
+    tx.build(te.create_schedule(pooled.op), [image, pooled]).export(tmp_path)
+    same(load(tmp_path).apply(np.float32([[[[1, 2, 3], [6, 5, 4]]]])), [[[[6, 4]]]])
 
 
 def test_an_export_of_version_1_still_loads():

@@ -8,7 +8,6 @@ import pytest
 import tensorexpr as tx
 from tensorexpr import ops, te
 from tensorexpr.ir.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
-from tensorexpr.reference import evaluate
 
 both_kinds_of_shape = pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
 
@@ -24,12 +23,10 @@ def check(define, expected, *arrays, symbolic=False):
     outputs = define(*inputs)
     if not isinstance(outputs, list):
         outputs, expected = [outputs], [expected]
-    runs = [evaluate(outputs, dict(zip(inputs, arrays, strict=True)))]
-    if hasattr(tx, "build"):
-        schedule = te.create_schedule([tensor.op for tensor in outputs])
-        compiled = tx.build(schedule, [*inputs, *outputs]).apply(*arrays)
-        runs.append(compiled if len(outputs) > 1 else [compiled])
-    for results in runs:
+    evaluated = tx.evaluate(outputs, dict(zip(inputs, arrays, strict=True)))
+    schedule = te.create_schedule([tensor.op for tensor in outputs])
+    compiled = tx.build(schedule, [*inputs, *outputs]).apply(*arrays)
+    for results in (evaluated, compiled if len(outputs) > 1 else [compiled]):
         for tensor, result, wanted in zip(outputs, results, map(np.asarray, expected), strict=True):
             assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype), tensor.name
             tolerance = 2e-3 if wanted.dtype == "float16" else 3e-5
@@ -295,8 +292,9 @@ def test_layer_norm_survives_a_large_mean(symbolic):
 @pytest.mark.parametrize("columns", [3, 5])
 def test_symbolic_extents_that_must_agree_are_checked_at_the_call(columns):
     A, x = te.placeholder((2, te.var("k"))), te.placeholder((te.var("l"),))
+    y = ops.matmul(A, x)
     with pytest.raises(OutOfRangeError):
-        evaluate([ops.matmul(A, x)], {A: random(2, columns), x: random(4)})
+        tx.build(te.create_schedule(y.op), [A, x, y]).apply(random(2, columns), random(4))
 
 
 A = te.placeholder((3, 4), name="A")
