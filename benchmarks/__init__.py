@@ -1,0 +1,1 @@
+"""The benchmark suite. Run it with `python -m benchmarks`; `harness` says how to add to it."""
