@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..ir.expr import Const, Expr, Var, all_of, index, mentions
-from ..ir.inequalities import precedes, within
-from ..ir.memory import product
-from ..ir.polynomial import canonical, difference
+from ..ir.inequalities import in_shape, precedes, within
+from ..ir.memory import linearize, product
+from ..ir.polynomial import canonical, ceil_div, difference
 from ..schedule.relations import Span
 from .accesses import Access
 from .space import Set, Space
@@ -32,12 +32,15 @@ class Chunk:
     @classmethod
     def of(cls, space: Space, span: Span, names: Sequence[str], extents: Sequence[Expr]) -> Chunk:
         def end_point(position: Expr, end: str) -> tuple[Expr, ...]:
-            digits = []
+            digits, rest = [], position
             for extent in reversed(extents[1:]):
-                digits.append(canonical(position % extent))
-                position = canonical(position // extent)
-            named = zip(names, [position, *reversed(digits)], strict=True)
-            return tuple(space.define(f"{name}.{end}", digit) for name, digit in named)
+                digits.append(canonical(rest % extent))
+                rest = canonical(rest // extent)
+            named = zip(names, [rest, *reversed(digits)], strict=True)
+            point = tuple(space.define(f"{name}.{end}", digit) for name, digit in named)
+            tie = linearize(point, extents).equal(position) & in_shape(point[1:], (*extents[1:],))
+            space.ties |= {digit: tie for digit in point if digit in space.definitions}
+            return point
 
         return cls(
             span, tuple(extents), end_point(span.first, "first"), end_point(span.last, "last")
@@ -56,7 +59,9 @@ class Chunk:
             for end in (self.first, self.last)
             for digit, extent in zip(end, self.extents, strict=True)
         ]
-        reach = self.last[0] - self.first[0] < self.span.length
+        row = product(self.extents[1:])
+        steps = canonical(self.span.length - 1)
+        reach = self.last[0] - self.first[0] <= (ceil_div(steps, row) if isinstance(row, Const) else steps)
         return canonical(all_of([*ends, reach, precedes(self.first, self.last)]))
 
 

@@ -26,11 +26,15 @@ def at_values(space: Space, points: Set, values: Values) -> Set:
         if (term := pending.pop()) in seen:
             continue
         seen.add(term)
-        meaning = canonical(substitute(space.definitions.get(term, term), values))
-        if meaning is not term and not space.is_data(term):
-            tie = space.value(term).eq_set(space.value(meaning))
-            points = points.intersect(tie)
-            pending += space.terms_of(tie)
+        if space.is_data(term) or (term in space.definitions and space.tie(term) in seen):
+            continue
+        if term in space.definitions:
+            seen.add(space.tie(term))
+            tie = space.where(canonical(substitute(space.tie(term), values)))
+        else:
+            tie = space.value(term).eq_set(space.value(canonical(substitute(term, values))))
+        points = points.intersect(tie)
+        pending += space.terms_of(tie)
     return points
 
 

@@ -5,20 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..ir.dtypes import INDEX
-from ..ir.expr import Binary, Const, Expr, Var, index, logical_not
-from ..ir.inequalities import conjuncts, slack, slacks
+from ..ir.expr import TRUE, Binary, Const, Expr, Select, Var, index, logical_not
+from ..ir.inequalities import conjuncts, slack, slacks, within
+from ..ir.node import postorder
 from ..ir.polynomial import tidy
 from .axioms import with_axioms
 from .space import Set, Space, TooHard
 
 _MAX_PIECES = 4
+_MAX_CASES = 6
 
 
 class Facts:
     """Immutable, but for the values of variables, which hold wherever they are in scope."""
 
     def __init__(self, outer: Facts | None = None, conditions: Iterable[Expr] = ()) -> None:
-        self._space: Space = outer._space if outer else Space()
+        self._space: Space = outer._space if outer else Space(follows_selects=False)
         self._outer, self._conditions = outer, list(conditions)
         self._known: Set | None = None
         self._answers: dict[Expr, bool] = {}
@@ -48,7 +50,7 @@ class Facts:
         return self._known
 
     def _with(self, known: Set, condition: Expr) -> Set:
-        if self._space.is_data(condition):  # memory may change
+        if self._space.is_data(condition) or _is_intricate(condition):  # memory may change
             return known
         both = known.intersect(self._space.where(condition))
         return both if both.n_basic_set() <= _MAX_PIECES else known
@@ -60,13 +62,16 @@ class Facts:
         while pending:
             if (var := pending.pop()) not in seen:
                 seen.add(var)
-                known = self._with(known, Binary("==", var, bindings[var]))
-                pending += [each for each in self._space.sources(bindings[var]) if each in bindings]
+                fact = _fact_of(var, bindings[var])
+                known = self._with(known, fact)
+                pending += [each for each in self._space.sources(fact) if each in bindings]
         return known
 
     def implies(self, condition: Expr) -> bool:
         if isinstance(condition, Const):
             return bool(condition.value)
+        if _is_intricate(condition):
+            return False
         if condition not in self._answers:
             space = self._space
             try:
@@ -90,12 +95,34 @@ class Facts:
         """The least and the greatest that `value` can be, where a constant bounds it."""
         if isinstance(value, Const):
             return value.value, value.value
+        if _is_intricate(value):
+            return None, None
         try:
             with self._space.budget():
                 known = self._with_bindings(self._set(), value)
                 return self._space.minimum(known, value), self._space.maximum(known, value)
         except TooHard:
             return None, None
+
+
+def _cases(expr: Expr) -> int:
+    """How many parts of `expr` cost isl a division or a distinction of cases."""
+    parts = postorder([expr], operands=lambda node: () if isinstance(node, Select) else node.operands)
+    return sum(isinstance(p, Binary) and p.op in ("min", "max", "//", "%", "|", "!=") for p in parts)
+
+
+def _is_intricate(expr: Expr) -> bool:
+    return _cases(expr) > _MAX_CASES
+
+
+def _fact_of(var: Expr, value: Expr) -> Expr:
+    """A value is named to keep it out of the sets, so only a simple one comes back in."""
+    if _cases(value) <= 1 and not (isinstance(value, Binary) and value.op == "%"):
+        return Binary("==", var, value)
+    match value:
+        case Binary("%", _, Const(divisor)) if divisor > 0:
+            return within(var, index(0), index(divisor - 1))
+    return TRUE
 
 
 class _Binding(Facts):

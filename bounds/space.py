@@ -39,13 +39,18 @@ class TooHard(Exception):
 class Space:
     """The isl context of one lowering, and the parameter that stands for each term."""
 
-    def __init__(self, is_given: Callable[[Var], bool] = lambda var: False) -> None:
+    def __init__(
+        self, is_given: Callable[[Var], bool] = lambda var: False, follows_selects: bool = True
+    ) -> None:
+        self._follows_selects = follows_selects
         self.context = isl.Context()
         self._empty_space = isl.Space.set_alloc(self.context, 0, 0)
         self.universe = isl.Set.universe(self._empty_space)
         self.nothing = isl.Set.empty(self._empty_space)
         self.definitions: dict[Expr, Expr] = {}
         """Variables that name a value. To isl they are free, until `defined` says otherwise."""
+        self.ties: dict[Expr, Expr] = {}
+        """For some of those, a condition that pins the value more cheaply than its definition."""
         self._is_given = is_given
         self._names: dict[Expr, str] = {}
         self._terms: dict[str, Expr] = {}
@@ -173,7 +178,7 @@ class Space:
                 return isl.PwAff.min(*pair) if op == "min" else isl.PwAff.max(*pair)
             case Binary(op, a, Const(number)):
                 return self._by_constant(op, a, number)
-            case Select(condition, a, b):
+            case Select(condition, a, b) if self._follows_selects:
                 chosen = self.where(condition)
                 otherwise = self.value(b).subtract_domain(chosen)
                 return self.value(a).intersect_domain(chosen).union_add(otherwise)
@@ -282,10 +287,11 @@ class Space:
     def defined(self, points: Set, *also: Expr) -> Set:
         """`points`, with each defined variable in them or in `also` tied to its value."""
         sources = frozenset().union(*map(self.sources, (*self.terms_of(points), *also)))
-        for var, value in self.definitions.items():
-            if var in sources:
-                points = points.intersect(self.where(var.equal(value)))
-        return points
+        ties = dict.fromkeys(self.tie(var) for var in self.definitions if var in sources)
+        return points.intersect(self.all(ties)) if ties else points
+
+    def tie(self, var: Expr) -> Expr:
+        return self.ties[var] if var in self.ties else var.equal(self.definitions[var])
 
     def along(self, points: Set, var: Var) -> Set:
         """`points` as a set of one dimension, `var`."""
