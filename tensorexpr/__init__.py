@@ -8,6 +8,7 @@ from .driver import build, lower
 from .ir.errors import Error
 from .reference import evaluate
 from .report import analyze
+from .verify import verify
 
 __all__ = [
     "Error",
@@ -20,4 +21,5 @@ __all__ = [
     "ops",
     "register_func",
     "te",
+    "verify",
 ]

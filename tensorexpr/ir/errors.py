@@ -33,6 +33,10 @@ class ToolchainError(Error):
     """The C compiler is missing or failed, or its output cannot run here."""
 
 
+class MismatchError(Error, AssertionError):
+    """A kernel's result is not the one that its tensors define."""
+
+
 class UnknownNameError(Error, KeyError, ValueError):
     """Nothing has that name, or several things have."""
 

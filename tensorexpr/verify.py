@@ -1,0 +1,238 @@
+"""Checks a schedule's kernel against `evaluate`, on random inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .driver import build
+from .ir import dtypes
+from .ir.errors import ArgumentError, MismatchError, OutOfRangeError
+from .ir.expr import Const, Expr, Read, Var, index, mentions
+from .ir.node import postorder, substitute
+from .ir.polynomial import canonical
+from .reference import evaluate
+from .reference.operators import Array
+from .report import size_values
+from .schedule.plan import Plan
+from .schedule.schedule import Schedule, upstream
+from .tensor.tensor import Tensor, tensors_read
+
+_SIZE_CHOICES = ((1,), (2, 3, 5), (7, 11, 13), (17, 19, 23, 37), (64,))
+"""For each run, what a symbolic size may be: below, between and on the usual tile sizes."""
+_MOST_ELEMENTS = 1 << 22
+_LARGEST_INTEGER = 100
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Inputs, and what any schedule of the same tensors must make of them."""
+
+    args: Sequence[Tensor | Var]
+    inputs: dict[Any, Any]
+    expected: dict[Tensor, Array]
+    rtol: float
+    """Room for reassociation, FMA and vector math."""
+
+    def arguments(self) -> list[Any]:
+        """What to call a kernel with. The outputs are new, and wrong in every element."""
+        given = self.inputs | {tensor: _unlike(array) for tensor, array in self.expected.items()}
+        return [given[arg] for arg in self.args]
+
+    def check(self, arguments: Sequence[Any], rtol: float | None = None) -> None:
+        """Raises `MismatchError` unless a kernel has left the right outputs in `arguments`."""
+        for arg, found in zip(self.args, arguments, strict=True):
+            if isinstance(arg, Tensor) and arg in self.expected:
+                compare(arg.name, found, self.expected[arg], self.rtol if rtol is None else rtol)
+
+
+def verify(
+    schedule: Schedule,
+    args: Sequence[Any],
+    sizes: Mapping[Any, int] | None = None,
+    *,
+    seed: int = 0,
+    rtol: float | None = None,
+    **options: Any,
+) -> None:
+    """Builds `schedule` with `options`, and raises `MismatchError` if it differs from `evaluate`.
+
+    Symbolic sizes that `sizes` leaves out take several values in turn. Integers must be equal.
+    Floats may differ by `rtol`, which by default suits the program's dtypes and reductions.
+    """
+    kernel, rng = build(schedule, args, **options), np.random.default_rng(seed)
+    refusals: list[ArgumentError | OutOfRangeError] = []
+    choices = list(_size_choices(Plan(schedule, args), sizes, rng))
+    for chosen in choices:
+        try:
+            trial = random_trial(schedule, args, chosen, rng)
+            kernel(*(arguments := trial.arguments()))
+            trial.check(arguments, rtol)
+        except (ArgumentError, OutOfRangeError) as refusal:  # the program excludes these sizes
+            refusals.append(refusal)
+        except MismatchError as mismatch:
+            named = "".join(f", {var.name}={value}" for var, value in chosen.items())
+            raise MismatchError(f"with seed={seed}{named}: {mismatch}") from None
+    if len(refusals) == len(choices):
+        last = refusals[-1]
+        hint = " No size that verify tried is allowed: pass sizes=." * (len(choices) > 1)
+        raise type(last)(f"{last}{hint}")
+
+
+def compare(name: str, found: Array, expected: Array, rtol: float) -> None:
+    """Raises `MismatchError` unless floats are within `rtol`, and all else is equal.
+
+    An error is measured against the element and against the tensor's typical magnitude, since an
+    element in which terms cancel is no more accurate than its neighbours.
+    """
+    right = found == expected
+    if expected.dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            wanted = expected.astype(np.float64)
+            finite = np.isfinite(wanted)
+            magnitudes = np.abs(wanted[finite & (wanted != 0)])
+            typical = np.median(magnitudes) if magnitudes.size else 0.0
+            right |= finite & (np.abs(found - wanted) <= rtol * (np.abs(wanted) + typical))
+        right |= np.isnan(found) & np.isnan(expected)
+    if not np.all(right):
+        wrong = np.argwhere(~right)
+        element = tuple(map(int, wrong[0]))
+        raise MismatchError(
+            f"{name}{list(element)} is {found[element]!s} in the kernel, but {expected[element]!s} "
+            f"by its definition; {len(wrong)} of {expected.size} elements differ. Check any extern "
+            "C, intrinsic or custom reducer, or pass a larger rtol if this is rounding. Otherwise "
+            "it is a fault in tensorexpr: please report it."
+        )
+
+
+def random_trial(
+    schedule: Schedule,
+    args: Sequence[Any],
+    sizes: Mapping[Any, int] | None = None,
+    seed: int | np.random.Generator = 0,
+    *,
+    whole_numbers: bool = False,
+) -> Trial:
+    """Random inputs that keep every read in range, with their reference results.
+
+    With `whole_numbers`, floats are small integers, so that their sums and products are exact.
+    """
+    plan, rng = Plan(schedule, args), np.random.default_rng(seed)
+    values = size_values(plan, sizes)
+    variables = {var: values.get(exact) for var, exact in plan.variables.items()}
+    if missing := [var.name for var, value in variables.items() if value is None]:
+        raise ArgumentError(f"there is no value for {', '.join(missing)}. Give each in sizes=.")
+    given = {var: value.value for var, value in variables.items() if isinstance(value, Const)}
+    outputs = [arg for arg in plan.args if isinstance(arg, Tensor) and arg in plan.step_of]
+    shapes = {
+        arg: _shape(plan, arg, values) if isinstance(arg, Tensor) else ()
+        for arg in plan.args
+        if arg not in plan.step_of and arg not in given
+    }
+    limits, range_ends = _index_limits(plan, values)
+    while True:
+        inputs: dict[Any, Any] = dict(given)
+        for arg, shape in shapes.items():
+            array = _random_array(rng, shape, arg.dtype, limits.get(arg), whole_numbers)
+            if arg in range_ends and shape:
+                array.sort()
+            inputs[arg] = array if isinstance(arg, Tensor) else array.item()
+        try:
+            expected = dict(zip(outputs, evaluate(outputs, inputs), strict=True))
+        except OutOfRangeError:
+            if max(limits.values(), default=1) <= 1:
+                raise
+            limits = {tensor: limit // 2 for tensor, limit in limits.items()}  # as in A[2 * I[i]]
+        else:
+            return Trial(plan.args, inputs, expected, _tolerance(plan, values))
+
+
+def _size_choices(
+    plan: Plan, sizes: Mapping[Any, int] | None, rng: np.random.Generator
+) -> Iterator[dict[Any, int]]:
+    given = size_values(plan, sizes)
+    fixed = {v: _constant(given[e], {}) or 0 for v, e in plan.variables.items() if e in given}
+    free = [var for var in plan.variables if var not in fixed]
+    for count, choices in enumerate(_SIZE_CHOICES if free else [()]):
+        chosen = fixed | {var: int(rng.choice(choices)) for var in free}
+        values: dict[Expr, Expr] = {plan.variables[v]: index(n) for v, n in chosen.items()}
+        tensors = (tensor for tensor in plan.args if isinstance(tensor, Tensor))
+        shapes = ([_constant(extent, values) or 0 for extent in plan.shape(t)] for t in tensors)
+        if count < 2 or max(map(math.prod, shapes), default=0) <= _MOST_ELEMENTS:
+            yield chosen
+
+
+def _constant(size: Expr, values: Mapping[Expr, Expr]) -> int | None:
+    value = canonical(substitute(size, values))
+    return int(value) if isinstance(value, Const) else None
+
+
+def _shape(plan: Plan, tensor: Tensor, values: Mapping[Expr, Expr]) -> tuple[int, ...]:
+    shape = tuple(_constant(extent, values) or 0 for extent in plan.shape(tensor))
+    if min(shape, default=0) < 0:
+        raise ArgumentError(f"{tensor.name} would have the shape {shape}. Use larger sizes.")
+    return shape
+
+
+def _index_limits(plan: Plan, values: Mapping[Expr, Expr]) -> tuple[dict[Any, int], set[Any]]:
+    """For each input behind an index, the least extent that it indexes; and those behind ranges."""
+    limits: dict[Any, int] = {}
+    range_ends: set[Any] = set()
+    for step in plan.steps:
+        ranges = {step.coordinates[axis]: ends for axis, ends in step.sequential_ranges.items()}
+        for read in postorder(step.body):
+            if not (isinstance(read, Read) and isinstance(read.producer, Tensor)):
+                continue
+            for position, extent in zip(read.indices, plan.shape(read.producer), strict=True):
+                ends = [end for var in ranges if mentions(position, var) for end in ranges[var]]
+                range_ends.update(_integer_inputs(ends))
+                for tensor in _integer_inputs([position, *ends]):
+                    limit = _constant(extent, values) or 0
+                    limits[tensor] = min(limit, limits.get(tensor, limit))
+    return limits, range_ends
+
+
+def _integer_inputs(exprs: Sequence[Expr]) -> list[Tensor]:
+    behind = upstream(tensor.op for tensor in tensors_read(exprs))
+    tensors = (tensor for op in behind if not op.input_tensors for tensor in op.outputs)
+    return [tensor for tensor in tensors if dtypes.is_integer(tensor.dtype)]
+
+
+def _random_array(
+    rng: np.random.Generator, shape: tuple[int, ...], dtype: str, limit: int | None, whole: bool
+) -> Array:
+    if dtypes.is_float(dtype):
+        # Both signs, but mostly positive, so that long sums do not cancel.
+        drawn = rng.integers(-4, 9, shape) if whole else rng.uniform(-0.5, 1, shape)
+    elif dtype == dtypes.BOOL:
+        drawn = rng.integers(0, 2, shape)
+    else:
+        low, high = (-_LARGEST_INTEGER, _LARGEST_INTEGER) if limit is None else (0, limit - 1)
+        info = np.iinfo(dtype)
+        drawn = rng.integers(max(low, info.min), min(max(high, 0), info.max) + 1, shape)
+    return np.array(drawn, dtype)
+
+
+def _tolerance(plan: Plan, values: Mapping[Expr, Expr]) -> float:
+    """Rounding errors in the coarsest float add up as a random walk over the longest sum."""
+    used = {node.dtype for step in plan.steps for node in postorder(step.body)}
+    used |= {arg.dtype for arg in plan.args}
+    epsilon = max((float(np.finfo(each).eps) for each in used if dtypes.is_float(each)), default=0)
+    terms = sum(
+        math.prod(
+            max(_constant(stop - start, values) or _LARGEST_INTEGER, 1)
+            for start, stop in step.sequential_ranges.values()
+        )
+        for step in plan.steps
+    )
+    return min(epsilon * (64 + 4 * math.sqrt(terms)), 0.03)
+
+
+def _unlike(array: Array) -> Array:
+    if array.dtype.kind == "f":
+        return np.where(np.isnan(array), 0, np.nan).astype(array.dtype)
+    return np.array(~array)
