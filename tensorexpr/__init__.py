@@ -4,6 +4,7 @@ from . import ops, te
 from .codegen.callbacks import register_func
 from .codegen.export import load
 from .codegen.kernel import Kernel
+from .codegen.target import resolve_target as target
 from .driver import build, lower
 from .ir.errors import Error
 from .reference import evaluate
@@ -20,6 +21,7 @@ __all__ = [
     "lower",
     "ops",
     "register_func",
+    "target",
     "te",
     "verify",
 ]
