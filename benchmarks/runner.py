@@ -1,0 +1,116 @@
+"""Finds the groups, and runs their cases: set up, check, then time."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import numpy as np
+
+from .harness import Comparison, Figure, Group, Isolated, Missing, Run, Unavailable
+from .limits import FMA, Limit, limits_for
+from .processes import child, isolate, set_environment
+from .results import Row
+from .timing import Entry, LocalRunner, Runner, race
+
+
+def find_groups() -> dict[str, Group]:
+    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
+    modules = [importlib.import_module(f"{__package__}.{n}") for n in names if n != "__main__"]
+    values = (value for module in modules for value in vars(module).values())
+    return {value.name: value for value in values if isinstance(value, Group)}
+
+
+def run_group(group: str, cases: Sequence[str], run: Run, seconds: float) -> Iterator[Row]:
+    """Runs the cases in a new process. Should one bring it down, the rest get another."""
+    set_environment(run.threads)
+    waiting = list(cases)
+    while waiting:
+        with child(_work, group, waiting, run, seconds) as connection:
+            while waiting:
+                case = waiting.pop(0)
+                try:
+                    yield connection.recv()
+                except EOFError:
+                    yield Row(group, case, run.threads, failure="its process died")
+                    break
+
+
+def _work(connection: Connection, name: str, cases: list[str], run: Run, seconds: float) -> None:
+    group = find_groups()[name]
+    for case in cases:
+        connection.send(run_case(group, case, run, seconds))
+
+
+def run_case(group: Group, case: str, run: Run, seconds: float) -> Row:
+    row = Row(group.name, case, run.threads)
+    try:
+        outcome = group.cases[case](run)
+        if isinstance(outcome, Figure):
+            row.figure = outcome
+        else:
+            _compare(outcome, row, seconds)
+    except Unavailable as reason:
+        row.skipped[case] = str(reason)
+    except Exception:
+        row.failure = traceback.format_exc()
+    return row
+
+
+def _compare(comparison: Comparison, row: Row, seconds: float) -> None:
+    ours = Entry(LocalRunner(comparison.ours, row.threads))
+    if fault := _fault(ours.runner, comparison):
+        row.failure = fault
+        return
+    with ExitStack() as stack:
+        peers = []
+        for peer in comparison.peers:
+            if isinstance(peer, Isolated):
+                runner = stack.enter_context(isolate(peer, row.threads))
+            else:
+                runner = peer if isinstance(peer, Missing) else LocalRunner(peer, row.threads)
+            if (
+                fault := runner.reason
+                if isinstance(runner, Missing)
+                else _fault(runner, comparison)
+            ):
+                row.skipped[peer.name] = fault
+            else:
+                peers.append(Entry(runner))
+        limits = limits_for(comparison, row.threads)
+        entries = [Entry(LocalRunner(limit.contender, row.threads)) for limit in limits]
+        race(ours, peers, entries, seconds)
+    row.seconds, row.target = ours.seconds, comparison.target
+    row.peers = {peer.runner.name: peer.seconds for peer in peers}
+    _hold_against(list(zip(limits, entries, strict=True)), comparison, row)
+
+
+def _fault(runner: Runner, comparison: Comparison) -> str:
+    """What is wrong with a runner's result, if anything."""
+    result, expected = runner.result(), comparison.expected
+    if expected is None:
+        return ""
+    if result.shape != expected.shape:
+        return f"its result has shape {result.shape}, not {expected.shape}"
+    error = np.abs(np.subtract(result, expected, dtype="float64")).max(initial=0)
+    allowed = comparison.tolerance * np.abs(expected, dtype="float64").max(initial=0)
+    return "" if error <= allowed else f"its result is off by {error:.3g}, over {allowed:.3g}"
+
+
+def _hold_against(limits: list[tuple[Limit, Entry]], comparison: Comparison, row: Row) -> None:
+    """Notes our rate beside the limit to which it comes closest."""
+    best: dict[str, float] = {}
+    for limit, entry in limits:
+        best[limit.unit] = max(best.get(limit.unit, 0), limit.work / entry.seconds / 1e9)
+    rates = {
+        unit: (comparison.flops if unit == FMA else comparison.bytes) / row.seconds / 1e9
+        for unit in best
+    }
+    if best:
+        row.unit = max(best, key=lambda unit: rates[unit] / best[unit])
+        row.rate, row.limit = rates[row.unit], best[row.unit]
