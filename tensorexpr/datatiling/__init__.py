@@ -1,0 +1,1 @@
+"""Data tiling: contractions on packed operands, with layouts chosen for each target."""
