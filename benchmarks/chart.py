@@ -10,7 +10,7 @@ _COLOURS = ("#8fb8de", "#1f5f9e", "#e0a458", "#6a994e")
 
 
 def draw(results: Results, path: Path) -> None:
-    """Bars grow from 1, a tie, on a logarithmic scale: twice as slow is as long as twice as fast."""
+    """Bars grow from 1, a tie, on a logarithmic scale, so that losses look as large as wins."""
     import matplotlib
     from matplotlib.figure import Figure
 

@@ -1,0 +1,76 @@
+"""A padded 3x3 convolution with the channels last (NHWC), as a register tile.
+
+With the channels last it is a matrix product in disguise: the output channels fill the vector
+lanes, and each input value is broadcast to them.
+"""
+
+import numpy as np
+
+import tensorexpr as tx
+from tensorexpr import te
+
+STRIP_ROWS = 4
+VECTORS = 2  # few channels and many pixels, so that a load of weights serves many FMAs
+
+
+def define(batch, height, width, channels, filters):
+    X = te.placeholder((batch, height, width, channels), name="X")
+    W = te.placeholder((3, 3, channels, filters), name="W")
+
+    def pad(n, y, x, c):
+        inside = te.all(y >= 1, y <= height, x >= 1, x <= width)
+        return te.if_then_else(inside, X[n, y - 1, x - 1, c], 0.0)
+
+    padded = te.compute((batch, height + 2, width + 2, channels), pad, name="padded")
+    dy, dx = te.reduce_axis((0, 3), name="dy"), te.reduce_axis((0, 3), name="dx")
+    c = te.reduce_axis((0, channels), name="c")
+    Y = te.compute(
+        (batch, height, width, filters),
+        lambda n, y, x, f: te.sum(padded[n, y + dy, x + dx, c] * W[dy, dx, c, f], axis=[dy, dx, c]),
+        name="Y",
+    )
+    return [X, W, Y]
+
+
+def schedule(args, target):
+    Y = args[-1]
+    padded = Y.op.input_tensors[0]
+    lanes = target.vector_bytes // 4
+    pixels = (target.registers - VECTORS - 1) // VECTORS  # 14 with AVX-512
+
+    s = te.create_schedule(Y.op)
+    tile = s.cache_write(Y, "local")
+    n, y, x, f = s[Y].op.axis
+    yo, yi = s[Y].split(y, STRIP_ROWS)
+    xo, fo, xi, fi = s[Y].tile(x, f, pixels, VECTORS * lanes)
+    strip = s[Y].fuse(n, yo)
+    s[Y].parallel(strip)
+    s[Y].unroll(xi)
+    s[Y].vectorize(fi)
+
+    s[tile].compute_at(s[Y], fo)
+    n, y, x, f = s[tile].op.axis
+    s[tile].reorder(*s[tile].op.reduce_axis, x, f)
+    s[tile].unroll(x)
+    s[tile].vectorize(f)
+
+    # Each thread pads the strip that it is about to use, and the tile's loop tests no borders.
+    s[padded].compute_at(s[Y], strip)
+    s[padded].compute_box()
+    s[padded].vectorize(s[padded].op.axis[3])
+    return s
+
+
+def reference(x, w):
+    padded = np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    _, height, width, _ = x.shape
+    return sum(padded[:, y : y + height, x : x + width] @ w[y, x] for y, x in np.ndindex(3, 3))
+
+
+if __name__ == "__main__":
+    args = define(1, 56, 56, 64, 64)
+    kernel = tx.build(schedule(args, tx.target()), args, name="conv2d")
+    random = np.random.default_rng(0)
+    x, w = random.random((1, 56, 56, 64), "float32"), random.random((3, 3, 64, 64), "float32")
+    np.testing.assert_allclose(kernel.apply(x, w), reference(x, w), rtol=1e-4, atol=1e-4)
+    print("conv2d agrees with NumPy")
