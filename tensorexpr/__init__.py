@@ -9,6 +9,7 @@ from .driver import build, lower
 from .ir.errors import Error
 from .reference import evaluate
 from .report import analyze
+from .tilegraph import tile_graph
 from .verify import verify
 
 __all__ = [
@@ -23,5 +24,6 @@ __all__ = [
     "register_func",
     "target",
     "te",
+    "tile_graph",
     "verify",
 ]

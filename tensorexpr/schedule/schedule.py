@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ..ir.errors import ArgumentError, ArgumentTypeError, LimitError, ScheduleError
 from ..ir.limits import MAX_STAGES
@@ -14,6 +14,9 @@ from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
 from . import caches, inlining, placement, rfactor
 from .stage import AttachType, Stage
+
+if TYPE_CHECKING:
+    from ..tilegraph import TileStack
 
 
 def upstream(ops: Iterable[Any], boundary: Iterable[Any] = ()) -> list[Any]:
@@ -87,6 +90,24 @@ class Schedule:
         """A new stage of partial results, one for each value of the reduce axis `axis`."""
         partial = rfactor.rfactor(self, self[tensor], axis, factor_axis)
         return list(partial) if len(partial) > 1 else partial[0]
+
+    def tile_stack(
+        self,
+        stages: Sequence[Any],
+        axis: IterVar | Sequence[IterVar],
+        groups: int | Sequence[int],
+        parts: Any = 1,
+        policy: str = "exact",
+        sizes: Mapping[Any, int] | None = None,
+    ) -> TileStack:
+        """Fuses `stages`, to run in `groups` along an axis of the last, and gives the tile graph.
+
+        `parts` says into how many parallel tiles each stage's share of a group is cut. The policy
+        "exact" makes uneven tiles; "common_multiple" pads. `sizes` is for the graph alone.
+        """
+        from ..tilegraph import tile_stack  # it needs bounds, which needs schedules
+
+        return tile_stack(self, stages, axis, groups, parts, policy, sizes)
 
     def create_group(self, outputs: Any, inputs: Any, include_inputs: bool = False) -> Stage:
         """The stages between `inputs` and `outputs`, as one that `compute_at` can move."""

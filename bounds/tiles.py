@@ -1,0 +1,125 @@
+"""A stage cut into the iterations of one loop: what each computes, and what each reads."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Mapping
+from dataclasses import replace
+from functools import cached_property, reduce
+
+from ..ir.errors import ArgumentError, LimitError
+from ..ir.expr import Const, Expr, variables
+from ..ir.node import substitute
+from ..ir.polynomial import canonical
+from ..schedule.plan import Loop, Step
+from ..tensor.compute import ComputeOp
+from .inference import Bounds
+from .overlaps import Pair, overlaps
+from .region import Region
+from .space import Set
+from .tabulation import Grid, Table
+
+MAX_TILES = 1 << 22
+
+
+class Tiles:
+    """The iterations of `loop`, which is one of a compute's own or stands around it.
+
+    `extents` may lengthen some of the loops, with iterations that are empty.
+    """
+
+    def __init__(
+        self,
+        bounds: Bounds,
+        step: Step,
+        loop: Loop | None,
+        sizes: Mapping[Expr, Expr],
+        extents: Mapping[Loop, int] | None = None,
+    ) -> None:
+        self._bounds, self._sizes, self.step, self._loop = bounds, sizes, step, loop
+        self.loops = (*loop.step.path, *loop.step.loops[: loop.position + 1]) if loop else ()
+        self.tensor_shape = tuple(map(self._number, bounds.plan.shape(step.tensors[0])))
+        lengths = {each.var: (extents or {}).get(each) or self._extent(each) for each in self.loops}
+        if (count := math.prod(lengths.values())) > MAX_TILES:
+            raise LimitError(
+                f"stage {step.name} has {count:,} tiles down to {loop}; the limit is "
+                f"{MAX_TILES:,}. Choose a loop further out."
+            )
+        self.grid = Grid(bounds.space, lengths, sizes)
+        self._region = bounds.needs.computed(step, loop)
+
+    def _extent(self, loop: Loop) -> int:
+        return self._number(self._bounds[loop.step].frame.tree.extent(loop.axis))
+
+    def _number(self, size: Expr) -> int:
+        value = canonical(substitute(size, self._sizes))
+        if isinstance(value, Const):
+            return max(int(value.value), 0)
+        if not self._bounds.space.is_invariant(value):
+            raise ArgumentError(
+                f"stage {self.step.name}: the number of iterations down to {self._loop} is known "
+                "only in the kernel. Choose a loop further out."
+            )
+        names = ", ".join(f"{var.name}: ..." for var in variables(value))
+        raise ArgumentError(
+            f"stage {self.step.name}: its tiles depend on sizes. Pass sizes={{{names}}}."
+        )
+
+    def _table(self, region: Region, step: Step) -> Table:
+        points = region.points.intersect(self._bounds.domains.declared(step))
+        return Table(self.grid, points, step.point)
+
+    @cached_property
+    def computed(self) -> Table:
+        return self._table(self._region, self.step)
+
+    @cached_property
+    def needed(self) -> Table:
+        """What the stage's readers take of it. The loop must be one around the stage."""
+        return self._table(self._bounds.needs.needed(self.step, self._loop), self.step)
+
+    @cached_property
+    def finishing(self) -> frozenset[int]:
+        """The tiles that leave final values: of those that share a reduction, the last."""
+        loops = enumerate(self.loops)
+        apart = [
+            at for at, loop in loops if not (loop.step is self.step and loop.axis.is_reduction)
+        ]
+        places = enumerate(map(tuple, self.grid.iterations[:, apart].tolist()))
+        return frozenset({place: t for t, place in places if self.computed.is_filled(t)}.values())
+
+    def reads(self, tiled: Container[Step]) -> dict[Step, Region]:
+        """What a tile reads of the `tiled` steps, directly or by way of other steps."""
+        needs, space = self._bounds.needs, self._bounds.space
+        passing, found = {self.step: self._region}, {}
+        for step in reversed(self._bounds.plan.steps):
+            images = [
+                needs.image(reader, passing[reader], access)
+                for tensor in step.tensors
+                for reader, access in needs.readers[tensor]
+                if reader in passing
+            ]
+            if not images or step is self.step:
+                continue
+            points = reduce(Set.union, (image.points.compute_divs() for image in images))
+            region = Region(points.coalesce(), max(image.reason for image in images))
+            if not isinstance(step.op, ComputeOp):  # it runs whole if any of it is read
+                elements = (v for t in step.tensors for v in self._bounds.domains.element(t))
+                region = replace(region, points=space.without(region.points, elements))
+            (found if step in tiled else passing)[step] = region
+        return found
+
+    def edges(self, reader: Tiles, read: Region) -> list[Pair]:
+        """The pairs of one of these tiles and a tile of `reader` that takes a value from it."""
+        pairs = zip(self.loops[: self._private_depth], reader.loops, strict=False)
+        shared = [*(ours == theirs for ours, theirs in pairs), False].index(False)
+        found = overlaps(self.computed, reader._table(read, self.step), shared)
+        return sorted(pair for pair in found if pair[0] in self.finishing)
+
+    @property
+    def _private_depth(self) -> int:
+        """No value outlives an iteration of this many of the loops around the stage."""
+        step, bounds = self.step, self._bounds[self.step]
+        if step.store_depth is None or bounds.layout is None or bounds.reuse_note:
+            return len(step.path)
+        return max(bounds.follows_readers_to - 1, step.store_depth)

@@ -1,0 +1,181 @@
+"""tile_stack: one serial loop over groups, and in it one parallel loop for each stage."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ..ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
+from ..schedule.plan import Loop, Plan, Step
+from ..schedule.schedule import Schedule
+from ..schedule.stage import Stage
+from ..tensor.axis import IterVar
+from .alignment import Alignment
+from .graph import TileGraph
+from .policies import POLICIES, Policy
+from .steps import plan_of, tiled_step
+
+Counts = tuple[int, ...]
+
+
+class TileStack(TileGraph):
+    """The graph of a stack that `tile_stack` made. `group_axis` is the last stage's group loop."""
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        axes: Mapping[Any, IterVar],
+        sizes: Mapping[Any, int] | None,
+        group_axis: IterVar,
+        counts: Mapping[IterVar, int],
+    ) -> None:
+        super().__init__(schedule, axes, sizes)
+        self.group_axis = group_axis
+        *_, last = self._loops
+        self._group_depth = len(last.path) + 1
+        # Padding can leave whole tiles beyond the tensor. They have numbers, but no iterations.
+        loops = (Loop(last, 0), *self._loops.values())
+        self._extents = {loop: counts[loop.axis] for loop in loops}
+
+
+def tile_stack(
+    schedule: Schedule,
+    stages: Sequence[Any],
+    axis: IterVar | Sequence[IterVar],
+    groups: int | Sequence[int],
+    parts: Any = 1,
+    policy: str = "exact",
+    sizes: Mapping[Any, int] | None = None,
+) -> TileStack:
+    """See `Schedule.tile_stack`."""
+    plan = plan_of(schedule)
+    steps = _steps(plan, stages)
+    last, axes = steps[-1], list(axis) if isinstance(axis, list | tuple) else [axis]
+    alignment = Alignment(plan, steps)
+    _check_axes(last, axes)
+    if not isinstance(policy, str) or policy not in POLICIES:
+        raise ArgumentError(
+            f"stage {last.name}: there is no tiling policy {policy!r}. "
+            f"Use {' or '.join(map(repr, POLICIES))}."
+        )
+    group_counts = _counts(last, "groups", groups, [groups] * len(axes))
+    live = {step: schedule[step.stage.origin_op] for step in steps}
+    counts = _part_counts(plan, steps, parts, len(axes))
+    loops = alignment.loops_along(axes)
+    for step in steps:
+        _check_unannotated(step, loops[step])
+
+    with _undone_on_error(schedule):
+        rule = POLICIES[policy](group_counts, list(counts.values()))
+        cuts = [rule.cut_groups(live[last], each, at) for at, each in enumerate(axes)]
+        group_axis = _outermost(live[last], [outer for outer, _ in cuts])
+        loops[last] = [inner for _, inner in cuts]
+        for step in steps[:-1]:
+            live[step].compute_at(live[last], group_axis)
+        tile_axes = {
+            step: _cut_tiles(rule, live[step], loops[step], counts[step]) for step in steps
+        }
+        live[last].reorder(*dict.fromkeys([group_axis, *live[last].leaf_iter_vars]))
+        extents = {tile_axes[step]: math.prod(counts[step]) for step in steps}
+        extents[group_axis] = math.prod(group_counts)
+        named = {step.tensors[0]: tile_axes[step] for step in steps}
+        return TileStack(schedule, named, sizes, group_axis, extents)
+
+
+def _cut_tiles(
+    rule: Policy, stage: Stage, loops: Sequence[IterVar | None], counts: Counts
+) -> IterVar:
+    outers = [
+        rule.cut_tiles(stage, loop, at, count)
+        for at, (loop, count) in enumerate(zip(loops, counts, strict=True))
+        if loop is not None and count > 1
+    ]
+    tile_axis = _outermost(stage, outers)
+    stage.parallel(tile_axis)
+    return tile_axis
+
+
+def _outermost(stage: Stage, axes: Sequence[IterVar]) -> IterVar:
+    """Makes `axes` into one loop, outside the others. Of none, it makes a loop of one iteration."""
+    stage.reorder(*dict.fromkeys([*axes, *stage.leaf_iter_vars]))
+    return stage.fuse(*axes)
+
+
+@contextmanager
+def _undone_on_error(schedule: Schedule) -> Iterator[None]:
+    before = schedule.copy()
+    attachments = [stage.attach_stage for stage in schedule.stages]
+    try:
+        yield
+    except BaseException:
+        for stage, old, parent in zip(schedule.stages, before.stages, attachments, strict=True):
+            stage.leaf_iter_vars, stage.all_iter_vars = old.leaf_iter_vars, old.all_iter_vars
+            stage.relations, stage.iter_var_attrs = old.relations, old.iter_var_attrs
+            stage.attach_type, stage.attach_ivar = old.attach_type, old.attach_ivar
+            stage.attach_stage = parent
+        raise
+
+
+# Arguments
+
+
+def _steps(plan: Plan, stages: Any) -> list[Step]:
+    if not isinstance(stages, list | tuple) or not stages:
+        raise ArgumentTypeError(
+            f"tile_stack is given {stages!r}. Pass a list of the stages to fuse, as in [P, C]."
+        )
+    steps = [tiled_step(plan, stage) for stage in stages]
+    for step in steps:
+        if steps.count(step) > 1:
+            raise ArgumentError(f"tile_stack is given stage {step.name} twice. List each once.")
+    return [step for step in plan.steps if step in steps]
+
+
+def _check_axes(last: Step, axes: list[Any]) -> None:
+    if not axes:
+        raise ArgumentError(f"tile_stack is given no axis. Pass one of {last.name}'s.")
+    positions = [last.stage.position(axis, "cut a stack into groups") for axis in axes]
+    for axis, position in zip(axes, positions, strict=True):
+        if axis.is_reduction or positions.count(position) > 1:
+            cause = "is a reduction" if axis.is_reduction else "is given twice"
+            raise ScheduleError(
+                f"stage {last.name}: cannot cut a stack into groups: axis {axis.name} {cause}. "
+                f"List output axes of {last.name}, each once."
+            )
+
+
+def _check_unannotated(step: Step, loops: Sequence[IterVar | None]) -> None:
+    for loop in loops:
+        if loop is not None and step.kind(loop) != "serial":
+            raise ScheduleError(
+                f"stage {step.name}: axis {loop.name} cannot be cut into tiles: it is already "
+                f"{step.kind(loop)}. Call tile_stack first, then schedule its inner_axes."
+            )
+
+
+def _part_counts(plan: Plan, steps: list[Step], parts: Any, rank: int) -> dict[Step, Counts]:
+    given = dict.fromkeys(steps, 1 if isinstance(parts, Mapping) else parts)
+    for key, count in parts.items() if isinstance(parts, Mapping) else ():
+        if (step := tiled_step(plan, key)) not in given:
+            raise ArgumentError(
+                f"parts has a count for stage {step.name}, which is not in the stack "
+                f"({', '.join(each.name for each in steps)}). Add it to the stack, or drop it."
+            )
+        given[step] = count
+    return {s: _counts(s, "parts", n, [n, *[1] * (rank - 1)]) for s, n in given.items()}
+
+
+def _counts(step: Step, what: str, given: Any, if_single: list[Any]) -> Counts:
+    """One count for each axis."""
+    counts = given if isinstance(given, list | tuple) else if_single
+    subject = f"stage {step.name}: {what} is {given!r}"
+    if not all(isinstance(n, numbers.Integral) and not isinstance(n, bool) for n in counts):
+        raise ArgumentTypeError(f"{subject}. Pass an integer, or one for each axis.")
+    if len(counts) != len(if_single):
+        raise ArgumentError(f"{subject}. Pass one count for each of the {len(if_single)} axes.")
+    if min(counts) < 1:
+        raise ArgumentError(f"{subject}, which is not positive. Use 1 or more.")
+    return tuple(map(int, counts))

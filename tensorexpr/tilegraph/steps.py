@@ -1,0 +1,30 @@
+"""From the stages that a user names to the steps of a plan."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..ir.errors import ScheduleError
+from ..schedule.plan import Plan, Step
+from ..schedule.schedule import Schedule
+from ..schedule.stage import Stage
+from ..tensor.compute import ComputeOp, PlaceholderOp
+
+
+def plan_of(schedule: Schedule) -> Plan:
+    """The plan of a kernel that takes the schedule's inputs and gives its outputs."""
+    ends = (s for s in schedule.stages if s.is_output or isinstance(s.op, PlaceholderOp))
+    return Plan(schedule, [tensor for stage in ends for tensor in stage.origin_op.outputs])
+
+
+def tiled_step(plan: Plan, key: Any) -> Step:
+    """The step of a tensor, an operation or a stage, which must have loops to cut."""
+    stage = plan.schedule[key.origin_op if isinstance(key, Stage) else key]
+    step = plan.step_of.get(stage.origin_op.output(0))
+    if step is None or not isinstance(step.op, ComputeOp):
+        cause = "is an input" if isinstance(stage.op, PlaceholderOp) else "is not a te.compute"
+    elif step.is_inlined:
+        cause = "is inlined into its readers"
+    else:
+        return step
+    raise ScheduleError(f"stage {stage.name} has no tiles: it {cause}. Leave it out.")
