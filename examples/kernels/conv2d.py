@@ -41,8 +41,8 @@ def schedule(args, target):
     s = te.create_schedule(Y.op)
     tile = s.cache_write(Y, "local")
     n, y, x, f = s[Y].op.axis
-    yo, yi = s[Y].split(y, STRIP_ROWS)
-    xo, fo, xi, fi = s[Y].tile(x, f, pixels, VECTORS * lanes)
+    yo, _ = s[Y].split(y, STRIP_ROWS)
+    _, fo, xi, fi = s[Y].tile(x, f, pixels, VECTORS * lanes)
     strip = s[Y].fuse(n, yo)
     s[Y].parallel(strip)
     s[Y].unroll(xi)
