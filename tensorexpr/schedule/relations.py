@@ -221,7 +221,7 @@ class BalancedSplit(Relation):
         if not outer.is_point:
             return None
         first = self._first(tree)
-        if inner.is_point:
+        if inner.is_point and not inner.whole:  # a part of at most one element may have none
             return point(canonical(first + inner.first))
         last = first + minimum(inner.last, tree.count(self.inner) - 1)
         return Span(canonical(first + inner.first), canonical(last), inner.length)
