@@ -1,0 +1,1 @@
+"""The random tester: it writes programs and schedules as scripts, and judges their kernels."""

@@ -1,0 +1,158 @@
+"""Judges one case: it must be refused with a tx.Error, or be right in every way that it claims."""
+
+import re
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tensorexpr import driver, te
+from tensorexpr.bounds.inference import Bounds
+from tensorexpr.codegen.c import emit
+from tensorexpr.codegen.kernel import compile_kernel
+from tensorexpr.codegen.target import resolve_target
+from tensorexpr.ir import errors
+from tensorexpr.ir.expr import variables
+from tensorexpr.ir.stmt import Allocate, walk
+from tensorexpr.lowering.program import Program
+from tensorexpr.report import Report, size_values
+from tensorexpr.schedule.plan import Plan
+from tensorexpr.verify import compare, random_trial
+
+from .enumeration import Enumeration, MarkingBuilder, TooLong
+from .script import execute
+
+_REFUSALS = (errors.ScheduleError, errors.LimitError, errors.ArgumentError)
+"""The programs read in range and call no C of their own, so no other error is excused."""
+_GUARD_BYTES, _GUARD = 256, 0x5A
+
+
+class Fault(AssertionError):
+    def __init__(self, kind, detail):
+        super().__init__(f"{kind}: {detail}")
+        self.kind = kind
+
+
+@dataclass
+class Outcome:
+    verdict: str
+    """ "accepted", "refused" or "failed"."""
+    kind: str = ""
+    """What cases with the same cause have in common."""
+    detail: str = ""
+    exact: bool = False
+    """Whether every stage claimed to be exact, and the enumeration confirmed it."""
+
+
+def judge(text, sanitize=False, optimize=1):
+    try:
+        case = execute(text)
+        return Outcome("accepted", exact=_check(case, sanitize, optimize))
+    except _REFUSALS as error:
+        return Outcome("refused", _without_names(str(error)), str(error))
+    except Exception as error:
+        return Outcome("failed", _kind_of(error), traceback.format_exc(limit=-6))
+
+
+def _without_names(message):
+    words = re.sub(r"\(.*?\)|\S*[\d.]\S*[^\s.:,]|\S*\d|\b[jnm]\b", "_", message)
+    return re.sub(r"_[_ ,+*/-]*_", "_", words).split(". ")[0][:140]
+
+
+def _kind_of(error):
+    if isinstance(error, Fault):
+        return error.kind
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {Path(frame.filename).stem}.{frame.name}"
+
+
+def _check(case, sanitize, optimize):
+    schedule, args, options = case["s"], case["args"], case["options"]
+    target = resolve_target(options.get("target", "native"))
+    scalarize, strict_fp = options.get("scalarize", True), options.get("strict_fp", False)
+    builder = MarkingBuilder(Bounds(Plan(schedule, args), options.get("checked", True)))
+    program = Program(builder, "kernel")
+    if program.refusals:
+        raise program.refusals[0]
+    function, _ = driver.optimize(program, target, scalarize, strict_fp)
+    _check_allocations(program, program.function, function)
+    source = emit(function, target)
+    kernel = compile_kernel(
+        function, source, target, strict_fp=strict_fp, sanitize=sanitize, optimize=optimize
+    )
+    exact, refusals = True, []
+    for seed, sizes in enumerate(case["sizes"]):
+        trial = random_trial(schedule, args, sizes, seed, whole_numbers=True)
+        try:
+            arguments = _run(kernel, trial, guard=not sanitize)
+        except errors.ArgumentError as refusal:  # on entry, for these sizes
+            refusals.append(refusal)
+            continue
+        report = Report(program, size_values(program.plan, sizes), target, scalarize)
+        confirmed = False
+        with suppress(TooLong):
+            confirmed = _check_nest(builder, report, trial)
+        exact &= confirmed
+        trial.check(arguments, rtol=0)
+    if len(refusals) == len(case["sizes"]):
+        raise refusals[0]
+    return exact
+
+
+def _check_allocations(program, *functions):
+    for statement in (each for function in functions for each in walk(function.body)):
+        if isinstance(statement, Allocate):
+            for var in variables(*statement.buffer.shape):
+                if not program.plan.is_given(var):
+                    raise Fault("a size varies", f"{statement.buffer.name} depends on {var.name}")
+
+
+def _run(kernel, trial, guard):
+    """Calls the kernel between guard zones; or on bare arrays, around which ASan has its own."""
+    given = trial.arguments()
+    arguments, blocks = list(given), {}
+    for at, array in enumerate(given):
+        if isinstance(array, np.ndarray):
+            margin = _GUARD_BYTES + at % 3 * array.itemsize if guard else 0
+            block = np.full(array.nbytes + 2 * margin, _GUARD, np.uint8)
+            inside = block[margin : margin + array.nbytes]
+            arguments[at] = inside.view(array.dtype).reshape(array.shape)
+            arguments[at][...] = array
+            blocks[at] = block[:margin], block[margin + array.nbytes :]
+    kernel(*arguments)
+    for at, zones in blocks.items():
+        tensor = trial.args[at]
+        if any((zone != _GUARD).any() for zone in zones):
+            raise Fault("stray write", f"the kernel wrote outside {tensor.name}")
+        if tensor in trial.inputs and not np.array_equal(arguments[at], given[at]):
+            raise Fault("stray write", f"the kernel wrote to its input {tensor.name}")
+    return arguments
+
+
+def _check_nest(builder, report, trial):
+    """Whether all stages are exact, having checked the nest's values and each stage's figures."""
+    plan, function = builder.plan, report.program.function
+    sizes = {var: value.value for var, value in report.sizes.items()}
+    run = Enumeration(builder, function.params, trial.arguments(), sizes)
+    for tensor, expected in trial.expected.items():
+        found = run.values(builder.storage.buffer(tensor))
+        if None in found:
+            raise Fault("unwritten output", f"{tensor.name}, at position {found.index(None)}")
+        try:
+            compare(tensor.name, np.array(found, tensor.dtype).reshape(expected.shape), expected, 0)
+        except errors.MismatchError as error:
+            raise Fault("wrong value in the nest", error) from None
+    for step in plan.steps:
+        stage = report[step.tensors[0]]
+        if not (stage.exact and isinstance(step.op, te.ComputeOp)):
+            continue
+        if stage.evaluations != run.computed[step]:
+            counts = f"{stage.evaluations} evaluations, but makes {run.computed[step]}"
+            raise Fault("wrong count", f"{step.name} reports {counts}, for sizes {sizes}")
+        is_kept = step.is_whole or step.tensors[0] in plan.stored_in
+        if run.unread[step] and not is_kept:
+            counts = f"{run.unread[step]} of its {run.computed[step]} elements are never read"
+            raise Fault("not exact", f"{step.name} claims to be, but {counts}, for sizes {sizes}")
+    return all(stage.exact for stage in report.values())

@@ -1,0 +1,312 @@
+"""Random schedules, most of them legal.
+
+To add a primitive, write a function of `(scheduler, stage)` that calls `scheduler.call`, and give
+it a weight in `REWRITES`, `LOOPS` or `MARKS`.
+"""
+
+import math
+
+import tensorexpr as tx
+from tensorexpr import te
+from tensorexpr.codegen.target import TARGETS, host_lacks
+from tensorexpr.ir.expr import Const
+from tensorexpr.schedule.inlining import inlined_stages
+from tensorexpr.schedule.placement import Placement
+from tensorexpr.schedule.stage import AttachType
+
+from .script import listed
+
+_FACTORS = {2: 5, 3: 4, 4: 6, 1: 1, 5: 2, 7: 1, 8: 4, 10: 1, 16: 2, 32: 1}
+_MOST_COPIES = 12
+"""Of one statement, by unrolling: more would only keep the C compiler busy."""
+
+
+class Scheduler:
+    def __init__(self, script):
+        self.script, self.s = script, script.names["s"]
+        self.variables = [
+            arg.name for arg in script.names["args"] if not isinstance(arg, te.Tensor)
+        ]
+        self._axis_names, self._extents, self._copies = {}, {}, 1
+
+    def write(self):
+        script = self.script
+        for _ in range(script.weighted({0: 5, 1: 4, 2: 1})):
+            script.weighted(REWRITES)(self, script.pick(self.computed()))
+        for stage in self.computed():
+            if self._may_inline(stage) and script.chance(0.15):
+                self.call(stage, "compute_inline")
+        for stage in reversed(self.computed()):
+            if stage.attach_type != AttachType.INLINE:
+                self._schedule(stage)
+        if script.chance(0.05):  # attachments must follow a loop that is split afterwards
+            split(self, script.pick(self.computed()))
+
+    def _schedule(self, stage):
+        script = self.script
+        if not self._is_argument(stage) or script.chance(0.3):
+            self._place(stage)
+        for _ in range(script.weighted({0: 3, 1: 4, 2: 4, 3: 2, 4: 1})):
+            if stage.leaf_iter_vars:
+                script.weighted(LOOPS)(self, stage)
+        for _ in range(script.weighted({0: 4, 1: 4, 2: 2, 3: 1})):
+            if stage.leaf_iter_vars and isinstance(stage.op, te.ComputeOp):
+                script.weighted(MARKS)(self, stage)
+
+    def _place(self, stage):
+        script = self.script
+        if stage.is_output or stage.attach_type == AttachType.SCAN_UPDATE or script.chance(0.2):
+            return
+        try:
+            placement = Placement(self.s, inlined_stages(self.s))
+            places = placement.legal_places(stage)
+        except tx.Error:
+            return
+        if script.chance(0.02):  # anywhere at all: it must be refused, or be right
+            host = script.pick(self.computed())
+            places = [(host, at) for at in range(len(host.leaf_iter_vars))]
+        if not places:
+            return
+        depth = script.between(0, len(places) - 1)
+        producers = [each for each in self.s.producers(stage) if each in self.computed()]
+        if producers and not self.s.groups and script.chance(0.08):
+            ends = self.tensor(stage), self.tensor(script.pick(producers))
+            script.run(f"group = s.create_group({', '.join(ends)}, include_inputs=True)")
+            return script.run(f"group.compute_at({', '.join(self._loop(*places[depth]))})")
+        self.call(stage, "compute_at", *self._loop(*places[depth]))
+        if script.chance(0.02):
+            self.call(stage, "compute_root")
+        elif script.chance(0.1):
+            self.call(stage, "rolling_buffer")
+        elif script.chance(0.12):
+            shared = [at for at in range(depth + 1) if self._is_shared(*places[at])]
+            outer = places[script.between(max(shared, default=0), depth)]
+            self.call(stage, "store_at", *self._loop(*outer))
+        if script.chance(0.1):
+            self.call(stage, "compute_box")
+
+    def _loop(self, stage, position):
+        return f"s[{self.tensor(stage)}]", self.axis(stage, stage.leaf_iter_vars[position])
+
+    def _is_shared(self, stage, position):
+        axis = stage.leaf_iter_vars[position]
+        marked = stage.iter_var_attrs.get(axis)
+        return marked is not None and marked.iter_type in (axis.Parallelized, axis.Vectorized)
+
+    def _is_argument(self, stage):
+        return not set(stage.origin_op.outputs).isdisjoint(self.script.names["args"])
+
+    def _may_inline(self, stage):
+        op = stage.op
+        is_plain = isinstance(op, te.ComputeOp) and not op.reduce_axis and op.num_outputs == 1
+        return is_plain and stage.attach_type == AttachType.ROOT and not self._is_argument(stage)
+
+    def computed(self):
+        return [stage for stage in self.s.stages if not isinstance(stage.op, te.PlaceholderOp)]
+
+    def name_of(self, tensor):
+        found = (name for name, value in self.script.names.items() if value is tensor)
+        return next(found, None)
+
+    def tensor(self, stage):
+        """The script's name for a stage's first tensor."""
+        return self.name_of(stage.origin_op.output(0))
+
+    def axis(self, stage, axis):
+        if axis in self._axis_names:
+            return self._axis_names[axis]
+        op = f"s[{self.tensor(stage)}].op"
+        for field in ("axis", "reduce_axis"):
+            for at, each in enumerate(getattr(stage.op, field, ())):
+                if each is axis:
+                    return f"{op}.{field}[{at}]"
+        return f"{op}.scan_axis"
+
+    def extent(self, axis):
+        """A bound on the axis's extent, or infinity if it has no constant one."""
+        if axis.bounds and all(isinstance(end, Const) for end in axis.bounds):
+            return max(int(axis.bounds[1]) - int(axis.bounds[0]), 1)
+        return self._extents.get(axis, math.inf)
+
+    def call(self, stage, method, *arguments, extents=()):
+        """Calls a stage's method. It returns an axis for each of `extents`."""
+        words = [self.axis(stage, a) if hasattr(a, "iter_type") else str(a) for a in arguments]
+        names = [self.script.fresh("a") for _ in extents]
+        targets = f"{', '.join(names)} = " if names else ""
+        self.script.run(f"{targets}s[{self.tensor(stage)}].{method}({', '.join(words)})")
+        axes = [self.script.names[name] for name in names]
+        self._axis_names.update(zip(axes, names, strict=True))
+        self._extents.update(zip(axes, extents, strict=True))
+        return axes
+
+    def new_tensors(self, count, call):
+        self.script.run(f"{', '.join(self.script.fresh('C') for _ in range(count))} = {call}")
+
+    def factor(self):
+        return self.script.weighted(_FACTORS)
+
+    def may_copy(self, count):
+        if fits := self._copies * count <= _MOST_COPIES:
+            self._copies *= count
+        return fits
+
+
+def _parts(extent, size):
+    return extent if extent == math.inf else -(-extent // size)
+
+
+def _spatial(stage):
+    return [axis for axis in stage.leaf_iter_vars if axis.iter_type == axis.DataPar]
+
+
+# Loops
+
+
+def split(scheduler, stage, axis=None):
+    if not stage.leaf_iter_vars:
+        return []
+    script, size = scheduler.script, scheduler.factor()
+    axis = script.pick(stage.leaf_iter_vars) if axis is None else axis
+    extents = _parts(scheduler.extent(axis), size), size
+    if scheduler.variables and script.chance(0.12):
+        keyword, variable = script.pick(["factor", "nparts"]), script.pick(scheduler.variables)
+        return scheduler.call(
+            stage, "split", axis, f"{keyword}={variable} // 2 + 1", extents=[math.inf] * 2
+        )
+    if script.chance(0.2):
+        return scheduler.call(stage, "split", axis, f"nparts={size}", extents=extents[::-1])
+    unguarded = ["disable_predication=True"] * script.chance(0.02)
+    return scheduler.call(stage, "split", axis, size, *unguarded, extents=extents)
+
+
+def split_evenly(scheduler, stage):
+    axis, parts = scheduler.script.pick(stage.leaf_iter_vars), scheduler.script.between(1, 5)
+    extents = parts, _parts(scheduler.extent(axis), parts)
+    scheduler.call(stage, "split_evenly", axis, parts, extents=extents)
+
+
+def fuse(scheduler, stage):
+    script, leaves = scheduler.script, stage.leaf_iter_vars
+    first = script.between(0, max(len(leaves) - 2, 0))
+    axes = leaves[first : first + script.pick([2, 2, 2, 3, 4])]
+    if not script.chance(0.1):
+        axes = [axis for axis in axes if axis.iter_type == axes[0].iter_type]
+    if len(axes) > 1 and all(a is b for a, b in zip(axes, leaves[first:], strict=False)):
+        extent = math.prod(map(scheduler.extent, axes))
+        return scheduler.call(stage, "fuse", *axes, extents=[extent])[0]
+    if script.chance(0.1):
+        return scheduler.call(stage, "fuse", extents=[1])[0]
+
+
+def fuse_and_split(scheduler, stage):
+    split(scheduler, stage, fuse(scheduler, stage))
+
+
+def reorder(scheduler, stage):
+    if len(stage.leaf_iter_vars) > 1 and isinstance(stage.op, te.ComputeOp):
+        scheduler.call(stage, "reorder", *scheduler.script.shuffled(stage.leaf_iter_vars))
+
+
+def tile(scheduler, stage):
+    if len(axes := _spatial(stage)[-2:]) == 2:
+        sizes = [scheduler.factor(), scheduler.factor()]
+        counts = [_parts(scheduler.extent(a), size) for a, size in zip(axes, sizes, strict=True)]
+        scheduler.call(stage, "tile", *axes, *sizes, extents=counts + sizes)
+
+
+# Marks
+
+
+def vectorize(scheduler, stage):
+    script = scheduler.script
+    if not (axes := _spatial(stage)):
+        return
+    axis = script.pick(axes) if script.chance(0.15) else axes[-1]
+    if scheduler.extent(axis) > 40 or script.chance(0.3):
+        size = script.pick([4, 8, 16, 2, 3, 12, 32])
+        extents = _parts(scheduler.extent(axis), size), size
+        _, axis = scheduler.call(stage, "split", axis, size, extents=extents)
+    if stage.leaf_iter_vars[-1] is not axis and script.chance(0.6):
+        others = [leaf for leaf in stage.leaf_iter_vars if leaf is not axis]
+        scheduler.call(stage, "reorder", *others, axis)
+    scheduler.call(stage, "vectorize", axis)
+    if script.chance(0.1):
+        scheduler.call(stage, "stream_stores")
+
+
+def unroll(scheduler, stage):
+    axis = scheduler.script.pick(stage.leaf_iter_vars)
+    if scheduler.may_copy(scheduler.extent(axis)):
+        scheduler.call(stage, "unroll", axis)
+
+
+def parallel(scheduler, stage):
+    axes = stage.leaf_iter_vars if scheduler.script.chance(0.03) else _spatial(stage)
+    if axes:
+        scheduler.call(stage, "parallel", scheduler.script.pick([axes[0], *axes]))
+
+
+def prefetch(scheduler, stage):
+    script = scheduler.script
+    axes = [axis for axis in stage.leaf_iter_vars if scheduler.extent(axis) > 1]
+    if axes and stage.op.input_tensors:
+        tensor = scheduler.name_of(script.pick(stage.op.input_tensors))
+        scheduler.call(stage, "prefetch", tensor, script.pick(axes), script.between(1, 3))
+
+
+def storage_align(scheduler, stage):
+    script = scheduler.script
+    if stage.op.axis and not stage.is_output:
+        sizes = script.pick([2, 4, 8, 5]), script.between(0, 1)
+        scheduler.call(stage, "storage_align", script.pick(stage.op.axis), *sizes)
+
+
+# Rewrites, which add stages
+
+
+def cache_read(scheduler, stage):
+    if isinstance(stage.op, te.ComputeOp) and stage.op.input_tensors:
+        tensor = scheduler.script.pick(stage.op.input_tensors)
+        call = f's.cache_read({scheduler.name_of(tensor)}, "local", [{scheduler.tensor(stage)}])'
+        scheduler.new_tensors(1, call)
+
+
+def cache_write(scheduler, stage):
+    if isinstance(stage.op, te.ComputeOp):
+        if stage.op.axis and scheduler.script.chance(0.3):  # the cache takes the loops' layout
+            scheduler.script.pick([split, reorder, tile, fuse])(scheduler, stage)
+        names = [scheduler.name_of(tensor) for tensor in stage.origin_op.outputs]
+        tensors = listed(names) if len(names) > 1 else names[0]
+        scheduler.new_tensors(len(names), f's.cache_write({tensors}, "local")')
+
+
+def rfactor(scheduler, stage):
+    script = scheduler.script
+    reductions = [each for each in scheduler.computed() if getattr(each.op, "reduce_axis", ())]
+    if not reductions:
+        return
+    stage = script.pick(reductions)
+    axis = script.pick(stage.op.reduce_axis)
+    if len(stage.op.reduce_axis) == 2 and script.chance(0.3):
+        extent = math.prod(map(scheduler.extent, stage.op.reduce_axis))
+        (axis,) = scheduler.call(stage, "fuse", *stage.op.reduce_axis, extents=[extent])
+    if scheduler.extent(axis) == math.inf or script.chance(0.7):
+        pieces = split(scheduler, stage, axis)
+        axis = min(script.shuffled(pieces), key=lambda piece: scheduler.extent(piece) == math.inf)
+    position = script.between(0, len(stage.op.axis))
+    call = f"s.rfactor({scheduler.tensor(stage)}, {scheduler.axis(stage, axis)}, {position})"
+    scheduler.new_tensors(stage.op.num_outputs, call)
+
+
+LOOPS = {split: 8, fuse_and_split: 5, fuse: 2, reorder: 4, tile: 3, split_evenly: 2}
+MARKS = {vectorize: 9, unroll: 5, parallel: 3, prefetch: 1, storage_align: 1}
+REWRITES = {cache_read: 2, cache_write: 2, rfactor: 3}
+
+
+def write_options(script):
+    """The keywords for tx.build."""
+    targets = [name for name, target in TARGETS.items() if not host_lacks(target)]
+    options = {"target": script.pick(["native", "native", *targets])}
+    for name, value in (("scalarize", False), ("strict_fp", True), ("checked", False)):
+        options |= {name: value} if script.chance(0.15) else {}
+    script.run(f"options = {options}")
