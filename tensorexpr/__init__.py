@@ -1,10 +1,12 @@
 """A compiler for tensor expressions, with exact bounds and checked schedules."""
 
 from . import ops, te
+from .auto import auto_schedule
 from .codegen.callbacks import register_func
 from .codegen.export import load
 from .codegen.kernel import Kernel
 from .codegen.target import resolve_target as target
+from .datatiling import data_tile, encoding
 from .driver import build, lower
 from .ir.errors import Error
 from .reference import evaluate
@@ -16,7 +18,10 @@ __all__ = [
     "Error",
     "Kernel",
     "analyze",
+    "auto_schedule",
     "build",
+    "data_tile",
+    "encoding",
     "evaluate",
     "load",
     "lower",

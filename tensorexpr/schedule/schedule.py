@@ -12,7 +12,8 @@ from ..ir.node import postorder
 from ..tensor.axis import IterVar
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
-from . import caches, inlining, placement, rfactor
+from . import caches, inlining, placement, rfactor, script
+from .history import Call, recorded
 from .stage import AttachType, Stage
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class Schedule:
         self.stages = [Stage(self, op) for op in ops]
         self.outputs = list(dict.fromkeys(outputs))
         self.groups: list[Stage] = []
+        self.history: list[Call] = []
         self.stage_map = {stage.origin_op: stage for stage in self.stages}
         self._rewritten: dict[Operation, Stage] = {}
         for op in self.outputs:
@@ -77,15 +79,18 @@ class Schedule:
     def producers(self, stage: Stage) -> list[Stage]:
         return list(dict.fromkeys(self[tensor] for tensor in stage.op.input_tensors))
 
+    @recorded
     def cache_read(self, tensor: Tensor, scope: str, readers: Any) -> Tensor:
         """A copy of `tensor`, which `readers` read from now on."""
         return caches.cache_read(self, tensor, scope, _listed(readers))
 
+    @recorded
     def cache_write(self, tensor: Any, scope: str) -> Any:
         """A new stage that takes over the computation of `tensor`, which becomes a copy of it."""
         cached = caches.cache_write(self, _listed(tensor), scope)
         return cached if isinstance(tensor, list | tuple) else cached[0]
 
+    @recorded
     def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Any:
         """A new stage of partial results, one for each value of the reduce axis `axis`."""
         partial = rfactor.rfactor(self, self[tensor], axis, factor_axis)
@@ -109,6 +114,7 @@ class Schedule:
 
         return tile_stack(self, stages, axis, groups, parts, policy, sizes)
 
+    @recorded
     def create_group(self, outputs: Any, inputs: Any, include_inputs: bool = False) -> Stage:
         """The stages between `inputs` and `outputs`, as one that `compute_at` can move."""
         sources = {self[tensor] for tensor in _listed(inputs)}
@@ -142,6 +148,7 @@ class Schedule:
         self.groups.append(group)
         return group
 
+    @recorded
     def normalize(self) -> Schedule:
         """A copy in which inlining is done, and attachments name the loops that they moved to."""
         result = self.copy()
@@ -152,6 +159,13 @@ class Schedule:
                     stage, stage.attach_stage, stage.attach_ivar
                 )
         return result
+
+    def to_python(self) -> str:
+        """The source of a function `schedule(*outputs)` that makes this schedule again.
+
+        What has no source, such as a tensor intrinsic, becomes a further parameter.
+        """
+        return script.to_python(self.outputs, self.history)
 
     def copy(self) -> Schedule:
         """An independent schedule of the same tensors, with the same axes."""
@@ -169,7 +183,7 @@ class Schedule:
             [twins[s] for s in self.stages],
             [twins[g] for g in self.groups],
         )
-        result.outputs = [*self.outputs]
+        result.outputs, result.history = [*self.outputs], [*self.history]
         result.stage_map = {op: twins[stage] for op, stage in self.stage_map.items()}
         result._rewritten = {op: twins[stage] for op, stage in self._rewritten.items()}
         return result

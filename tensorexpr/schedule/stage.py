@@ -16,6 +16,7 @@ from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp, PlaceholderOp
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor, tensors_read
+from .history import StageKey, recorded
 from .relations import BalancedSplit, Fuse, Relation, Singleton, Split
 
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ class Stage:
     def __init__(self, schedule: Schedule, op: Operation) -> None:
         self.schedule = schedule
         self.origin_op = op
+        self.key = StageKey(op)
         self.is_output = False
         self.scope = ""
         self.group: Stage | None = None
@@ -99,6 +101,7 @@ class Stage:
 
     # Loops
 
+    @recorded
     def split(
         self,
         parent: IterVar,
@@ -121,6 +124,7 @@ class Stage:
         self._relate(Split(parent, outer, inner, sizes[0], sizes[1], bool(disable_predication)))
         return outer, inner
 
+    @recorded
     def split_evenly(self, parent: IterVar, nparts: Any) -> tuple[IterVar, IterVar]:
         """Cuts what a loop covers, each time it runs, into parts that differ by at most 1."""
         self.position(parent, "split")
@@ -128,6 +132,7 @@ class Stage:
         self._relate(BalancedSplit(parent, outer, inner, self._positive(nparts, "nparts", parent)))
         return outer, inner
 
+    @recorded
     def tile(
         self, x_parent: IterVar, y_parent: IterVar, x_factor: Any, y_factor: Any
     ) -> tuple[IterVar, IterVar, IterVar, IterVar]:
@@ -141,6 +146,7 @@ class Stage:
         self.reorder(x_outer, y_outer, x_inner, y_inner)
         return x_outer, y_outer, x_inner, y_inner
 
+    @recorded
     def fuse(self, *axes: IterVar) -> IterVar:
         """Makes adjacent loops into one. Given none, it adds an outermost loop of extent 1."""
         if not axes:
@@ -163,6 +169,7 @@ class Stage:
             self._relate(Fuse(outer, inner, fused))
         return fused
 
+    @recorded
     def reorder(self, *axes: IterVar) -> None:
         """Puts these loops in this order, in the places that they hold between them."""
         positions = self._check_distinct(axes, "reorder")
@@ -173,6 +180,7 @@ class Stage:
         for position, axis in zip(sorted(positions), axes, strict=True):
             self.leaf_iter_vars[position] = axis
 
+    @recorded
     def vectorize(self, var: IterVar) -> None:
         """Runs a loop of constant extent in vector lanes."""
         self._attributes(var, "vectorize", independent=True)
@@ -184,14 +192,17 @@ class Stage:
             )
         self.iter_var_attrs[var].iter_type = IterVar.Vectorized
 
+    @recorded
     def parallel(self, var: IterVar) -> None:
         """Shares a loop's iterations among threads."""
         self._attributes(var, "parallel", independent=True).iter_type = IterVar.Parallelized
 
+    @recorded
     def unroll(self, var: IterVar) -> None:
         """Writes out each iteration of a loop of constant extent."""
         self._attributes(var, "unroll").iter_type = IterVar.Unrolled
 
+    @recorded
     def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
         """Annotates a loop. "import_c" adds C source, or a C file, to the kernel."""
         if pragma_type in ("unroll", "vectorize"):
@@ -203,6 +214,7 @@ class Stage:
         attributes.pragma_values.append(pragma_value)
         return None
 
+    @recorded
     def prefetch(self, tensor: Tensor, var: IterVar, offset: Any) -> None:
         """While a loop runs, fetches what it will touch of `tensor` in `offset` iterations."""
         self.position(var, "prefetch")
@@ -217,20 +229,24 @@ class Stage:
 
     # Placement
 
+    @recorded
     def compute_at(self, parent: Stage, scope: IterVar) -> None:
         """Computes the stage inside a loop of `parent`, over what each iteration reads."""
         self._check_place(parent, scope, "compute_at")
         self._place(AttachType.AT_LOOP, "compute_at")
         self.attach_stage, self.attach_ivar = parent, scope
 
+    @recorded
     def compute_inline(self) -> None:
         """Substitutes the stage's body wherever it is read."""
         self._place(AttachType.INLINE, "compute_inline")
 
+    @recorded
     def compute_root(self) -> None:
         """Computes the stage once, outside all loops. This is the default."""
         self._place(AttachType.ROOT, "compute_root")
 
+    @recorded
     def compute_box(self) -> None:
         """Computes the whole box around what is read, cut to the shape, for regular loops."""
         self._check_computed("compute_box")
@@ -238,22 +254,26 @@ class Stage:
 
     # Storage
 
+    @recorded
     def store_at(self, parent: Stage, scope: IterVar) -> None:
         """Keeps the buffer through an iteration of an outer loop, to compute only what is new."""
         self._check_place(parent, scope, "store_at")
         self._check_intermediate("store_at")
         self.store_place, self.rolls = (parent, scope), False
 
+    @recorded
     def rolling_buffer(self) -> None:
         """As `store_at`, as far out as parallel loops allow."""
         self._check_intermediate("rolling_buffer")
         self.store_place, self.rolls = None, True
 
+    @recorded
     def stream_stores(self) -> None:
         """Writes the stage's vectors past the caches, for a large result that is not read soon."""
         self._check_computed("stream_stores")
         self.streams = True
 
+    @recorded
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
         """Pads the buffer so that the stride of `axis` is `offset` modulo `factor` elements."""
         if not any(axis is each for each in getattr(self.op, "axis", ())):
@@ -270,16 +290,19 @@ class Stage:
         attributes = self.iter_var_attrs.setdefault(axis, IterVarAttr())
         attributes.dim_align_factor, attributes.dim_align_offset = modulus, remainder
 
+    @recorded
     def set_scope(self, scope: str) -> None:
         """A hint: on a CPU all scopes are the same memory."""
         self.scope = str(scope)
 
+    @recorded
     def double_buffer(self) -> None:
         """A hint."""
         self._check_intermediate("double_buffer")
 
     # For GPUs: such a schedule can be printed, but not built
 
+    @recorded
     def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
         """Binds a loop to a GPU thread index."""
         if not (isinstance(thread_ivar, IterVar) and thread_ivar.thread_tag):
@@ -288,10 +311,12 @@ class Stage:
             )
         self._attributes(ivar, "bind").bind_thread = thread_ivar
 
+    @recorded
     def set_store_predicate(self, predicate: Any) -> None:
         """Chooses the GPU threads that store."""
         self.gpu_request = "set_store_predicate"
 
+    @recorded
     def env_threads(self, threads: Any) -> None:
         """Launches GPU threads around the stage."""
         self.gpu_request = "env_threads"

@@ -1,0 +1,122 @@
+"""How a read moves with its reader's loops: an estimate, which only guides choices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from ..ir.expr import Binary, Cast, Const, Expr, Var
+from ..ir.node import postorder
+from ..tensor.tensor import Tensor
+
+Span: TypeAlias = tuple[float, float]
+"""The first and the last position."""
+
+UNKNOWN_SIZE = 512
+"""Stands for a size that has no estimate, or that depends on data."""
+
+
+class Index(NamedTuple):
+    """`offset` plus a multiple of each loop. Loops are known by their positions."""
+
+    offset: float = 0
+    steps: tuple[tuple[int, float], ...] = ()
+    scattered: frozenset[int] = frozenset()
+    """The loops on which it depends in some other way."""
+
+    @property
+    def loops(self) -> frozenset[int]:
+        return self.scattered.union(loop for loop, _ in self.steps)
+
+    def step(self, loop: int) -> float:
+        return math.inf if loop in self.scattered else dict(self.steps).get(loop, 0)
+
+    def span(self, loops: Sequence[Span]) -> Span:
+        ends = [sorted(step * end for end in loops[loop]) for loop, step in self.steps]
+        return self.offset + sum(end[0] for end in ends), self.offset + sum(end[1] for end in ends)
+
+    def through(self, indices: Sequence[Index]) -> Index:
+        """This index, once each loop is replaced by one of `indices`."""
+        parts = [(step, indices[loop]) for loop, step in self.steps]
+        scattered = _scattered(indices[loop] for loop in self.scattered)
+        return _sum([(1, Index(self.offset)), (1, scattered), *parts])
+
+
+def own_index(loop: int) -> Index:
+    return Index(0, ((loop, 1),))
+
+
+def _scattered(parts: Iterable[Index]) -> Index:
+    return Index(0, (), frozenset().union(*(part.loops for part in parts)))
+
+
+def _sum(parts: Sequence[tuple[float, Index]]) -> Index:
+    steps: dict[int, float] = {}
+    for scale, part in parts:
+        for loop, step in part.steps:
+            steps[loop] = steps.get(loop, 0) + scale * step
+    return Index(
+        sum(scale * part.offset for scale, part in parts),
+        tuple(sorted(item for item in steps.items() if item[1])),
+        frozenset().union(*(part.scattered for _, part in parts)),
+    )
+
+
+class Access(NamedTuple):
+    tensor: Tensor
+    indices: tuple[Index, ...]
+
+    @property
+    def loops(self) -> frozenset[int]:
+        return frozenset().union(*(index.loops for index in self.indices))
+
+    @property
+    def is_affine(self) -> bool:
+        return not any(index.scattered for index in self.indices)
+
+    def stride(self, loop: int) -> float:
+        """The elements between one iteration's read and the next's; infinite if rows apart."""
+        if any(index.step(loop) for index in self.indices[:-1]):
+            return math.inf
+        return abs(self.indices[-1].step(loop)) if self.indices else 0
+
+    def through(self, indices: Sequence[Index]) -> Access:
+        return Access(self.tensor, tuple(index.through(indices) for index in self.indices))
+
+
+class IndexReader:
+    """Turns expressions of `loops` into `Index`es, with `sizes` for the other variables."""
+
+    def __init__(self, loops: Sequence[Var], sizes: Mapping[Expr, int]) -> None:
+        self._sizes = sizes
+        self._known: dict[Expr, Index] = {var: own_index(at) for at, var in enumerate(loops)}
+
+    def __call__(self, expr: Expr) -> Index:
+        for node in postorder([expr], self._known):
+            self._known[node] = self._read(node, [self._known[each] for each in node.operands])
+        return self._known[expr]
+
+    def _read(self, node: Expr, parts: list[Index]) -> Index:
+        is_fixed = not any(part.loops for part in parts)
+        match node:
+            case Const(value):
+                return Index(value if math.isfinite(value) else 0)
+            case Var():
+                return Index(self._sizes.get(node, UNKNOWN_SIZE))
+            case Cast():
+                return parts[0]
+            case Binary("+" | "-" as op):
+                return _sum([(1, parts[0]), (1 if op == "+" else -1, parts[1])])
+            case Binary("*", a, b) if is_fixed or isinstance(a, Const) or isinstance(b, Const):
+                scale, scaled = sorted(parts, key=lambda part: bool(part.loops))
+                return _sum([(scale.offset, scaled)])
+            case Binary("//" | "truncdiv" | "%" | "truncmod" as op) if is_fixed and parts[1].offset:
+                return Index(divmod(parts[0].offset, parts[1].offset)[op in ("%", "truncmod")])
+            case Binary("//" | "truncdiv", _, Const(divisor)) if divisor:
+                return _sum([(1 / divisor, parts[0])])
+            case Binary("min" | "max" as op) if is_fixed:
+                return Index((min if op == "min" else max)(part.offset for part in parts))
+            case Binary("min" | "max") if not all(part.loops for part in parts):
+                return parts[0] if parts[0].loops else parts[1]  # a clamp: right but at the borders
+        return Index(UNKNOWN_SIZE) if is_fixed else _scattered(parts)

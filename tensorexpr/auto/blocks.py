@@ -1,0 +1,211 @@
+"""The innermost block of a stage: which loop fills the lanes, and what stays in registers."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from ..tensor.tensor import Tensor
+from .choices import Choices
+from .graph import Graph, Node
+from .machine import Machine
+
+LONGEST_WINDOW = 64
+"""A reduction of more terms than this is a loop, not a stencil."""
+MOST_VECTORS = 8
+"""A wider block is a loop over vectors."""
+_ROWS_TO_REPAY_TRANSPOSING = 12
+
+
+class Style(Enum):
+    SCALAR = auto()
+    ACROSS = auto()
+    """Lanes hold neighbouring elements of the result."""
+    CONTRACTION = auto()
+    """As ACROSS, where rows share one operand and columns another."""
+    ALONG = auto()
+    """Lanes hold partial results of one element."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """`rows` by `columns` elements, on the axes `row` and `column`."""
+
+    style: Style
+    lanes: int = 1
+    row: int | None = None
+    column: int | None = None
+    rows: int = 1
+    columns: int = 1
+    along: int = 0
+    """For ALONG, the position among the reduce axes of the one in the lanes."""
+    partials: int = 1
+
+    def extent(self, axis: int) -> int:
+        return self.rows if axis == self.row else self.columns if axis == self.column else 1
+
+
+def padded(extent: int, multiple: int) -> int:
+    return -(-extent // multiple) * multiple
+
+
+def outline(node: Node, box: Sequence[int], machine: Machine) -> Block:
+    """The style and the axes of the block for a stage that computes `box` at a time."""
+    lanes = max(machine.vector_bytes // node.itemsize, 1)
+    axes = [axis for axis, extent in enumerate(box) if extent > 1]
+    if not node.is_pure or any(loop >= node.rank for loop in node.ragged):
+        return Block(Style.SCALAR)
+    pairs = [(r, c) for r in axes for c in axes if _is_contraction(node, box, r, c)]
+    if pairs:
+        row, column = max(pairs, key=lambda pair: _efficiency(node, box, lanes, *pair))
+        if box[column] >= min(lanes // 2, 4):
+            return Block(Style.CONTRACTION, lanes, row, column)
+    extents = [*box, *node.reduce_extents]
+    loops = [axis for axis in axes[-1:] if axis not in node.ragged]
+    if node.is_orderless:
+        loops += [loop for loop in range(node.rank, len(extents)) if extents[loop] >= lanes // 2]
+    if not loops:
+        return Block(Style.SCALAR)
+    best = min(loops, key=lambda loop: _lane_cost(node, loop, extents[loop], lanes))
+    free = [None, None, *(axis for axis in axes if axis not in node.ragged)]
+    if best >= node.rank:
+        return Block(Style.ALONG, lanes, free[-2], free[-1], along=best - node.rank)
+    crossing = _crossing_axis(node, axes, best)
+    return Block(Style.ACROSS, lanes, free[-2] if crossing is None else crossing, best)
+
+
+def _lane_cost(node: Node, loop: int, extent: int, lanes: int) -> float:
+    """Of one iteration, with `loop` in the lanes."""
+    strides = (access.stride(loop) for access in node.accesses)
+    per_vector = node.cost + sum(min(stride, lanes) * 2 for stride in strides if stride > 1)
+    folding = 12 / node.depth if loop >= node.rank else 0
+    return per_vector * padded(extent, lanes) / lanes / extent + folding
+
+
+def _crossing_axis(node: Node, axes: Sequence[int], column: int) -> int | None:
+    """The axis along which a read is dense, if the lanes cut across its rows."""
+    crossed = [access for access in node.accesses if access.stride(column) == math.inf]
+    dense = (axis for access in crossed for axis in axes if access.stride(axis) == 1)
+    return None if node.reducer else next(dense, None)
+
+
+def _is_contraction(node: Node, box: Sequence[int], row: int, column: int) -> bool:
+    if node.ragged or node.depth < 2 or row == column:
+        return False
+    terms = node.terms
+    vectors = [access for access in terms if column in access.loops]
+    if any(row in access.loops for access in vectors) or not vectors:
+        return False
+    if not any(row in access.loops for access in terms):
+        return False
+    moving = frozenset().union(*(access.loops for access in vectors))
+    sharing = math.prod(extent for axis, extent in enumerate(box) if axis not in moving)
+    is_dense = all(access.stride(column) == 1 for access in vectors)
+    return is_dense or sharing >= _ROWS_TO_REPAY_TRANSPOSING
+
+
+def _efficiency(node: Node, box: Sequence[int], lanes: int, row: int, column: int) -> float:
+    """Roughly, the share of the arithmetic peak that a register tile on these axes reaches."""
+    share = box[column] / padded(box[column], lanes) * min(box[row] * box[column] / lanes / 10, 1)
+    if column != node.rank - 1:  # the tile is transposed on its way out
+        share *= node.depth / (node.depth + 4 * lanes)
+    for access in node.accesses:
+        for index in access.indices:
+            if index.step(column) and index.steps != ((column, 1),):  # it cannot be packed
+                share *= 0.8 / min(max(abs(index.step(column)), 1), lanes)
+    return share + row * 1e-6  # of equals, the rows that lie closest
+
+
+def choose_block(
+    graph: Graph, node: Node, box: Sequence[int], machine: Machine, choices: Choices
+) -> Block:
+    block = outline(node, box, machine)
+    if block.style is Style.SCALAR:
+        return block
+    height, width = (1 if axis is None else box[axis] for axis in (block.row, block.column))
+    if block.style is Style.ALONG:
+        return _dot_block(node, block, height, width, choices)
+    across = -(-width // block.lanes)
+    options = [1, 2, 3, 4, 6, 8]
+    if block.style is Style.CONTRACTION:
+        rows, vectors = _register_tile(node, height, across, machine)
+    elif node.depth > LONGEST_WINDOW:
+        # Whole stretches of each row, if the rows come from afar; else sums in registers.
+        is_far = any(machine.is_far(graph.bytes(access.tensor)) for access in node.accesses)
+        stretch = min(-(-across // machine.threads) if height == 1 else across, 64)
+        rows, vectors = 1, max(stretch, 4) if is_far else 4
+        options += [16, 32, 64, 128]
+    elif any(access.stride(block.column or 0) == math.inf for access in node.accesses):
+        rows, vectors = 8, 1
+    elif _rows_share_reads(node, block):
+        rows, vectors = (8 if node.reducer else 4 if node.cost < 40 else 2), 1
+    else:
+        # Several vectors, so that one's operations run while another's wait for their operands.
+        rows, vectors = 1, 4 if node.reducer or node.cost < 48 else 1
+    vectors = choices.pick(
+        node.number, "vectors", min(vectors, across), (n for n in options if n <= across)
+    )
+    if block.style is Style.CONTRACTION:
+        rows, _ = _register_tile(node, height, across, machine, [vectors])
+    most = height if vectors <= MOST_VECTORS else 1
+    heights = (n for n in (1, 2, 3, 4, 5, 6, 7, 8, 12, 14) if n <= most and n * vectors <= 32)
+    rows = choices.pick(node.number, "rows", min(rows, most), heights)
+    return replace(block, rows=rows, columns=vectors * block.lanes)
+
+
+def _rows_share_reads(node: Node, block: Block) -> bool:
+    """Whether neighbouring rows read the same elements, as those of a vertical stencil do."""
+    taps: dict[tuple[Tensor, int], set[float]] = defaultdict(set)
+    for access in node.accesses if block.row is not None else ():
+        for dimension, index in enumerate(access.indices):
+            if block.row in index.loops:
+                taps[access.tensor, dimension].add(index.offset)
+                if max(index.loops) >= node.rank:
+                    return True
+    return any(len(offsets) > 1 for offsets in taps.values())
+
+
+def _register_tile(
+    node: Node, height: int, across: int, machine: Machine, widths: Sequence[int] = (1, 2, 3, 4)
+) -> tuple[int, int]:
+    """The rows and the vectors that fit the registers and take the fewest cycles in all."""
+    spare = 1 if node.cost < 4 else 2
+    values = 1 if node.reduction is None else len(node.reduction.source)
+
+    def cycles(tile: tuple[int, int]) -> float:
+        def one(rows: int, vectors: int) -> float:
+            # Eight sums hide the latency of two FMA units; loads are not quite free.
+            return max(rows * vectors, 8) + 0.7 * rows + vectors if rows and vectors else 0
+
+        down, along = divmod(height, tile[0]), divmod(across, tile[1])
+        return sum(
+            m * n * one(rows, vectors) * (1 if (rows, vectors) == tile else 1.3)
+            for m, rows in ((down[0], tile[0]), (1, down[1]))
+            for n, vectors in ((along[0], tile[1]), (1, along[1]))
+        )
+
+    tiles = [
+        (rows, vectors)
+        for vectors in widths
+        for rows in range(1, min(height, 14) + 1)
+        if rows == 1 or (rows * values + 1) * vectors + spare <= machine.registers
+    ]
+    return min(tiles, key=cycles)
+
+
+def _dot_block(node: Node, block: Block, height: int, width: int, choices: Choices) -> Block:
+    """Several elements at once where they share an operand; else several vectors of one."""
+
+    def count(question: str, axis: int | None, extent: int) -> int:
+        is_shared = any(axis not in access.loops for access in node.terms)
+        default = min(extent, 4) if is_shared else 1
+        return choices.pick(node.number, question, default, (n for n in (1, 2, 4) if n <= extent))
+
+    rows, columns = count("rows", block.row, height), count("columns", block.column, width)
+    most = max(node.reduce_extents[block.along] // block.lanes, 1)
+    default = max(n for n in (1, 2, 4) if n == 1 or (n * rows * columns <= 8 and n * 2 <= most))
+    vectors = choices.pick(node.number, "vectors", default, (n for n in (1, 2, 4, 8) if n <= most))
+    return replace(block, rows=rows, columns=columns, partials=vectors * block.lanes)

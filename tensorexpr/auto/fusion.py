@@ -1,0 +1,303 @@
+"""The cost model: how to tile a stage, and which producers to compute inside its tiles.
+
+Fusing a producer saves its trip through memory, and costs whatever neighbouring tiles compute
+twice. Both follow from its footprint: the box that one tile reads of it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+
+from .accesses import Span
+from .blocks import LONGEST_WINDOW, MOST_VECTORS, Block, Style, outline, padded
+from .choices import Choices
+from .graph import Graph, Node
+from .machine import WORTH_THREADS, Machine
+
+_MOST_MEMBERS = 16
+"""Bound inference takes longer with each stage in a chain."""
+_ROW_START = 12
+_FAR_ROW_START = 150
+"""The hardware's prefetcher has to find each new stretch of memory."""
+_TILE_START = 60
+_SLACK = 0.03
+"""What few tiles risk, should the threads or the sizes not be as estimated."""
+
+
+class Level(IntEnum):
+    """The loop at which producers are computed."""
+
+    TILE = 0
+    ROW = 1
+    """Each row of blocks, in a window that slides down the tile."""
+    BLOCK = 2
+
+
+@dataclass
+class Member:
+    box: tuple[int, ...]
+    """What it computes at a time."""
+    slides: bool
+
+
+@dataclass
+class Group:
+    """A stage in tiles, and the producers that are computed in them."""
+
+    block: Block
+    tile: tuple[int, ...]
+    level: Level = Level.TILE
+    is_parallel: bool = False
+    members: dict[Node, Member] = field(default_factory=dict)
+    cost: float = 0
+    """Over that of computing each stage by itself."""
+
+
+def work(node: Node, box: Sequence[int], machine: Machine) -> float:
+    """The cycles that computing `box` takes, memory aside."""
+    lanes = max(machine.vector_bytes // node.itemsize, 1)
+    *rows, width = [extent for extent in box if extent > 1] or [1]
+    vectors = padded(width, lanes) / lanes if node.depth < lanes else width / lanes
+    return math.prod(rows) * (vectors * node.depth * max(node.cost, 1) / 2 + _ROW_START)
+
+
+def is_worth_threads(node: Node, box: Sequence[int], machine: Machine) -> bool:
+    return work(node, box, machine) + math.prod(box) * node.element_bytes / 8 > WORTH_THREADS
+
+
+class Footprints:
+    """What one part of a stage reads of the stages behind it."""
+
+    def __init__(self, graph: Graph, node: Node, box: Sequence[int], part: Sequence[int]) -> None:
+        self._graph = graph
+        self._spans: dict[Node, list[Span]] = {}
+        # Off the diagonal, where a read and its transpose would seem to be the same.
+        starts = [(n - part[at]) * (at + 1) // (len(box) + 2) for at, n in enumerate(box)]
+        self.add(node, [(start, start + n - 1) for start, n in zip(starts, part, strict=True)])
+
+    def add(self, reader: Node, spans: Sequence[Span] | None = None) -> None:
+        """Counts the reads of a stage whose own footprint is complete."""
+        loops = [*(self._spans[reader] if spans is None else spans), *reader.ranges]
+        for access in reader.accesses:
+            if producer := self._graph.producer(access):
+                new = [
+                    (0, extent - 1) if index.scattered else index.span(loops)
+                    for index, extent in zip(access.indices, producer.shape, strict=True)
+                ]
+                old = self._spans.get(producer, new)
+                self._spans[producer] = [
+                    (min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(old, new, strict=True)
+                ]
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self._spans)
+
+    def box(self, node: Node) -> tuple[int, ...]:
+        extents = (math.ceil(last - first) + 1 for first, last in self._spans[node])
+        return tuple(map(min, extents, node.shape))
+
+
+class Grouper:
+    """Finds the best group around `node`, whose members come from `free`."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        node: Node,
+        box: tuple[int, ...],
+        machine: Machine,
+        free: Collection[Node],
+        is_outermost: bool,
+    ) -> None:
+        self._graph, self._node, self._box, self._machine = graph, node, box, machine
+        self._free, self._is_outermost = free, is_outermost
+        self._is_far = machine.is_far(math.prod(box) * node.element_bytes)
+        self._styles: dict[Node, Style] = {}
+
+    def choose(self, block: Block, choices: Choices) -> Group:
+        number, box = self._node.number, self._box
+        groups = [self._price(*candidate) for candidate in self._candidates(block)]
+        levels = {group.level for group in groups if group.members}
+        best = min(groups, key=lambda group: group.cost)
+        level = Level(choices.pick(number, "level", best.level, levels))
+        best = min((g for g in groups if g.level is level), key=lambda group: group.cost)
+        if level is Level.BLOCK and block.row is not None and block.rows == 1:
+            rows = choices.pick(number, "block_rows", best.block.rows, (2, 3, 4, 6, 8))
+            best.block = replace(best.block, rows=rows)
+        tile = list(best.tile)
+        for axis in range(len(box)) if self._is_outermost else ():
+            step = best.block.extent(axis)
+            if axis != block.column or block.style is not Style.CONTRACTION:
+                sizes = _sizes(box[axis], step, self._machine.threads)
+                tile[axis] = choices.pick(number, f"tile{axis}", tile[axis], sizes)
+        group = self._price(
+            best.block,
+            tuple(tile),
+            level,
+            lambda member, pays: choices.flag(member.number, "fuse", pays),
+        )
+        if self._is_outermost:
+            group.is_parallel = choices.flag(number, "parallel", group.is_parallel)
+        return group
+
+    def _candidates(self, block: Block) -> Iterator[tuple[Block, tuple[int, ...], Level]]:
+        for tile in dict.fromkeys(self._tiles(block)):
+            yield block, tile, Level.TILE
+            if self._free and block.row is not None and block.style is not Style.CONTRACTION:
+                if tile[block.row] > block.rows:
+                    yield block, tile, Level.ROW
+                if block.style is Style.ACROSS and self._node.depth <= LONGEST_WINDOW:
+                    rows = block.rows if block.rows > 1 else min(4, tile[block.row])
+                    if tile[block.row] % rows == 0 or tile[block.row] == self._box[block.row]:
+                        yield replace(block, rows=rows), tile, Level.BLOCK
+
+    def _tiles(self, block: Block) -> Iterator[tuple[int, ...]]:
+        """Tiles that are single in the outer axes, cut in one, and whole in the inner ones."""
+        box, column, threads = self._box, block.column, self._machine.threads
+        single = self._panel_axes(block)
+        widths = [1 if column is None else box[column]]
+        if column is not None and single is not None:
+            widths = [min(block.columns, box[column])]
+        elif column is not None and self._is_outermost:
+            sizes = _sizes(box[column], block.columns, threads)
+            is_line = math.prod(box) == box[column] or self._node.depth > LONGEST_WINDOW
+            widths = [n for n in sizes if is_line or n >= 256 or n == box[column]]
+        axes = [axis for axis in range(len(box)) if axis != column and axis not in (single or ())]
+        for width in reversed(widths):
+            whole = [width if at == column else n if at in axes else 1 for at, n in enumerate(box)]
+            yield tuple(whole)
+            for axis in axes if self._is_outermost else ():
+                for size in reversed(_sizes(box[axis], block.extent(axis), threads)):
+                    whole[axis] = size
+                    yield tuple(whole)
+
+    def _panel_axes(self, block: Block) -> frozenset[int] | None:
+        """If rows share an operand, the axes that move it: a tile keeps to one panel of it."""
+        is_dot_tile = block.style is Style.ALONG and block.rows > 1
+        if block.style is not Style.CONTRACTION and not is_dot_tile:
+            return None
+        terms = (access.loops for access in self._node.terms)
+        return frozenset().union(*(t for t in terms if block.column in t and block.row not in t))
+
+    def _price(
+        self,
+        block: Block,
+        tile: tuple[int, ...],
+        level: Level,
+        decide: Callable[[Node, bool], bool] = lambda member, pays: pays,
+    ) -> Group:
+        node, box, machine = self._node, self._box, self._machine
+        tiles = math.prod(-(-n // size) for n, size in zip(box, tile, strict=True))
+        group = Group(block, tile, level)
+        own = total = work(node, box, machine)
+        group.cost = tiles * self._tile_cost(block, tile)
+        part = tuple(_part(block, level, axis, size) for axis, size in enumerate(tile))
+        parts = math.prod(-(-size // n) for size, n in zip(tile, part, strict=True))
+        of_tile, of_part = (Footprints(self._graph, node, box, each) for each in (tile, part))
+        seen: set[Node] = set()
+        held = 0
+        while len(group.members) < _MOST_MEMBERS:
+            waiting = [each for each in of_tile if each not in seen]
+            if not waiting:
+                break
+            producer = max(waiting, key=lambda each: each.number)
+            seen.add(producer)
+            whole, piece = of_tile.box(producer), of_part.box(producer)
+            if not self._can_join(producer, group, piece):
+                continue
+            overlaps = math.prod(piece) * parts > math.prod(whole) * 1.05
+            slides = level is Level.ROW and overlaps and self._can_slide(block, tile, whole, piece)
+            alone = work(producer, producer.shape, machine)
+            if level is Level.BLOCK:
+                fused = alone * tiles * parts * math.prod(piece) / math.prod(producer.shape)
+            else:
+                runs, each = (tiles, whole) if slides else (tiles * parts, piece)
+                fused = runs * (work(producer, each, machine) + self._packing(producer, each))
+            size = math.prod(producer.shape) * producer.element_bytes
+            local = math.prod(piece) * producer.element_bytes
+            trip = 0 if level is Level.BLOCK else machine.round_trip(held + local)
+            # The stages behind it can be fused only if it is, which is worth a little.
+            extra = (fused - alone) + size * (trip - machine.round_trip(size) - 0.02)
+            if decide(producer, extra < 0):
+                group.members[producer] = Member(piece, slides)
+                group.cost, total, held = group.cost + extra, total + fused, held + local
+                of_tile.add(producer)
+                of_part.add(producer)
+        heavy = total - own > WORTH_THREADS or is_worth_threads(node, box, machine)
+        if self._is_outermost and heavy:
+            group.is_parallel = True
+            largest = math.prod(tile) * tiles / math.prod(box)
+            waste = machine.imbalance(tiles) * (largest if tiles < 4 * machine.threads else 1) - 1
+            waste += _SLACK * machine.threads / tiles
+            group.cost += (total + math.prod(box) * node.element_bytes / 4) * waste
+        return group
+
+    def _tile_cost(self, block: Block, tile: tuple[int, ...]) -> float:
+        """What starting a tile costs: its rows' first misses, and its panel."""
+        width = 1 if block.column is None else tile[block.column]
+        if block.style is Style.CONTRACTION:
+            return _TILE_START + self._node.depth * width * 0.5
+        if block.column is None or width == self._box[block.column]:
+            return _TILE_START
+        rows = math.prod(tile) // width
+        return _TILE_START + rows * (_FAR_ROW_START if self._is_far else _ROW_START)
+
+    def _style(self, node: Node) -> Style:
+        if node not in self._styles:
+            self._styles[node] = outline(node, node.shape, self._machine).style
+        return self._styles[node]
+
+    def _packing(self, node: Node, box: Sequence[int]) -> float:
+        """A contraction goes through the whole of a panel for however few rows."""
+        if self._style(node) is not Style.CONTRACTION:
+            return 0
+        return node.depth * max(box[-1], 16) * 1.5
+
+    def _can_join(self, producer: Node, group: Group, piece: tuple[int, ...]) -> bool:
+        if producer not in self._free or producer.is_pinned or not producer.is_pure:
+            return False
+        if producer.scan is not self._node.scan:
+            return False
+        for reader in producer.readers:
+            if reader is not self._node and reader not in group.members:
+                return False
+            reads = (a for a in reader.accesses if self._graph.producer(a) is producer)
+            if not all(access.is_affine for access in reads):
+                return False
+        if group.level is not Level.BLOCK:
+            return True
+        # It has to live in registers: a few whole vectors, read where they were written.
+        block = group.block
+        vectors = math.prod(piece) // block.lanes
+        return (
+            piece[-1:] == (block.columns,)
+            and block.columns <= MOST_VECTORS * block.lanes
+            and producer.depth <= LONGEST_WINDOW
+            and self._style(producer) is Style.ACROSS
+            and vectors * (len(group.members) + 1) <= self._machine.registers
+        )
+
+    def _can_slide(
+        self, block: Block, tile: Sequence[int], whole: Sequence[int], piece: Sequence[int]
+    ) -> bool:
+        """Whether just one dimension of a footprint moves, and only with the rows."""
+        loops = [axis for axis, n in enumerate(tile) if _part(block, Level.ROW, axis, n) < n]
+        return loops == [block.row] and sum(a != b for a, b in zip(whole, piece, strict=True)) == 1
+
+
+def _part(block: Block, level: Level, axis: int, tile: int) -> int:
+    """The extent of `axis` in one iteration of the loop at `level`."""
+    if level is Level.TILE or (level is Level.ROW and axis == block.column):
+        return tile
+    return min(block.extent(axis), tile)
+
+
+def _sizes(extent: int, step: int, threads: int) -> list[int]:
+    """Tile sizes in whole steps: powers of two, and even shares for the threads."""
+    steps = -(-extent // step)
+    counts = {1 << power for power in range(min(steps.bit_length(), 11))}
+    counts |= {-(-steps // (threads * share)) for share in (1, 2, 4, 8)}
+    return sorted({extent, *(count * step for count in counts if count * step < extent)})

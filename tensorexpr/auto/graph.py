@@ -1,0 +1,244 @@
+"""The stages that keep their loops once cheap ones are inlined, with their reads and costs."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..ir import dtypes
+from ..ir.expr import Binary, Call, Const, Expr, ExternCall, Read, Select
+from ..ir.node import postorder
+from ..schedule.placement import Placement
+from ..schedule.schedule import Schedule
+from ..schedule.stage import AttachType, Stage
+from ..tensor.compute import ComputeOp
+from ..tensor.reduction import Reduce
+from ..tensor.tensor import Tensor
+from .accesses import UNKNOWN_SIZE, Access, IndexReader, Span
+from .choices import Choices
+
+_COSTS = {"*": 0.5, "/": 8, "//": 8, "%": 8, "neg": 0.5, "abs": 1, "floor": 1, "ceil": 1}
+_CALL_COST = 14
+_STORING_COST = 8
+"""An element is computed again wherever that takes fewer operations than this."""
+_LARGEST_BODY = 2000
+_MOST_READS = 128
+_ORDERLESS = frozenset({"+", "*", "min", "max", "&", "|", "^"})
+
+
+@dataclass(eq=False)
+class Node:
+    """A compute stage. Its loops are numbered: the output's axes, then the reduce axes."""
+
+    number: int
+    stage: Stage
+    shape: tuple[int, ...]
+    ranges: list[Span]
+    """Of the reduce axes."""
+    accesses: list[Access]
+    cost: float
+    """The operations in one iteration of all its loops, loads included."""
+    itemsize: int
+    """Of the widest values that it computes with."""
+    is_pure: bool
+    ragged: frozenset[int]
+    """The loops on which the range of a reduce axis depends."""
+    reducer: Stage | None
+    """The stage that reduces: this one, or one whose epilogue this is."""
+    scan: Stage | None = None
+    """The scan in each of whose steps it runs."""
+    is_pinned: bool = False
+    """Whether it must keep its buffer and its place."""
+    readers: dict[Node, None] = field(default_factory=dict)
+
+    @property
+    def op(self) -> ComputeOp:
+        assert isinstance(self.stage.op, ComputeOp)
+        return self.stage.op
+
+    @property
+    def reduction(self) -> Reduce | None:
+        op = self.reducer and self.reducer.op
+        return op.reduction if isinstance(op, ComputeOp) else None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def reduce_extents(self) -> list[int]:
+        return [max(round(last - first) + 1, 1) for first, last in self.ranges]
+
+    @property
+    def depth(self) -> int:
+        """The terms in one element."""
+        return math.prod(self.reduce_extents)
+
+    def is_term(self, access: Access) -> bool:
+        return max(access.loops, default=-1) >= self.rank
+
+    @property
+    def terms(self) -> list[Access]:
+        """The reads that move with a reduce axis."""
+        return list(filter(self.is_term, self.accesses))
+
+    @property
+    def element_bytes(self) -> int:
+        return sum(dtypes.itemsize(tensor.dtype) for tensor in self.op.outputs)
+
+    @property
+    def is_orderless(self) -> bool:
+        """Whether its terms may be taken in any order. A user's argmax may favour the first."""
+        reduction = self.reduction
+        return reduction is not None and all(
+            isinstance(step, Binary) and step.op in _ORDERLESS and {*step.operands} == {a, b}
+            for step, a, b in zip(
+                reduction.combined, reduction.accumulators, reduction.terms, strict=True
+            )
+        )
+
+
+class Graph:
+    """The nodes of a schedule, consumers first."""
+
+    def __init__(self, schedule: Schedule, sizes: Mapping[Expr, int], choices: Choices) -> None:
+        self.schedule, self._sizes = schedule, sizes
+        self._fixed = IndexReader((), sizes)
+        self.nodes: dict[Stage, Node] = {}
+        self.inlined: list[Stage] = []
+        uses: dict[Stage, dict[tuple[Node, Access], None]] = defaultdict(dict)
+        places = Placement(schedule, set()).places
+        pinned = {stage for stage in schedule.stages if stage.is_output}
+        for number, stage in reversed(list(enumerate(schedule.stages))):
+            if not isinstance(stage.op, ComputeOp):
+                pinned.update(schedule.producers(stage))
+                continue
+            node = self._node(number, stage, stage.op)
+            node.is_pinned = stage in pinned or stage.attach_type != AttachType.ROOT
+            node.scan = place.stage if (place := places[stage]) else None
+            if _can_inline(node, list(uses[stage])) and choices.flag(
+                number, "inline", _is_cheap(node, list(uses[stage]))
+            ):
+                self.inlined.append(stage)
+                reads = []
+                for reader, use in uses[stage]:
+                    reader.cost += node.cost - 1
+                    reader.itemsize = max(reader.itemsize, node.itemsize)
+                    reads += [(reader, access.through(use.indices)) for access in node.accesses]
+            else:
+                self.nodes[stage] = node
+                node.readers = {reader: None for reader, _ in uses[stage]}
+                reads = [(node, access) for access in node.accesses]
+            for reader, access in reads:
+                uses[schedule[access.tensor]][reader, access] = None
+        for node in self.nodes.values():
+            node.accesses = []
+        for stage in set(uses) - set(self.inlined):
+            for reader, access in uses[stage]:
+                reader.accesses.append(access)
+        order = {stage: number for number, stage in enumerate(schedule.stages)}
+        for node in self.nodes.values():
+            node.accesses.sort(key=lambda access: order[schedule[access.tensor]])
+
+    def producer(self, access: Access) -> Node | None:
+        return self.nodes.get(self.schedule[access.tensor])
+
+    def shape(self, tensor: Tensor) -> tuple[int, ...]:
+        return tuple(max(round(self._fixed(extent).offset), 1) for extent in tensor.shape)
+
+    def bytes(self, tensor: Tensor) -> int:
+        return math.prod(self.shape(tensor)) * dtypes.itemsize(tensor.dtype)
+
+    def own_accesses(self, op: ComputeOp) -> list[Access]:
+        """The reads as the body has them, with nothing inlined."""
+        read = self._reader(op)
+        return [
+            Access(node.producer, tuple(map(read, node.indices)))
+            for node in postorder(op.body)
+            if isinstance(node, Read) and isinstance(node.producer, Tensor)
+        ]
+
+    def absorb(self, epilogue: Node, reduction: Node) -> None:
+        """Makes one node of a reduction and of its only reader, which has the same axes."""
+        others = [each for each in epilogue.accesses if self.producer(each) is not reduction]
+        epilogue.accesses = [*reduction.accesses, *others]
+        epilogue.cost = reduction.cost + epilogue.cost / reduction.depth
+        epilogue.itemsize = reduction.itemsize
+        epilogue.ranges, epilogue.ragged = reduction.ranges, reduction.ragged
+        epilogue.reducer = reduction.stage
+        for access in reduction.accesses:
+            if producer := self.producer(access):
+                producer.readers.pop(reduction, None)
+                producer.readers[epilogue] = None
+        del self.nodes[reduction.stage]
+
+    def _reader(self, op: ComputeOp) -> IndexReader:
+        return IndexReader([axis.var for axis in (*op.axis, *op.reduce_axis)], self._sizes)
+
+    def _node(self, number: int, stage: Stage, op: ComputeOp) -> Node:
+        shape, read, reduction = self.shape(op.output(0)), self._reader(op), op.reduction
+        spans: list[Span] = [(0, extent - 1) for extent in shape]
+        ragged: frozenset[int] = frozenset()
+        bounds = () if reduction is None else zip(reduction.starts, reduction.stops, strict=True)
+        for ends in bounds:
+            start, stop = map(read, ends)
+            ragged |= start.loops | stop.loops
+            if start.scattered or stop.scattered:
+                spans.append((0, UNKNOWN_SIZE - 1))
+            else:
+                first = start.span(spans)[0]
+                spans.append((first, max(first, stop.span(spans)[1] - 1)))
+        values = _values(op)
+        return Node(
+            number,
+            stage,
+            shape,
+            spans[len(shape) :],
+            self.own_accesses(op),
+            sum(map(_cost, values)),
+            max(dtypes.itemsize(value.dtype) for value in (*values, *op.body)),
+            not any(isinstance(node, ExternCall) for node in postorder(op.body)),
+            ragged,
+            None if reduction is None else stage,
+        )
+
+
+def _values(op: ComputeOp) -> list[Expr]:
+    """The operations on data, as opposed to those on indices."""
+    found: dict[Expr, None] = {}
+    for node in postorder(op.body, operands=lambda e: () if isinstance(e, Read) else e.operands):
+        is_float = dtypes.is_float(node.dtype)
+        if isinstance(node, Read) or any(is_float or each in found for each in node.operands):
+            found[node] = None
+    return list(found)
+
+
+def _cost(value: Expr) -> float:
+    match value:
+        case Binary("/" | "//" | "%", _, Const()):
+            return 3
+        case Binary(op):
+            return _COSTS.get(op, 1)
+        case Call(_, name):
+            return _COSTS.get(name, _CALL_COST)
+        case Select():
+            return 2
+    return 1
+
+
+def _can_inline(node: Node, uses: Sequence[tuple[Node, Access]]) -> bool:
+    if node.is_pinned or node.reducer or node.op.num_outputs > 1 or not node.is_pure:
+        return False
+    return len(uses) * len(node.accesses) <= _MOST_READS and all(
+        reader.cost + len(uses) * node.cost <= _LARGEST_BODY for reader, _ in uses
+    )
+
+
+def _is_cheap(node: Node, uses: Sequence[tuple[Node, Access]]) -> bool:
+    reads = sum(math.prod(reader.shape) * reader.depth for reader, _ in uses)
+    repeats = reads / math.prod(node.shape) - 1
+    # Even a copy is worth storing if it gathers, or scatters, what is read many times over.
+    is_plain = all(access.stride(node.rank - 1) <= 1 for access in node.accesses)
+    return repeats * (node.cost - (1 if is_plain else 0)) <= _STORING_COST

@@ -1,0 +1,108 @@
+"""The scheduling calls that give a stage its tiles and blocks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..ir.expr import Const
+from ..schedule.stage import Stage
+from ..tensor.axis import IterVar
+from ..tensor.compute import ComputeOp
+from .blocks import MOST_VECTORS, Block, Style
+from .fusion import Group, Level
+from .machine import Machine
+
+
+class Nest(NamedTuple):
+    """The loops of a stage that lie outside its block, in three bands."""
+
+    stage: Stage
+    tiles: list[IterVar]
+    rows: list[IterVar]
+    columns: list[IterVar]
+
+    def at(self, level: Level) -> IterVar:
+        """The innermost loop of a level. A loop of one iteration is added if there is none."""
+        bands = self.tiles, self.rows, self.columns
+        loops = [loop for band in bands[: level + 1] for loop in band]
+        if not loops:
+            self.tiles.append(self.stage.fuse())
+        return (loops or self.tiles)[-1]
+
+
+def compute_op(stage: Stage) -> ComputeOp:
+    assert isinstance(stage.op, ComputeOp)
+    return stage.op
+
+
+def reorder(stage: Stage, loops: Sequence[IterVar]) -> None:
+    """Reorders only if that changes something, which keeps `to_python` short."""
+    positions = [stage.position(loop, "reorder") for loop in loops]
+    if positions != sorted(positions):
+        stage.reorder(*loops)
+
+
+def lay_out(stage: Stage, box: Sequence[int], group: Group, machine: Machine) -> Nest:
+    """Cuts the output axes of `stage` into tiles, and the tiles into blocks."""
+    block, op = group.block, compute_op(stage)
+    tiles: list[IterVar] = []
+    counts: list[int] = []
+    within: dict[int, IterVar] = {}
+    inner: dict[int, IterVar] = {}
+    for at, (axis, size) in enumerate(zip(op.axis, group.tile, strict=True)):
+        step, rest = block.extent(at), axis
+        if size < box[at]:
+            outer, rest = (axis, axis) if size == 1 else stage.split(axis, size)
+            tiles.append(outer)
+            counts.append(-(-box[at] // size))
+            if size == 1:
+                continue
+        is_bounded = size < box[at] or _is_at_most(op, at, step)
+        if step > 1 and size <= step and is_bounded:
+            inner[at] = rest
+        elif step > 1:
+            within[at], inner[at] = stage.split(rest, step)
+        else:
+            within[at] = rest
+    rows = [loop for at, loop in within.items() if at not in (block.row, block.column)]
+    rows += [within[at] for at in (block.row,) if at in within]
+    columns = [within[at] for at in (block.column,) if at in within]
+    is_constant = all(isinstance(extent, Const) for extent in op.shape)
+    if tiles and not is_constant:  # symbolic loops are not fused, so the longest leads
+        tiles.insert(0, tiles.pop(counts.index(max(counts))))
+    # A tile that is transposed on its way out is written along the result's rows.
+    reorder(stage, [*tiles, *rows, *columns, *inner.values()])
+    if group.is_parallel and tiles:
+        count = _loops_to_share(counts, machine) if is_constant else 1
+        tiles[:count] = [stage.fuse(*tiles[:count]) if count > 1 else tiles[0]]
+        stage.parallel(tiles[0])
+    last = max(inner, default=None)
+    if block.style is Style.ALONG or last != block.column:
+        return Nest(stage, tiles, rows, columns)
+    for at, loop in inner.items():
+        if at == last:
+            fill_lanes(stage, loop, block)
+        else:
+            stage.unroll(loop)
+    return Nest(stage, tiles, rows, columns)
+
+
+def fill_lanes(stage: Stage, loop: IterVar, block: Block) -> list[IterVar]:
+    """Vectorizes the columns of a block, and returns the loops that they have become."""
+    is_wide = block.columns > MOST_VECTORS * block.lanes
+    loops = [*stage.split(loop, block.lanes)] if is_wide else [loop]
+    stage.vectorize(loops[-1])
+    return loops
+
+
+def _is_at_most(op: ComputeOp, axis: int, limit: int) -> bool:
+    extent = op.shape[axis]
+    return isinstance(extent, Const) and bool(extent.value <= limit)
+
+
+def _loops_to_share(counts: Sequence[int], machine: Machine) -> int:
+    """The fewest outer loops whose iterations the threads can share evenly."""
+    enough = (n for n in range(1, len(counts)) if machine.imbalance(math.prod(counts[:n])) < 1.04)
+    return next(enough, len(counts))

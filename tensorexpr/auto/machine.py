@@ -1,0 +1,46 @@
+"""What the cost model knows of a machine. Costs are rough numbers of cycles."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+
+from ..codegen.target import CacheSizes, Target, cache_sizes
+
+WORTH_THREADS = 20_000
+"""Less work than this is done before a team of threads has started and stopped."""
+
+
+def thread_count() -> int:
+    """How many threads a kernel will run on."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if asked.isdecimal() and int(asked):
+        return int(asked)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclass(frozen=True)
+class Machine:
+    vector_bytes: int
+    registers: int
+    caches: CacheSizes
+    threads: int
+
+    @classmethod
+    def of(cls, target: Target) -> Machine:
+        # At least two threads, so that a schedule made on one core still has its parallel loops.
+        return cls(target.vector_bytes, target.registers, cache_sizes(), max(thread_count(), 2))
+
+    def is_far(self, size: float) -> bool:
+        """Whether so many bytes come from beyond a core's own caches."""
+        return size > self.caches.l2
+
+    def round_trip(self, working_set: float) -> float:
+        """The cost of writing a byte and reading it back, with so many others in use."""
+        if working_set <= self.caches.l1 * 0.75:
+            return 0.02
+        return 0.07 if working_set <= self.caches.l2 * 0.6 else 0.5
+
+    def imbalance(self, tasks: int) -> float:
+        """The time of the busiest thread over the mean."""
+        return -(-tasks // self.threads) * self.threads / tasks

@@ -1,0 +1,208 @@
+"""Accumulators: register tiles over packed panels, and vectors of partial results."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..ir.expr import Const
+from ..schedule.stage import Stage
+from ..tensor.axis import IterVar
+from ..tensor.compute import PlaceholderOp
+from ..tensor.tensor import Tensor
+from .accesses import Access
+from .blocks import LONGEST_WINDOW, Style
+from .choices import Choices
+from .fusion import Group, Level
+from .graph import Graph, Node
+from .loops import Nest, compute_op, fill_lanes, lay_out, reorder
+from .machine import Machine
+
+_ROWS_TO_REPAY_PACKING = 24
+
+
+@dataclass
+class Reduction:
+    """Schedules a node that reduces."""
+
+    graph: Graph
+    node: Node
+    box: tuple[int, ...]
+    group: Group
+    machine: Machine
+    choices: Choices
+
+    def apply(self) -> Nest:
+        if self.group.block.style is Style.SCALAR:
+            nest = self._lay_out()
+            if self.node.reducer and self.node.reducer is not self.node.stage:
+                self.node.reducer.compute_at(nest.stage, nest.at(Level.BLOCK))
+            return nest
+        return self._partials() if self.group.block.style is Style.ALONG else self._accumulate()
+
+    def _lay_out(self) -> Nest:
+        return lay_out(self.node.stage, self.box, self.group, self.machine)
+
+    def _stage(self, tensors: Any) -> Stage:
+        return self.graph.schedule[tensors[0] if isinstance(tensors, list) else tensors]
+
+    def _partials(self) -> Nest:
+        block, total = self.group.block, self.node.reducer
+        assert total is not None
+        _, lanes = total.split(compute_op(total).reduce_axis[block.along], block.partials)
+        tensor = total.origin_op.output(0)
+        partial = self._stage(self.graph.schedule.rfactor(tensor, lanes, self.node.rank))
+        nest = self._lay_out()
+        for stage in (total, partial):
+            if stage is not nest.stage:
+                stage.compute_at(nest.stage, nest.at(Level.BLOCK))
+        op = compute_op(partial)
+        unrolled = [axis for at, axis in enumerate(op.axis[:-1]) if block.extent(at) > 1]
+        reorder(partial, [*op.reduce_axis, *unrolled, op.axis[-1]])
+        for axis in unrolled:
+            partial.unroll(axis)
+        partial.vectorize(op.axis[-1])
+        return nest
+
+    def _accumulate(self) -> Nest:
+        node, block = self.node, self.group.block
+        assert node.reducer is not None and block.column is not None
+        panels = self._panels(node.reducer) if block.style is Style.CONTRACTION else []
+        order = list(range(node.rank))
+        if any(extent > 1 for extent in self.box[block.column + 1 :]):
+            order.append(order.pop(block.column))
+        sums = node.reducer
+        if sums is node.stage or order != sorted(order):
+            sums = self._relaid(sums, order)
+        nest, op = self._lay_out(), compute_op(sums)
+        axes = dict(zip(order, op.axis, strict=True))
+        row = [axes[block.row]] if block.row is not None and block.rows > 1 else []
+        terms, single = op.reduce_axis, [axes[at] for at in order if block.extent(at) == 1]
+        *stretch, lanes = fill_lanes(sums, axes[block.column], block)
+        depth = self._panel_depth() if panels and row else node.reduce_extents[0]
+        if depth < node.reduce_extents[0]:
+            # The tile's sums wait in memory while the panel is replaced.
+            deep, terms[0] = sums.split(terms[0], depth)
+            down, row[0] = sums.split(row[0], block.rows)
+            reorder(sums, [deep, *single, down, *stretch, *terms, *row, lanes])
+            sums.compute_at(nest.stage, nest.at(Level.TILE))
+            place = sums, deep
+        else:
+            near = self._unroll_terms(sums, terms, bool(stretch))
+            reorder(sums, [*single, *terms, *stretch, *near, *row, lanes])
+            sums.compute_at(nest.stage, nest.at(Level.BLOCK))
+            place = nest.stage, nest.at(Level.TILE if panels else Level.BLOCK)
+        for loop in row:
+            sums.unroll(loop)
+        for access, is_local in panels:
+            self._pack(access, sums, place if is_local else None)
+        if block.style is Style.CONTRACTION and not panels:
+            self._prefetch_operands(sums, terms[-1])
+        return nest
+
+    def _relaid(self, stage: Stage, order: Sequence[int]) -> Stage:
+        """A stage that takes over the computation, with its dimensions in this order."""
+        reorder(stage, [compute_op(stage).axis[at] for at in order])
+        outputs = list(stage.origin_op.outputs)
+        cache = self.graph.schedule.cache_write(outputs if outputs[1:] else outputs[0], "local")
+        if stage is not self.node.stage:
+            stage.compute_inline()
+        return self._stage(cache)
+
+    def _unroll_terms(self, sums: Stage, terms: list[IterVar], is_stretch: bool) -> list[IterVar]:
+        """Unrolls the innermost terms. Returns those that go inside a loop over vectors."""
+        node, block = self.node, self.group.block
+        if not terms or node.ragged:
+            return []
+        vectors = block.rows * block.columns // block.lanes
+        constant = [all(isinstance(end, Const) for end in axis.bounds or ()) for axis in terms]
+        if node.depth <= LONGEST_WINDOW and all(constant) and not is_stretch:
+            sizes = [math.prod(node.reduce_extents[at:]) for at in range(len(terms))]
+            fitting = sum(size * vectors * node.cost <= 700 for size in sizes)
+            count = self.choices.pick(node.number, "unrolled", fitting, range(len(terms) + 1))
+            for axis in terms[len(terms) - count :]:
+                sums.unroll(axis)
+            return []
+        factor = self.choices.pick(node.number, "unroll", 4 if is_stretch else 1, (1, 2, 4, 8))
+        if factor == 1:
+            return []
+        terms[-1], near = sums.split(terms[-1], factor)
+        sums.unroll(near)
+        return [near]
+
+    def _panels(self, reducer: Stage) -> list[tuple[Access, bool]]:
+        """The operands to copy into the order in which they are read, and whether tile by tile."""
+        node, column = self.node, self.group.block.column
+        assert column is not None
+        accesses = self.graph.own_accesses(compute_op(reducer))
+        reads = Counter(access.tensor for access in accesses)
+        is_dense = all(access.stride(column) <= 1 for access in node.terms)
+        found: dict[Tensor, tuple[Access, bool]] = {}
+        for access in accesses:
+            moving = [index for index in access.indices if index.step(column)]
+            is_plain = [index.steps for index in moving] == [((column, 1),)] and access.is_affine
+            if not (is_plain and node.is_term(access)) or self.group.block.row in access.loops:
+                continue
+            rows = math.prod(n for at, n in enumerate(self.group.tile) if at not in access.loops)
+            is_narrow = self.graph.shape(access.tensor)[-1] <= self.group.block.columns
+            is_small = self.graph.bytes(access.tensor) <= self.machine.caches.l1
+            is_local = reads[access.tensor] == 1
+            pays = is_local and rows >= _ROWS_TO_REPAY_PACKING and not (is_narrow or is_small)
+            # Only an input is sure to exist whole, outside all loops.
+            can_pack = is_local or (isinstance(access.tensor.op, PlaceholderOp) and not node.scan)
+            if can_pack and self.choices.flag(node.number, "pack", pays or not is_dense):
+                found[access.tensor] = access, is_local
+        return list(found.values())
+
+    def _panel_depth(self) -> int:
+        """How much of the first reduce axis a panel covers, so that it stays in cache."""
+        node, extent = self.node, self.node.reduce_extents[0]
+        size = node.depth * self.group.block.columns * node.itemsize
+        pieces = -(-size // (self.machine.caches.l2 // 2))
+        default = extent if pieces == 1 else -(-extent // (2 * pieces))
+        options = (n for n in (128, 256, 512, 1024, extent) if n <= extent)
+        return self.choices.pick(node.number, "depth", default, options)
+
+    def _pack(self, access: Access, reader: Stage, place: tuple[Stage, IterVar] | None) -> None:
+        schedule, block = self.graph.schedule, self.group.block
+        tensor = schedule.cache_read(access.tensor, "packed", [reader.origin_op.output(0)])
+        copy = schedule[tensor]
+        axes = list(compute_op(copy).axis)
+        at = next(at for at, index in enumerate(access.indices) if index.step(block.column or 0))
+        lanes = axes.pop(at)
+        is_transposed = at < len(axes)
+        if place is None:
+            panel, lanes = copy.split(lanes, block.columns)
+            axes.insert(0, panel)
+        if place is None or is_transposed:
+            reorder(copy, [*axes, lanes])
+            packed = schedule.cache_write(tensor, "local")
+            copy.compute_inline()
+            copy = schedule[packed]
+        *outer, lanes = compute_op(copy).axis
+        if place is not None:
+            copy.compute_at(*place)
+        elif self.group.is_parallel:
+            copy.parallel(outer[0])
+        if not is_transposed:
+            copy.vectorize(lanes)
+            return
+        # A few rows of the source at a time, each read from end to end.
+        across, lanes = copy.split(lanes, min(block.lanes, 8))
+        reorder(copy, [across, outer[-1]])
+        copy.vectorize(lanes)
+
+    def _prefetch_operands(self, sums: Stage, loop: IterVar) -> None:
+        """An operand that is not packed is read in short pieces, which hardware does not foresee."""
+        block = self.group.block
+        far = dict.fromkeys(
+            access.tensor
+            for access in self.node.terms
+            if block.column in access.loops and self.machine.is_far(self.graph.bytes(access.tensor))
+        )
+        if far and (ahead := self.choices.pick(self.node.number, "ahead", 16, (0, 4, 8, 32, 64))):
+            for tensor in far:
+                sums.prefetch(tensor, loop, ahead)

@@ -1,0 +1,202 @@
+"""From a graph and some choices to a schedule."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from ..codegen.target import Target, resolve_target
+from ..ir.errors import ArgumentError, ArgumentTypeError
+from ..ir.expr import Expr, Var, variables
+from ..schedule.schedule import Schedule, create_schedule
+from ..tensor.compute import ComputeOp
+from .accesses import IndexReader, own_index
+from .blocks import LONGEST_WINDOW, Style, choose_block, outline
+from .choices import Choices
+from .fusion import Footprints, Group, Grouper, Level, is_worth_threads
+from .graph import Graph, Node
+from .loops import Nest, lay_out
+from .machine import Machine
+from .reductions import Reduction
+
+_LONG_REDUCTION = 1024
+
+
+def auto_schedule(
+    outputs: Any, target: str | Target = "native", sizes: Mapping[Any, int] | None = None
+) -> Schedule:
+    """A fast schedule for a tensor or a list of them, chosen without running anything.
+
+    `sizes` estimates symbolic sizes, by variable or by name; the schedule is right for any.
+    Every computed tensor that will be an argument of the kernel must be among `outputs`.
+    """
+    return schedule_with(outputs, Machine.of(resolve_target(target)), sizes, Choices())
+
+
+def schedule_with(
+    outputs: Any, machine: Machine, sizes: Mapping[Any, int] | None, choices: Choices
+) -> Schedule:
+    schedule = create_schedule(outputs)
+    _Scheduler(schedule, estimates(schedule, sizes), machine, choices).run()
+    return schedule
+
+
+def free_variables(schedule: Schedule) -> list[Var]:
+    """The sizes and scalars that a computation depends on."""
+    roots: list[Expr] = []
+    bound: set[Var] = set()
+    for op in (stage.origin_op for stage in schedule.stages):
+        roots += [extent for tensor in op.outputs for extent in tensor.shape]
+        if isinstance(op, ComputeOp):
+            roots += op.body
+            bound.update(axis.var for axis in (*op.axis, *op.reduce_axis))
+            if op.reduction is not None:
+                bound.update(op.reduction.accumulators, op.reduction.terms)
+    return [var for var in variables(*roots) if var not in bound]
+
+
+def estimates(schedule: Schedule, sizes: Mapping[Any, int] | None) -> dict[Expr, int]:
+    """The user's `sizes=`, by variable. A key may be a name, or an extent such as n + 2."""
+    if not isinstance(sizes, Mapping | None):
+        raise ArgumentTypeError(f"sizes is {sizes!r}. Pass a dict, as in sizes={{n: 1024}}.")
+    known = free_variables(schedule) if sizes else []
+    values: dict[Expr, int] = {}
+    for key, number in sorted((sizes or {}).items(), key=lambda item: not isinstance(item[0], Var)):
+        if not isinstance(number, numbers.Integral):
+            raise ArgumentTypeError(f"sizes gives {key} the value {number!r}. Pass an integer.")
+        named = [key] if isinstance(key, Expr) else [var for var in known if var.name == key]
+        if len(named) != 1:
+            raise ArgumentError(
+                f"sizes holds {key!r}, which names {len(named)} of the computation's variables "
+                f"({', '.join(var.name for var in known)}). Use the te.var itself as the key."
+            )
+        for var in [var for var in variables(named[0]) if var not in values][:1]:
+            extent = IndexReader([var], values)(named[0])
+            if extent.step(0):
+                values[var] = int((int(number) - extent.offset) / extent.step(0))
+    return values
+
+
+class _Scheduler:
+    def __init__(
+        self, schedule: Schedule, sizes: Mapping[Expr, int], machine: Machine, choices: Choices
+    ) -> None:
+        self._machine, self._choices = machine, choices
+        # Stages are added first, since the choices are numbered by stage.
+        draft = Graph(schedule, sizes, Choices())
+        for node in draft.nodes.values():
+            self._share_reduction(schedule, node)
+        self._graph = Graph(schedule, sizes, choices)
+        self._boxes: dict[Node, tuple[int, ...]] = {}
+
+    def run(self) -> None:
+        graph = self._graph
+        for node in list(graph.nodes.values()):
+            self._boxes[node] = self._step_box(node) if node.scan else node.shape
+            self._absorb(node)
+        # All is decided before the first call, since calls replace the operations in the graph.
+        free = dict.fromkeys(graph.nodes.values())
+        plans: list[tuple[Node, Group, dict[Node, Group]]] = []
+        for node in graph.nodes.values():
+            if node in free:
+                del free[node]
+                group = self._plan(node, free, is_outermost=True)
+                for member, place in group.members.items():
+                    del free[member]
+                    self._boxes[member] = place.box
+                inner = {each: self._plan(each, {}, is_outermost=False) for each in group.members}
+                plans.append((node, group, inner))
+        for stage in reversed(graph.inlined):
+            stage.compute_inline()
+        for node, group, inner in plans:
+            nest = self._apply(node, group)
+            for member, place in group.members.items():
+                member.stage.compute_at(nest.stage, nest.at(group.level))
+                if place.slides:
+                    member.stage.store_at(nest.stage, nest.at(Level.TILE))
+                own = self._apply(member, inner[member])
+                for loop in (*own.rows, *own.columns) if group.level is Level.BLOCK else ():
+                    member.stage.unroll(loop)
+                self._align_rows(member, inner[member].block)
+            self._tend_memory(node, group, nest)
+
+    def _share_reduction(self, schedule: Schedule, node: Node) -> None:
+        """Gives each thread a part of a long reduction that has too few results to share."""
+        machine, extents = self._machine, node.reduce_extents
+        if not (node.is_orderless and node.is_pure) or node.ragged or node.scan:
+            return
+        parts = 4 * machine.threads
+        long = [at for at, extent in enumerate(extents) if extent >= parts]
+        if not long or node.depth < _LONG_REDUCTION:
+            return
+        block = outline(node, node.shape, machine)
+        tasks = math.prod(node.shape) // (1 if block.style is Style.ALONG else 16 * block.lanes)
+        pays = tasks < machine.threads and is_worth_threads(node, node.shape, machine)
+        if self._choices.flag(node.number, "rfactor", pays):
+            outer, _ = node.stage.split(node.op.reduce_axis[long[0]], nparts=parts)
+            schedule.rfactor(node.op.output(0), outer)
+
+    def _step_box(self, node: Node) -> tuple[int, ...]:
+        """What one step of a scan computes of a stage."""
+        boxes = [
+            Footprints(self._graph, reader, reader.shape, self._boxes[reader]).box(node)
+            for reader in node.readers
+        ]
+        if node.stage.attach_stage is node.scan or not boxes:
+            return (1, *node.shape[1:]) if node.shape else ()
+        return tuple(map(max, zip(*boxes, strict=True)))
+
+    def _absorb(self, node: Node) -> None:
+        """Joins a reduction to its epilogue, which then takes each block from the registers."""
+        if not node.reducer or node.is_pinned or len(node.readers) != 1 or node.op.num_outputs > 1:
+            return
+        (reader,) = node.readers
+        if reader.reducer or reader.shape != node.shape or reader.scan is not node.scan:
+            return
+        own = tuple(map(own_index, range(node.rank)))
+        reads = [each for each in reader.accesses if self._graph.producer(each) is node]
+        if node.is_pure and reader.is_pure and all(read.indices == own for read in reads):
+            if self._choices.flag(node.number, "epilogue", True):
+                self._graph.absorb(reader, node)
+
+    def _plan(self, node: Node, free: Mapping[Node, None], is_outermost: bool) -> Group:
+        graph, box, machine = self._graph, self._boxes[node], self._machine
+        block = choose_block(graph, node, box, machine, self._choices)
+        return Grouper(graph, node, box, machine, free, is_outermost).choose(block, self._choices)
+
+    def _apply(self, node: Node, group: Group) -> Nest:
+        box = self._boxes[node]
+        if node.reducer:
+            return Reduction(self._graph, node, box, group, self._machine, self._choices).apply()
+        return lay_out(node.stage, box, group, self._machine)
+
+    def _align_rows(self, node: Node, block: Block) -> None:
+        """Starts each row on a vector, so that taps beside it are shuffles of aligned loads."""
+        *rows, width = self._boxes[node] or (1,)
+        if rows and math.prod(rows) > 1 and width > 4 * block.lanes and width % block.lanes:
+            node.stage.storage_align(node.op.axis[-2], block.lanes, 0)
+
+    def _tend_memory(self, node: Node, group: Group, nest: Nest) -> None:
+        """Prefetches the next rows of large inputs, and streams a large result."""
+        graph, machine, block = self._graph, self._machine, group.block
+        size = math.prod(node.shape) * node.element_bytes
+        if block.style is Style.ACROSS and machine.is_far(size) and node.stage.is_output:
+            pays = size > 8 * machine.caches.l2 and not node.readers and not node.scan
+            if self._choices.flag(node.number, "stream", pays):
+                node.stage.stream_stores()
+        far = dict.fromkeys(
+            access.tensor
+            for reader in (node, *group.members)
+            for access in reader.accesses
+            if access.is_affine
+            and graph.producer(access) not in group.members
+            and machine.is_far(graph.bytes(access.tensor))
+        )
+        if far and nest.rows and block.style is Style.ACROSS and node.depth <= LONGEST_WINDOW:
+            ahead = self._choices.pick(
+                node.number, "prefetch", int(bool(group.members)), (0, 1, 2, 4)
+            )
+            for tensor in far if ahead else ():
+                node.stage.prefetch(tensor, nest.rows[-1], ahead)
