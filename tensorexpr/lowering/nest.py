@@ -19,6 +19,7 @@ from ..tensor.extern import ExternOp
 from .accesses import bind
 from .prefetch import add_prefetches
 from .storage import Storage
+from .tensorize import Tensorized
 from .views import Window, bind_views
 
 _COPIES_PER_STAGE = 3
@@ -49,6 +50,8 @@ class NestBuilder:
 
     def stage(self, step: Step, known: Known) -> Stmt:
         """All of a step's loops, with the stages that are attached to them."""
+        if step.is_tensorized:
+            return Tensorized(self.bounds, self.storage, step, self._loops).stage(known)
         start = start_domain(self.space, self.bounds[step])
         outer, inner = start.levels[: step.start_position], start.levels[step.start_position :]
 

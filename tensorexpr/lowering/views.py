@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..ir.dtypes import INDEX
 from ..ir.errors import ScheduleError
 from ..ir.exact import ExactIndices
 from ..ir.expr import Expr, Var, index
-from ..ir.memory import Address, Buffer, Load
+from ..ir.memory import Address, Buffer, Load, product
 from ..ir.polynomial import canonical, difference
 from ..ir.stmt import (
     Allocate,
@@ -44,12 +45,13 @@ def bind_views(
     values: Mapping[Var, Expr],
 ) -> Stmt:
     """`body` on the windows' buffers, with exact indices. `values` are of its free variables."""
-    bound = dict(values)
+    bound = {var: value for var, value in values.items() if value.dtype == INDEX}
+    scalars: dict[Expr, Expr] = {var: values[var] for var in values.keys() - bound.keys()}
     for view, window in windows.items():
         for wanted, real in zip(view.strides, window.strides, strict=False):
             if isinstance(wanted, Var) and wanted not in plan.variables:
                 bound.setdefault(wanted, real)
-    exact = _exact_indices(plan, body, bound)
+    exact = _exact_indices(plan, body, bound, set(scalars))
     for view, window in windows.items():
         _check_strides(stage, view, window, exact)
     by_memory = {view.memory: window for view, window in windows.items()}
@@ -58,8 +60,9 @@ def bind_views(
         if isinstance(node, Load | Address) and (window := by_memory.get(node.buffer)):
             if isinstance(node, Load):
                 return Load(window.buffer, (canonical(window.offset + node.indices[0]),))
+            _check_dense(stage, node, window)
             return Address(window.buffer, canonical(window.offset + node.offset), node.shape)
-        return node
+        return scalars.get(node, node)
 
     def move_store(statement: Stmt) -> Stmt:
         if isinstance(statement, Store) and (window := by_memory.get(statement.buffer)):
@@ -70,9 +73,11 @@ def bind_views(
     return transform(rewrite_expressions(_exact(body, exact), move_expression), move_store)
 
 
-def _exact_indices(plan: Plan, body: Stmt, bound: dict[Var, Expr]) -> ExactIndices:
+def _exact_indices(
+    plan: Plan, body: Stmt, bound: dict[Var, Expr], scalars: set[Expr]
+) -> ExactIndices:
     bound |= {inner.var: Var(inner.var.name) for inner in walk(body) if isinstance(inner, For)}
-    named = {inner.var for inner in walk(body) if isinstance(inner, Let)}
+    named = scalars | {inner.var for inner in walk(body) if isinstance(inner, Let)}
     return ExactIndices(
         lambda var: None if var in named else bound[var] if var in bound else plan.size(var)
     )
@@ -87,6 +92,15 @@ def _check_strides(stage: str, view: BufferView, window: Window, exact: ExactInd
                 f"stage {stage}: buffer {view.name} is declared with stride {wanted} in dimension "
                 f"{at}, but that of {window.buffer.name} is {real}. Declare it with "
                 "decl_buffer(..., strides=[te.var('s'), 1]), or copy the tile with cache_read."
+            )
+
+
+def _check_dense(stage: str, array: Address, window: Window) -> None:
+    for at, (extent, real) in enumerate(zip(array.shape, window.strides, strict=False)):
+        if extent is not index(1) and difference(product(array.shape[at + 1 :]), real) != 0:
+            raise ScheduleError(
+                f"stage {stage}: a tile of {window.buffer.name} is passed as an array, but its "
+                "rows are not adjacent. Copy the tile with cache_read or cache_write."
             )
 
 

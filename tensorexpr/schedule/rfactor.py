@@ -65,7 +65,7 @@ def _partial_reduction(
     relations = [each for each in stage.relations if not touched.isdisjoint(each.children)]
     sized = AxisTree(relations, extents, {}, "int32")
     pieces = {
-        leaf: ranged_axis(leaf.name, lift(0), canonical(sized.extent(leaf)), IterVar.CommReduce)
+        leaf: IterVar(leaf.var, IterVar.CommReduce, (lift(0), canonical(sized.extent(leaf))))
         for leaf in stage.leaf_iter_vars
         if leaf in touched and leaf is not axis
     }

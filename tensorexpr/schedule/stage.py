@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
@@ -14,9 +15,11 @@ from ..ir.expr import Expr, Var, is_operand, lift
 from ..ir.limits import MAX_LOOP_DEPTH
 from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp, PlaceholderOp
+from ..tensor.intrinsic import TensorComputeOp, TensorIntrin
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor, tensors_read
 from .history import StageKey, recorded
+from .layout import transform_layout
 from .relations import BalancedSplit, Fuse, Relation, Singleton, Split
 
 if TYPE_CHECKING:
@@ -37,6 +40,12 @@ class AttachType(IntEnum):
     SCAN_UPDATE = 5
 
 
+class _PragmaKey(str):
+    @property
+    def value(self) -> str:
+        return str(self)
+
+
 @dataclass
 class IterVarAttr:
     """What has been asked of one axis."""
@@ -47,7 +56,7 @@ class IterVarAttr:
     pragma_values: list[Any] = field(default_factory=list)
     prefetch_data: list[Tensor] = field(default_factory=list)
     prefetch_offset: list[Expr] = field(default_factory=list)
-    tensor_intrin: Any = None
+    tensor_intrin: TensorIntrin | None = None
     dim_align_factor: int = 0
     dim_align_offset: int = 0
 
@@ -88,6 +97,12 @@ class Stage:
         self.all_iter_vars = root_axes(op)
         self.relations: list[Relation] = []
         self.iter_var_attrs: dict[IterVar, IterVarAttr] = {}
+        if isinstance(op, TensorComputeOp):
+            covered = op.covered or [self.fuse()]
+            self.leaf_iter_vars.sort(key=set(covered).__contains__)
+            self.iter_var_attrs[covered[0]] = IterVarAttr(
+                IterVar.Tensorized, tensor_intrin=op.intrin
+            )
 
     @property
     def name(self) -> str:
@@ -203,6 +218,16 @@ class Stage:
         self._attributes(var, "unroll").iter_type = IterVar.Unrolled
 
     @recorded
+    def tensorize(self, var: IterVar, tensor_intrin: TensorIntrin) -> None:
+        """Replaces a loop, and all those inside it, by an intrinsic that computes the same."""
+        if not isinstance(tensor_intrin, TensorIntrin):
+            raise ArgumentTypeError(
+                f"stage {self.name}: tensorize is given {tensor_intrin!r}. "
+                "Pass the axis, then the result of te.decl_tensor_intrin."
+            )
+        attributes = self._attributes(var, "tensorize", independent=True)
+        attributes.iter_type, attributes.tensor_intrin = IterVar.Tensorized, tensor_intrin
+
     def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
         """Annotates a loop. "import_c" adds C source, or a C file, to the kernel."""
         if pragma_type in ("unroll", "vectorize"):
@@ -210,7 +235,7 @@ class Stage:
         attributes = self._attributes(var, "pragma")
         if pragma_type not in _PRAGMAS:
             warnings.warn(f"stage {self.name}: pragma {pragma_type!r} is unknown", stacklevel=2)
-        attributes.pragma_keys.append(pragma_type)
+        attributes.pragma_keys.append(_PragmaKey(pragma_type))
         attributes.pragma_values.append(pragma_value)
         return None
 
@@ -291,6 +316,13 @@ class Stage:
         attributes.dim_align_factor, attributes.dim_align_offset = modulus, remainder
 
     @recorded
+    def transform_layout(self, mapping_function: Callable[..., Any]) -> list[IterVar] | None:
+        """Stores the element at some indices at `mapping_function` of them, in an argument too.
+
+        A compute then loops over the new dimensions, which are returned.
+        """
+        return transform_layout(self, mapping_function)
+
     def set_scope(self, scope: str) -> None:
         """A hint: on a CPU all scopes are the same memory."""
         self.scope = str(scope)

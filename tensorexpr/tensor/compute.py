@@ -9,6 +9,7 @@ from typing import Any
 from ..ir import dtypes
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import Expr, lift, mentions, tracing
+from ..ir.memory import Packing
 from ..ir.node import postorder
 from .axis import IterVar, spatial_axis
 from .reduction import Reduce
@@ -19,9 +20,11 @@ from .tensor import Operation, Tensor, as_shape, tensors_read
 class PlaceholderOp(Operation):
     """An input."""
 
-    def __init__(self, name: str, shape: tuple[Expr, ...], dtype: str) -> None:
+    def __init__(
+        self, name: str, shape: tuple[Expr, ...], dtype: str, packing: Packing | None = None
+    ) -> None:
         super().__init__(name, [(shape, dtype)])
-        self.shape, self.dtype = shape, dtype
+        self.shape, self.dtype, self.packing = shape, dtype, packing
 
 
 class ComputeOp(Operation):
@@ -71,7 +74,7 @@ def compute(
     If `fcompute` returns several values, the result is a tuple of tensors that share one stage.
     """
     extents = as_shape(shape, name)
-    names = _axis_names(fcompute, len(extents), varargs_names, name)
+    names = axis_names(fcompute, len(extents), varargs_names, name)
     axes = [spatial_axis(*pair) for pair in zip(names, extents, strict=False)]
     with tracing(axis.var for axis in axes):
         result = fcompute(*(axis.var for axis in axes))
@@ -82,7 +85,7 @@ def compute(
     return op.outputs if op.num_outputs > 1 else op.output(0)
 
 
-def _axis_names(
+def axis_names(
     fcompute: Callable[..., Any], rank: int, varargs_names: Sequence[str] | None, name: str
 ) -> list[str]:
     if not callable(fcompute):

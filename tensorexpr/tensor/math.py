@@ -86,15 +86,18 @@ def popcount(x: Any) -> Expr:
 
 
 def isnan(x: Any, span: Any = None) -> Expr:
+    """Whether x is NaN."""
     value = lift(x)
     return value != value if dtypes.is_float(value.dtype) else FALSE
 
 
 def isinf(x: Any, span: Any = None) -> Expr:
+    """Whether x is an infinity."""
     value = lift(x)
     return abs(value).equal(float("inf")) if dtypes.is_float(value.dtype) else FALSE
 
 
 def isfinite(x: Any, span: Any = None) -> Expr:
+    """Whether x is neither NaN nor an infinity."""
     value = lift(x)
     return abs(value) < float("inf") if dtypes.is_float(value.dtype) else ~FALSE

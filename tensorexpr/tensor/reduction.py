@@ -6,13 +6,22 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import TRUE, Const, Expr, Read, Var, cast, constant, lift, maximum, minimum
 from ..ir.node import substitute
 from .axis import IterVar
 from .scalar import as_condition, max_value, min_value
+
+
+class Combiner(NamedTuple):
+    """A reduction's step, under TVM's names."""
+
+    lhs: tuple[Var, ...]
+    rhs: tuple[Var, ...]
+    result: tuple[Expr, ...]
+    identity_element: tuple[Expr, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +58,10 @@ class Reduce(Expr):
     def values(self) -> tuple[Reduce, ...]:
         """One node for each value that the reduction yields."""
         return tuple(self.replace(value_index=i) for i in range(len(self.source)))
+
+    @property
+    def combiner(self) -> Combiner:
+        return Combiner(self.accumulators, self.terms, self.combined, self.identity)
 
     @property
     def start_values(self) -> tuple[Expr, ...]:

@@ -1,0 +1,125 @@
+"""`tvm.lower` and `tvm.build`, with the arguments of every release."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from .. import driver
+from ..ir.errors import ArgumentError
+from ..ir.stmt import Stmt
+from ..schedule.schedule import Schedule
+from .contrib import CSource
+from .devices import machine_for
+from .modules import Module, share_thread_count
+
+
+class _Printable:
+    def script(self, *args: Any, **options: Any) -> str:
+        return str(self)
+
+    astext = script
+
+    def show(self, *args: Any, **options: Any) -> None:
+        print(self)
+
+
+class PrimFunc(_Printable, driver.Lowered):
+    """One lowered schedule."""
+
+    @property
+    def body(self) -> Stmt:
+        return self.function.body
+
+    @property
+    def params(self) -> Sequence[Any]:
+        return self.function.params
+
+
+class IRModule(_Printable):
+    """Lowered schedules, by name."""
+
+    def __init__(self, functions: Mapping[str, PrimFunc] | None = None) -> None:
+        self.functions = dict(functions or {})
+
+    def __getitem__(self, name: str) -> PrimFunc:
+        if name not in self.functions:
+            raise ArgumentError(
+                f"the module has no function {name!r}. Use one of: {', '.join(self.functions)}."
+            )
+        return self.functions[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.functions
+
+    def update(self, other: IRModule) -> None:
+        self.functions |= other.functions
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(str, self.functions.values()))
+
+
+def lower(
+    inp: Any,
+    args: Any = None,
+    name: str = "main",
+    binds: Mapping[Any, Any] | None = None,
+    simple_mode: bool = False,
+) -> IRModule:
+    if isinstance(inp, IRModule):
+        return inp
+    lowered = driver.lower(_with_c_imports(inp), _tensors(args, binds), name)
+    return IRModule({name: PrimFunc(lowered.program)})
+
+
+def build(
+    inputs: Any,
+    args: Any = None,
+    target: Any = None,
+    target_host: Any = None,
+    runtime: Any = None,
+    name: str = "default_function",
+    binds: Mapping[Any, Any] | None = None,
+) -> Module:
+    share_thread_count()
+    if isinstance(inputs, Mapping):
+        return Module(k for to, each in inputs.items() for k in build(each, target=to).kernels)
+    if isinstance(inputs, IRModule | PrimFunc | list | tuple):
+        machine = machine_for(target or (args if isinstance(args, str) else None))
+        return Module(driver.build(each, None, machine, key) for key, each in _functions(inputs))
+    name = runtime if isinstance(runtime, str) else name  # the fifth argument, up to v0.8
+    machine = machine_for(target)
+    return Module([driver.build(_with_c_imports(inputs), _tensors(args, binds), machine, name)])
+
+
+def _functions(lowered: Any) -> Iterator[tuple[str, PrimFunc]]:
+    if isinstance(lowered, IRModule):
+        yield from lowered.functions.items()
+    elif isinstance(lowered, PrimFunc):
+        yield lowered.program.function.name, lowered
+    elif isinstance(lowered, list | tuple) and lowered:
+        for each in lowered:
+            yield from _functions(each)
+    else:
+        raise ArgumentError(f"build is given {lowered!r}. Pass a schedule, or results of lower.")
+
+
+def _tensors(args: Any, binds: Mapping[Any, Any] | None) -> Any:
+    """A bound buffer stands for its tensor. Its strides are not needed: any array is taken."""
+    if not (binds and isinstance(args, list | tuple)):
+        return args
+    owners = {buffer: tensor for tensor, buffer in binds.items()}
+    return [owners.get(arg, arg) for arg in args]
+
+
+def _with_c_imports(schedule: Any) -> Any:
+    """`import_llvm` of what `clang.create_llvm` gave is `import_c` of its source."""
+    if not isinstance(schedule, Schedule):
+        return schedule
+    schedule = schedule.copy()
+    for stage in schedule.stages:
+        for attributes in stage.iter_var_attrs.values():
+            for position, value in enumerate(attributes.pragma_values):
+                if isinstance(value, CSource):
+                    attributes.pragma_keys[position] = "import_c"
+    return schedule

@@ -1,0 +1,51 @@
+"""Makes `import tvm` find the modules that `names` lays out."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from ..ir.errors import ArgumentError
+from .absent import AbsentModuleError, AbsentNameError, explain
+from .names import MODULES
+
+_ROOTS = ("tvm", "topi")
+
+
+class _Importer(MetaPathFinder, Loader):
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if fullname in MODULES:
+            return ModuleSpec(fullname, self, is_package=True)
+        if fullname.partition(".")[0] in _ROOTS:
+            raise AbsentModuleError(explain(fullname))
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        def missing(name: str) -> Any:
+            dotted = f"{module.__name__}.{name}"
+            if dotted in MODULES:
+                return importlib.import_module(dotted)
+            raise AbsentNameError(explain(dotted))
+
+        vars(module).update(MODULES[module.__name__](), __getattr__=missing)
+
+
+_IMPORTER = _Importer()
+
+
+def install() -> None:
+    """From now on `import tvm` and `import topi` give tensorexpr, in this process alone."""
+    for root in _ROOTS:
+        if root in sys.modules and getattr(sys.modules[root], "__loader__", None) is not _IMPORTER:
+            raise ArgumentError(
+                f"another {root} is already imported. Restart Python, and call install() first."
+            )
+    if _IMPORTER not in sys.meta_path:
+        sys.meta_path.insert(0, _IMPORTER)

@@ -1,0 +1,176 @@
+"""Which name lives in which module of TVM. The spellings of all releases are offered at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from .. import ops, te
+from ..codegen.callbacks import get_global_func
+from ..introspection.analyzer import Analyzer
+from ..ir import dtypes
+from ..ir.errors import Error
+from ..ir.exact import exact_constant
+from ..ir.expr import binary, lift
+from ..ir.stmt import block
+from ..tensor.extern import as_statement
+from . import arrays, contrib, devices, driver, modules, nodes, saving, testing
+
+Names = dict[str, Any]
+
+
+def _pick(module: ModuleType, names: str) -> Names:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+def _public(module: ModuleType) -> Names:
+    """Without submodules, which have to be imported under their names in TVM."""
+    names = _pick(module, " ".join(module.__all__))
+    return {name: value for name, value in names.items() if not isinstance(value, ModuleType)}
+
+
+def _const_tuple(shape: Any) -> tuple[Any, ...]:
+    known = (exact_constant(lift(extent)) for extent in shape)
+    return tuple(extent if n is None else n for extent, n in zip(shape, known, strict=True))
+
+
+def _simplify(expr: Any) -> Any:
+    return Analyzer().simplify(expr)
+
+
+_ARITHMETIC = {"add": "+", "subtract": "-", "multiply": "*"}
+_TE = _public(te) | {name: partial(binary, op) for name, op in _ARITHMETIC.items()}
+_SCHEDULE = _public(te.schedule)
+_TIR = {
+    **_TE,
+    **nodes.EXPRESSIONS,
+    **nodes.STATEMENTS,
+    **_pick(nodes, "call_intrin"),
+    "const": nodes.typed_const,
+    "pow": te.power,
+    "call_pure_extern": te.call_extern,
+    "call_pure_intrin": nodes.call_intrin,
+    "likely": lift,
+    "stmt_seq": lambda *parts: block(as_statement(part, "stmt_seq") for part in parts),
+    "Buffer": te.schedule.Buffer,
+    "PrimFunc": driver.PrimFunc,
+}
+_DEVICES = _pick(devices, "cpu device Device") | {"context": devices.device}
+_ND = _pick(arrays, "NDArray array empty from_dlpack") | _DEVICES
+_MODULE = _pick(modules, "Module BenchmarkResult load_module") | {
+    "load": modules.load_module,
+    "enabled": devices.enabled,
+}
+_CONTAINERS = {"Array": nodes.Array, "Map": dict, "String": str, "Range": nodes.Range}
+_DRIVER = _pick(driver, "lower build")
+_PASSES = _pick(devices, "PassContext")
+_ERRORS = {"TVMError": Error, "InternalError": Error}
+_FUNCTIONS = {"register_func": modules.register_func, "get_global_func": get_global_func}
+_JSON = _pick(saving, "save_json load_json")
+_TOP = {
+    **{name: value for name, value in _TIR.items() if name.islower()},
+    **{name: name for name in dtypes.ELEMENT_TYPES},
+    **_DEVICES,
+    **_DRIVER,
+    **_ERRORS,
+    **_FUNCTIONS,
+    **_JSON,
+    "__version__": "0.19.0",
+    "IRModule": driver.IRModule,
+    "convert": nodes.convert,
+    "select": te.if_then_else,
+    "build_config": devices.PassContext,
+}
+_TESTING = {
+    **_pick(testing, "assert_allclose assert_prim_expr_equal enabled_targets main"),
+    **_pick(testing, "parametrize_targets exclude_targets parameter fixture"),
+    **dict.fromkeys(("requires_llvm", "uses_gpu", "slow"), testing.runs_here),
+    **{
+        f"requires_{what}": testing.needs_gpu
+        for what in "gpu cuda rocm opencl vulkan metal tensorcore nvptx".split()
+    },
+    "device_enabled": devices.enabled,
+}
+_UTILS = {"tempdir": contrib.TempDirectory, "TempDirectory": contrib.TempDirectory}
+_TOPI_UTILS = {"get_const_tuple": _const_tuple, "get_const_int": lambda n: int(_simplify(n))}
+_TOPI = {"": _public(ops), ".nn": _public(ops), ".utils": _TOPI_UTILS, ".util": _TOPI_UTILS}
+
+_CONTENTS: dict[str, Names] = {
+    "tvm._ffi": _FUNCTIONS,
+    "tvm._ffi.base": _ERRORS,
+    "tvm.arith": {"Analyzer": Analyzer},
+    "tvm.container": _CONTAINERS,
+    "tvm.contrib": {},
+    "tvm.contrib.cblas": {"matmul": contrib.cblas_matmul},
+    "tvm.contrib.cc": _pick(contrib, "create_shared"),
+    "tvm.contrib.clang": _pick(contrib, "create_llvm"),
+    "tvm.contrib.util": _UTILS,
+    "tvm.contrib.utils": _UTILS,
+    "tvm.driver": _DRIVER,
+    "tvm.driver.build_module": _DRIVER,
+    "tvm.error": _ERRORS,
+    "tvm.expr": nodes.EXPRESSIONS,
+    "tvm.ir": {
+        **_pick(nodes, "structural_equal assert_structural_equal"),
+        **_CONTAINERS,
+        **_JSON,
+        "IRModule": driver.IRModule,
+        "PrimExpr": nodes.EXPRESSIONS["PrimExpr"],
+    },
+    "tvm.ir.container": _CONTAINERS,
+    "tvm.ir.module": {"IRModule": driver.IRModule},
+    "tvm.ir.transform": _PASSES,
+    "tvm.ir_builder": _pick(te.ir_builder, "create IRBuilder"),
+    "tvm.ir_pass": {
+        "Simplify": _simplify,
+        "CanonicalSimplify": _simplify,
+        "Substitute": nodes.substitute,
+        "Equal": nodes.structural_equal,
+        "PostOrderVisit": nodes.post_order_visit,
+    },
+    "tvm.module": _MODULE,
+    "tvm.nd": _ND,
+    "tvm.ndarray": _ND,
+    "tvm.runtime": {
+        **_MODULE,
+        **_DEVICES,
+        **_pick(arrays, "NDArray"),
+        "convert": nodes.convert,
+        "const": nodes.typed_const,
+    },
+    "tvm.runtime.module": _MODULE,
+    "tvm.runtime.ndarray": _ND,
+    "tvm.schedule": _SCHEDULE,
+    "tvm.stmt": nodes.STATEMENTS,
+    "tvm.target": {"Target": devices.Target, "create": devices.Target},
+    "tvm.te": _TE,
+    "tvm.te.operation": _TE,
+    "tvm.te.schedule": _SCHEDULE,
+    "tvm.te.tensor": _TE,
+    "tvm.tensor": _TE,
+    "tvm.testing": _TESTING,
+    "tvm.tir": _TIR,
+    "tvm.tir.analysis": {"expr_deep_equal": nodes.structural_equal},
+    "tvm.tir.expr": nodes.EXPRESSIONS,
+    "tvm.tir.ir_builder": _pick(te.ir_builder, "create IRBuilder"),
+    "tvm.tir.op": _TIR,
+    "tvm.tir.stmt": nodes.STATEMENTS,
+    "tvm.tir.stmt_functor": _pick(nodes, "substitute post_order_visit"),
+    "tvm.transform": _PASSES,
+    **{root + suffix: names for root in ("topi", "tvm.topi") for suffix, names in _TOPI.items()},
+}
+
+
+def _top() -> Names:
+    modules.register_func(contrib.CBLAS_MATMUL, contrib.multiply_matrices, override=True)
+    return _TOP
+
+
+MODULES: dict[str, Callable[[], Names]] = {
+    "tvm": _top,
+    "tvm.testing.plugin": testing.fixtures,
+    **{module: names.copy for module, names in _CONTENTS.items()},
+}
+"""What gives the contents of each module, when it is first imported."""

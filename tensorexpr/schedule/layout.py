@@ -1,0 +1,129 @@
+"""transform_layout: a stage's tensors under a new shape, which its readers index through a map."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..ir import dtypes
+from ..ir.errors import ArgumentError, ScheduleError
+from ..ir.expr import Expr, Read, Var, is_operand, lift
+from ..ir.node import rewrite, substitute
+from ..tensor.axis import IterVar, spatial_axis
+from ..tensor.compute import ComputeOp, PlaceholderOp, axis_names
+from ..tensor.exact_terms import ExactTerms
+from ..tensor.scan import ScanOp
+from ..tensor.tensor import Operation
+from .index_maps import IndexMap, NotInvertible
+
+if TYPE_CHECKING:
+    from .stage import Stage
+
+AXIS_SEPARATOR = "axis_separator"
+"""May stand among the new indices. A CPU's memory has one dimension, so it changes nothing."""
+
+
+def transform_layout(stage: Stage, mapping: Callable[..., Any]) -> list[IterVar] | None:
+    op, shape = stage.op, stage.op.output(0).shape
+    readers = _readers(stage)
+    first = _first_spatial_loop(stage)
+    old = [Var(name, "int32") for name in _parameters(stage, mapping, len(shape))]
+    results = _new_indices(stage, mapping(*old))
+    exact = ExactTerms()
+    try:
+        extents = {exact.index(v): exact.index(n) for v, n in zip(old, shape, strict=True)}
+        index_map = IndexMap(extents, list(map(exact.index, results)))
+        new_shape = tuple(map(exact.restore, index_map.shape))
+        axes = [spatial_axis(f"axis{at}", extent) for at, extent in enumerate(new_shape)]
+        inverse = index_map.inverse([exact.index(axis.var) for axis in axes])
+    except NotInvertible as cause:
+        raise ScheduleError(
+            f"stage {stage.name}: the layout {results} is not invertible: {cause}. Permute, "
+            "reverse, split and fuse whole dimensions, and pad the tensor first where needed."
+        ) from None
+    if isinstance(op, ComputeOp):
+        values = (exact.restore(inverse[position]) for position in extents)
+        renamed = {axis.var: value for axis, value in zip(op.axis, values, strict=True)}
+        body = [substitute(value, renamed) for value in op.body]
+        moved: Operation = ComputeOp(op.name, axes, body, op.tag, op.attrs)
+        stage.leaf_iter_vars[first : first + len(op.axis)] = axes
+        stage.all_iter_vars[: len(op.axis)] = axes
+    else:
+        moved = PlaceholderOp(op.name, new_shape, op.output(0).dtype)
+    _move(stage, moved, readers, old, results)
+    return axes if isinstance(op, ComputeOp) else None
+
+
+def _move(
+    stage: Stage,
+    moved: Operation,
+    readers: Sequence[Stage],
+    old: Sequence[Var],
+    results: Sequence[Expr],
+) -> None:
+    tensors: dict[Any, Any] = dict(zip(stage.origin_op.outputs, moved.outputs, strict=True))
+
+    def through_map(node: Expr) -> Expr:
+        if not (isinstance(node, Read) and node.producer in tensors):
+            return node
+        given = dict(zip(old, node.indices, strict=True))
+        return Read(tensors[node.producer], tuple(substitute(each, given) for each in results))
+
+    stage.schedule.rewrite(stage, moved, keep_loops=True)
+    stage.origin_op = moved
+    for reader in readers:
+        op = reader.op
+        assert isinstance(op, ComputeOp)
+        body = [rewrite(value, through_map) for value in op.body]
+        redirected = ComputeOp(op.name, op.axis, body, op.tag, op.attrs)
+        stage.schedule.rewrite(reader, redirected, keep_loops=True)
+
+
+def _readers(stage: Stage) -> list[Stage]:
+    schedule, tensors = stage.schedule, set(stage.origin_op.outputs)
+    readers = [each for each in schedule.stages if stage in schedule.producers(each)]
+    scans = [
+        each
+        for each in schedule.stages
+        if isinstance(each.op, ScanOp) and not tensors.isdisjoint(each.op.state_placeholder)
+    ]
+    for user in (stage, *readers, *scans):
+        if not isinstance(user.op, ComputeOp | PlaceholderOp):
+            raise ScheduleError(
+                f"stage {stage.name}: transform_layout does not apply: {user.name} is a scan or "
+                "an extern, which needs the declared layout. Transform a copy from s.cache_read."
+            )
+    return readers
+
+
+def _first_spatial_loop(stage: Stage) -> int:
+    axes = stage.op.axis if isinstance(stage.op, ComputeOp) else []
+    positions = sorted(stage.position(axis, "transform_layout") for axis in axes)
+    if positions and positions[-1] - positions[0] >= len(positions):
+        raise ScheduleError(
+            f"stage {stage.name}: transform_layout replaces the output axes, but a reduce loop "
+            "stands between them. Call it before reorder."
+        )
+    return min(positions, default=0)
+
+
+def _parameters(stage: Stage, mapping: Callable[..., Any], rank: int) -> list[str]:
+    names = axis_names(mapping, rank, None, stage.name)
+    if len(names) != rank:
+        raise ArgumentError(
+            f"stage {stage.name} has {rank} dimensions, but its layout function takes "
+            f"{inspect.signature(mapping)}. Give it one index for each dimension."
+        )
+    return names
+
+
+def _new_indices(stage: Stage, returned: Any) -> list[Expr]:
+    listed = returned if isinstance(returned, tuple | list) else [returned]
+    kept = [each for each in listed if not (isinstance(each, str) and each == AXIS_SEPARATOR)]
+    if not all(is_operand(each) and dtypes.is_integer(lift(each).dtype) for each in kept):
+        raise ArgumentError(
+            f"stage {stage.name}: its layout function returns {returned!r}. "
+            "Return a list of integer indices."
+        )
+    return list(map(lift, kept))
