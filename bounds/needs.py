@@ -18,7 +18,7 @@ from .chunks import Footprint
 from .domains import Domains
 from .pass_up import Iteration, pass_up
 from .region import Region, StageBounds
-from .space import DIV, MAX_PIECES, Set, TooHard, simplified
+from .space import DIV, MAX_PIECES, Set, TooHard, convex_if_possible, simplified
 
 _MAX_DIVISIONS = 8
 
@@ -142,6 +142,7 @@ class Needs:
             piece = simplified(image.points)
             points = piece if points is self._space.nothing else simplified(points.union(piece))
             exact = exact if image.reason else exact.union(piece)
+        points = convex_if_possible(points)
         divisions = max((piece.dim(DIV) for piece in points.get_basic_sets()), default=0)
         if points.n_basic_set() > MAX_PIECES or divisions > _MAX_DIVISIONS:
             raise TooHard

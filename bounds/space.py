@@ -20,7 +20,7 @@ from ..ir.expr import Binary, Cast, Const, Expr, Not, Read, Select, Var, index
 from ..ir.inequalities import branch, slack
 from ..ir.memory import Load
 from ..ir.node import postorder
-from ..ir.polynomial import from_terms, terms
+from ..ir.polynomial import from_terms, subtract, terms
 from ..ir.vector import VectorLoad
 
 Set: TypeAlias = isl.Set
@@ -215,7 +215,21 @@ class Space:
             return self.value(a).mod_val(self._val(number))
         return self.value(a).scale_down_val(self._val(number)).floor()
 
+    def _plain_comparison(self, test: Binary) -> Set | None:
+        """A short cut for the most common condition, which is linear in variables."""
+        if test.a.dtype != INDEX:
+            return None
+        gap = subtract(test.b, test.a, -(test.op == "<"))
+        offset = gap.pop((), 0)
+        if not all(len(monomial) == 1 and isinstance(monomial[0], Var) for monomial in gap):
+            return None
+        value = self._linear({monomial[0]: scale for monomial, scale in gap.items()}, offset)
+        return value.zero_set() if test.op == "==" else value.nonneg_set()
+
     def _translate_condition(self, condition: Expr) -> Set | None:
+        if isinstance(condition, Binary) and condition.op in ("<", "<=", "=="):
+            if (plain := self._plain_comparison(condition)) is not None:
+                return plain
         if (gap := slack(condition)) is not None:
             if parts := branch(gap):
                 left, right = (self.where(Binary("<=", index(0), part)) for part in parts[1:])
@@ -312,3 +326,11 @@ def simplified(points: Set) -> Set:
     if points.n_basic_set() > 4 * MAX_PIECES:
         raise TooHard
     return points.compute_divs().coalesce().drop_unused_params()
+
+
+def convex_if_possible(points: Set) -> Set:
+    """`coalesce` joins pieces two at a time, and misses some unions that are one piece."""
+    if points.n_basic_set() <= 1:
+        return points
+    hull = Set.from_basic_set(points.unshifted_simple_hull())
+    return hull.remove_redundancies() if hull.is_subset(points) else points

@@ -89,8 +89,8 @@ class Expr(Operand, Node):
     impure: ClassVar[bool] = False
     """Whether evaluating this node has an effect."""
 
-    def _finish(self) -> None:
-        super()._finish()
+    def _finish(self, fields: tuple[Any, ...]) -> None:
+        super()._finish(fields)
         state = self.__dict__
         if "dtype" not in state:
             state["dtype"] = self._result_dtype()
@@ -247,7 +247,7 @@ def constant(value: float, dtype: str) -> Const:
 
 
 def is_operand(value: object) -> bool:
-    return isinstance(value, Operand | numbers.Real | np.bool_) or hasattr(value, "scalar_read")
+    return isinstance(value, (Operand, int, numbers.Real, np.bool_)) or hasattr(value, "scalar_read")
 
 
 def lift(value: Any) -> Expr:
@@ -308,7 +308,7 @@ _RIGHT_IDENTITY = {"+": 0, "-": 0, "*": 1, "//": 1}
 
 def binary(op: str, left: Any, right: Any) -> Expr:
     """`left op right` in the operands' common type, folded where that changes no value."""
-    a, b = promoted(left, right)
+    a, b = _as_indices(left, right) or promoted(left, right)
     _check_operand_types(op, a, b)
     if a.dtype == BOOL:
         op = _ON_BOOLS.get(op, op)
@@ -326,6 +326,16 @@ def binary(op: str, left: Any, right: Any) -> Expr:
         if isinstance(a, Const) and op in "+*" and a.value == _RIGHT_IDENTITY[op]:
             return b
     return Binary(op, a, b)
+
+
+def _as_indices(left: Any, right: Any) -> tuple[Expr, Expr] | None:
+    """A short cut for what lowering does most."""
+    if isinstance(left, Expr) and left.dtype == INDEX:
+        if type(right) is int:
+            return left, Const(right, INDEX)
+        if isinstance(right, Expr) and right.dtype == INDEX:
+            return left, right
+    return None
 
 
 def _check_operand_types(op: str, a: Expr, b: Expr) -> None:

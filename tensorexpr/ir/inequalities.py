@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from .dtypes import INDEX
 from .expr import FALSE, TRUE, Binary, Expr, Not, Select, all_of, index, logical_not
-from .polynomial import canonical, from_terms, terms, tidy
+from .polynomial import canonical, from_terms, subtract, terms, tidy
 
 _MAX_SLACKS = 32
 
@@ -52,7 +52,7 @@ def slack(comparison: Expr) -> Expr | None:
     """What is at least 0 exactly when this `<` or `<=` of indices holds."""
     match comparison:
         case Binary("<" | "<=" as op, a, b) if a.dtype == INDEX:
-            return tidy(Binary("-", tidy(Binary("-", b, a)), index(op == "<")))
+            return tidy(from_terms(subtract(b, a, -(op == "<"))))
     return None
 
 

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, TypeAlias
+from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from . import dtypes
 from .expr import Const, Expr, index
 from .polynomial import canonical
 
 Storage: TypeAlias = Literal["memory", "register", "stack", "heap"]
+
+
+class Packing(NamedTuple):
+    """What a packed argument holds, which its shape alone does not tell."""
+
+    form: str
+    """Its role and its tiles, in words."""
+    extents: tuple[Expr, ...]
+    """Its sizes before padding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +32,7 @@ class Buffer:
     lanes: int = 1
     copy_of: Buffer | None = None
     """The buffer of the loop nest that a pass replaced with this one."""
+    packing: Packing | None = None
 
     @property
     def original(self) -> Buffer:

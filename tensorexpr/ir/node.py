@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any, ClassVar, TypeVar
-from weakref import WeakValueDictionary
+from weakref import ref
 
 N = TypeVar("N", bound="Node")
 T = TypeVar("T")
 
-_live: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+_live: dict[tuple[Any, ...], ref[Any]] = {}
 _lock = threading.RLock()
 
 
@@ -35,16 +35,32 @@ class Interned(type):
         node: Any
         if not cls.interned:  # type: ignore[attr-defined]
             node = type.__call__(cls, *fields)
-            node._finish()
+            node._finish(fields)
             return node  # type: ignore[no-any-return]
         key = (cls, *map(_key, fields))
-        node = _live.get(key)
-        if node is None:
-            node = type.__call__(cls, *fields)
-            node._finish()
-            with _lock:
-                node = _live.setdefault(key, node)
+        reference = _live.get(key)
+        if reference is None or (node := reference()) is None:
+            # Lowering spends much of its time here, so this skips the dataclass's __init__.
+            node = object.__new__(cls)
+            node.__dict__.update(zip(node.__match_args__, fields, strict=True))
+            node._finish(fields)
+            node = _intern(key, node)
         return node  # type: ignore[no-any-return]
+
+
+def _intern(key: tuple[Any, ...], node: Any) -> Any:
+    live, lock = _live, _lock  # the globals may be gone when the last nodes die
+
+    def forget(reference: ref[Any]) -> None:
+        with lock:
+            if live.get(key) is reference:
+                del live[key]
+
+    with _lock:
+        if (known := _live.get(key)) is not None and (rival := known()) is not None:
+            return rival
+        _live[key] = ref(node, forget)
+    return node
 
 
 class Node(metaclass=Interned):
@@ -55,12 +71,12 @@ class Node(metaclass=Interned):
     operands: tuple[Any, ...]
     """The fields that are nodes, with tuples flattened."""
 
-    def _finish(self) -> None:
+    def _finish(self, fields: tuple[Any, ...]) -> None:
         operands: list[Node] = []
-        for field in self.fields():
+        for field in fields:
             if isinstance(field, Node):
                 operands.append(field)
-            elif _holds_nodes(field):
+            elif type(field) is tuple and _holds_nodes(field):
                 operands.extend(field)
         self.__dict__["operands"] = tuple(operands)
 
@@ -68,7 +84,7 @@ class Node(metaclass=Interned):
         return [self.__dict__[name] for name in self.__match_args__]
 
     def with_operands(self: N, operands: Sequence[Node]) -> N:
-        if all(new is old for new, old in zip(operands, self.operands, strict=True)):
+        if all(map(is_, operands, self.operands)):
             return self
         return type(self)(*_replace_operands(self.fields(), operands))
 
@@ -148,7 +164,8 @@ def rewrite(root: N, rule: Callable[[N], N], done: dict[N, N] | None = None) -> 
     """Rebuild `root` from the leaves up through `rule`. `done` holds results, and gains more."""
     done = {} if done is None else done
     for node in postorder([root], done):
-        done[node] = rule(node.with_operands([done[operand] for operand in node.operands]))
+        operands = node.operands
+        done[node] = rule(node.with_operands([done[o] for o in operands]) if operands else node)
     return done[root]
 
 

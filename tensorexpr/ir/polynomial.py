@@ -37,7 +37,8 @@ Monomial: TypeAlias = tuple[Expr, ...]
 Terms: TypeAlias = dict[Monomial, int]
 
 _MAX_PRODUCT_TERMS = 256
-_TERMS, _ORDER = "_terms", "_order"  # cached on the node, so that they live as long as it does
+# Cached on the node, so that they live as long as it does.
+_TERMS, _ORDER, _TIDY, _NORMAL = "_terms", "_order", "_tidy", "_normal"
 
 
 def _is_ring_operation(expr: Expr) -> bool:
@@ -130,7 +131,11 @@ def from_terms(polynomial: Terms) -> Expr:
         term = _product(monomial, scale if result is None else abs(scale))
         result = term if result is None else Binary("+" if scale > 0 else "-", result, term)
     assert result is not None
-    return Binary("+" if offset > 0 else "-", result, index(abs(offset))) if offset else result
+    if offset:
+        result = Binary("+" if offset > 0 else "-", result, index(abs(offset)))
+    if _is_ring_operation(result):
+        result.__dict__.setdefault(_TERMS, {m: c for m, c in polynomial.items() if c})
+    return result
 
 
 def _product(atoms: Monomial, scale: int) -> Expr:
@@ -138,6 +143,11 @@ def _product(atoms: Monomial, scale: int) -> Expr:
     for factor in (*atoms[1:], *([index(scale)] if scale != 1 else [])):
         result = Binary("*", result, factor)
     return result
+
+
+def subtract(a: Expr, b: Expr, offset: int = 0) -> Terms:
+    """The terms of `a - b + offset`."""
+    return _add(_add(terms(a), terms(b), -1), {(): offset})
 
 
 def difference(a: Expr, b: Expr) -> int | None:
@@ -174,7 +184,18 @@ def constant_stride(expr: Expr, var: Var) -> tuple[int, Expr] | None:
 
 def canonical(expr: Expr) -> Expr:
     """`expr` with all its index arithmetic in normal form."""
-    return rewrite(expr, tidy)
+    if _NORMAL in expr.__dict__:
+        return expr
+    done: dict[Expr, Expr] = {}
+    for node in postorder([expr], operands=_unsettled_operands):
+        done[node] = tidy(node.with_operands([done.get(each, each) for each in node.operands]))
+        if done[node] is node:
+            node.__dict__[_NORMAL] = True
+    return done[expr]
+
+
+def _unsettled_operands(expr: Expr) -> list[Expr]:
+    return [each for each in expr.operands if each.operands and _NORMAL not in each.__dict__]
 
 
 def ceil_div(a: Expr, b: Expr) -> Expr:
@@ -183,6 +204,15 @@ def ceil_div(a: Expr, b: Expr) -> Expr:
 
 def tidy(expr: Expr) -> Expr:
     """One node in normal form, given that its operands are. Float arithmetic stays as written."""
+    if not expr.operands or _TIDY in expr.__dict__:
+        return expr
+    result = _tidy(expr)
+    if result is expr:
+        expr.__dict__[_TIDY] = True
+    return result
+
+
+def _tidy(expr: Expr) -> Expr:
     match expr:
         case Binary(op, a, b) if a.dtype == INDEX:
             return _tidy_index_operation(expr, op, a, b)
