@@ -16,6 +16,7 @@ from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.memory import Buffer
 from ..ir.stmt import Scalar
 from .memory import Array, address, aligned_empty
+from .packed import check_packings
 from .signature import Param, Signature, describe
 
 
@@ -34,12 +35,14 @@ def convert(signature: Signature, params: Sequence[Param], args: Sequence[Any]) 
             f"kernel {signature.name} takes {len(params)} argument{'s' * (len(params) != 1)} "
             f"({', '.join(map(describe, params))}), but was given {len(args)}. {remedy}"
         )
-    return [
+    values = [
         _as_number(signature.name, param, value)
         if isinstance(param, Scalar)
         else _as_array(signature.name, param, value)
         for param, value in zip(params, args, strict=True)
     ]
+    check_packings(signature, params, args, values)
+    return values
 
 
 def _as_number(kernel: str, scalar: Scalar, value: Any) -> float:

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from ..ir import dtypes
 from ..ir.dtypes import INDEX
 from ..ir.expr import FOLD, Binary, Cast, Const, Expr, Not, Select, Var
-from ..ir.memory import Buffer, Failure
+from ..ir.memory import Buffer, Failure, Packing
 from ..ir.node import postorder
 from ..ir.stmt import Scalar
 from .options import Options, resolve_libraries
@@ -45,7 +45,11 @@ def encode(signature: Signature, source: CSource, options: Options) -> Manifest:
             return {"kind": "scalar", "name": var.name, "dtype": param.dtype, "held_as": var.dtype}
         kind = "output" if param in signature.outputs else "input"
         shape = list(map(terms.refer, param.shape))
-        return {"kind": kind, "name": param.name, "dtype": param.dtype, "shape": shape}
+        entry: Manifest = {"kind": kind, "name": param.name, "dtype": param.dtype, "shape": shape}
+        if param.packing:
+            form, extents = param.packing
+            entry["packing"] = {"form": form, "extents": list(map(terms.refer, extents))}
+        return entry
 
     return {
         "format": FORMAT,
@@ -122,7 +126,12 @@ def decode(manifest: Manifest, text: str) -> tuple[Signature, CSource, Options]:
         dtype = dtypes.canonical(entry["dtype"])
         if name in scalars:
             return Scalar(scalars[name], dtype)
-        return Buffer(entry["name"], dtype, tuple(_resolve(n, known) for n in entry["shape"]))
+        if packing := entry.get("packing"):
+            packing = Packing(
+                packing["form"], tuple(_resolve(n, known) for n in packing["extents"])
+            )
+        shape = tuple(_resolve(n, known) for n in entry["shape"])
+        return Buffer(entry["name"], dtype, shape, packing=packing)
 
     params = tuple(map(parameter, names, entries))
     outputs = frozenset(

@@ -11,6 +11,7 @@ from ..ir.inequalities import in_shape
 from ..ir.memory import Buffer, Load
 from ..ir.node import rewrite
 from ..ir.polynomial import tidy
+from ..tensor.compute import PlaceholderOp
 from ..tensor.tensor import Tensor
 
 
@@ -29,7 +30,9 @@ class Storage:
         if tensor not in self._buffers:
             layout = self._layout(tensor)
             shape = self._plan.shape(tensor) if layout is None else layout.shape
-            self._buffers[tensor] = Buffer(tensor.name, tensor.dtype, shape)
+            if packing := tensor.op.packing if isinstance(tensor.op, PlaceholderOp) else None:
+                packing = packing._replace(extents=tuple(map(self._plan.size, packing.extents)))
+            self._buffers[tensor] = Buffer(tensor.name, tensor.dtype, shape, packing=packing)
         return self._buffers[tensor]
 
     def indices(self, tensor: Tensor, element: Sequence[Expr]) -> tuple[Expr, ...]:
