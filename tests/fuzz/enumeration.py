@@ -106,14 +106,13 @@ class Memory:
 class Enumeration:
     """`computed` counts each step's elements, and `unread` those that no other step has read."""
 
-    def __init__(self, builder, params, arguments, variables):
+    def __init__(self, builder, function, arguments, variables):
         self.computed, self._read = Counter(), Counter()
         self._running, self._element, self._total = [], None, 0
         self._marks, self._scope, self._getters = builder.marks, dict(variables), {}
-        for param, argument in zip(params, arguments, strict=True):
+        for param, argument in zip(function.params, arguments, strict=True):
             if isinstance(param, Buffer):
-                is_input = param not in map(builder.storage.buffer, builder.plan.step_of)
-                values = argument.ravel().tolist() if is_input else None
+                values = None if param in function.outputs else argument.ravel().tolist()
                 self._scope[param] = Memory(param.name, argument.shape, values)
         self._action(builder.marked)()
         self.unread = self.computed - self._read

@@ -135,7 +135,7 @@ def _check_nest(builder, report, trial):
     """Whether all stages are exact, having checked the nest's values and each stage's figures."""
     plan, function = builder.plan, report.program.function
     sizes = {var: value.value for var, value in report.sizes.items()}
-    run = Enumeration(builder, function.params, trial.arguments(), sizes)
+    run = Enumeration(builder, function, trial.arguments(), sizes)
     for tensor, expected in trial.expected.items():
         found = run.values(builder.storage.buffer(tensor))
         if None in found:

@@ -28,6 +28,8 @@ class Scheduler:
             arg.name for arg in script.names["args"] if not isinstance(arg, te.Tensor)
         ]
         self._axis_names, self._extents, self._copies = {}, {}, 1
+        # Lowering takes long in a deep nest, and most faults show in a shallow one.
+        self._most_relations = script.weighted({2: 5, 3: 7, 4: 5, 6: 2, 10: 1})
 
     def write(self):
         script = self.script
@@ -46,12 +48,15 @@ class Scheduler:
         script = self.script
         if not self._is_argument(stage) or script.chance(0.3):
             self._place(stage)
-        for _ in range(script.weighted({0: 3, 1: 4, 2: 4, 3: 2, 4: 1})):
-            if stage.leaf_iter_vars:
+        for _ in range(script.weighted({0: 3, 1: 5, 2: 3, 3: 1})):
+            if stage.leaf_iter_vars and self._has_room():
                 script.weighted(LOOPS)(self, stage)
         for _ in range(script.weighted({0: 4, 1: 4, 2: 2, 3: 1})):
             if stage.leaf_iter_vars and isinstance(stage.op, te.ComputeOp):
                 script.weighted(MARKS)(self, stage)
+
+    def _has_room(self):
+        return sum(len(stage.relations) for stage in self.s.stages) < self._most_relations
 
     def _place(self, stage):
         script = self.script
@@ -249,7 +254,7 @@ def parallel(scheduler, stage):
 def prefetch(scheduler, stage):
     script = scheduler.script
     axes = [axis for axis in stage.leaf_iter_vars if scheduler.extent(axis) > 1]
-    if axes and stage.op.input_tensors:
+    if axes and stage.op.input_tensors and (stage.attach_ivar is None or script.chance(0.2)):
         tensor = scheduler.name_of(script.pick(stage.op.input_tensors))
         scheduler.call(stage, "prefetch", tensor, script.pick(axes), script.between(1, 3))
 

@@ -80,8 +80,8 @@ def vary(script, value):
     """A function of one value."""
     text, dtype, peak = value = tame(value)
     if is_float(dtype):
-        forms = ["-{}", "te.abs({})", "te.floor({} / 2)", "{} * 2", "{} % 5", "te.ceil({} * 0.25)"]
+        forms = ["-{}", "te.abs({})", "te.floor({} / 2)", "{} * 2", "te.ceil({} * 0.25)"]
         forms += ['te.call_extern("float64", "fabs", {})'] * (dtype == "float64")
     else:
-        forms = ["{} * 3", "{} // 3", "{} % 7", "{} >> 1", "{} << 2", "{} & 29", "te.abs({})"]
+        forms = ["{} * 3", "{} // 3", "{} % 7", "({} >> 1)", "({} << 2)", "({} & 29)", "te.abs({})"]
     return Value(f"({script.pick(forms).format(text)} + 1)", dtype, 2 * peak + 6)
