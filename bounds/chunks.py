@@ -61,7 +61,9 @@ class Chunk:
         ]
         row = product(self.extents[1:])
         steps = canonical(self.span.length - 1)
-        reach = self.last[0] - self.first[0] <= (ceil_div(steps, row) if isinstance(row, Const) else steps)
+        reach = self.last[0] - self.first[0] <= (
+            ceil_div(steps, row) if isinstance(row, Const) else steps
+        )
         return canonical(all_of([*ends, reach, precedes(self.first, self.last)]))
 
 

@@ -11,7 +11,6 @@ import islpy as isl
 from ..ir.expr import Const, Expr, Var, index
 from ..ir.node import substitute
 from ..ir.polynomial import canonical
-from .axioms import with_axioms
 from .measure import Measure
 from .region import StageBounds
 from .space import DIM, PARAM, Set, Space
@@ -79,13 +78,13 @@ def evaluations(space: Space, bounds: StageBounds, sizes: Values) -> int:
     step, total = bounds.step, 0
     loops = {loop.var for loop in step.path}
     for part in _affine_parts(space, bounds, bounds.region.points, sizes):
-        if any(map(space.is_data, space.terms_of(part))):
-            part = with_axioms(space, part, {})
-            iterations = count(space, part, loops)
-            most = iterations * math.prod(largest_box(space, bounds, sizes))
-            total += min(most, count(space, part, {*loops, *step.point}))
-        else:
-            total += count(space, part, {*loops, *step.point})
+        counts = [count(space, part, {*loops, *step.point})]
+        if any(map(space.is_data, space.terms_of(part))):  # it may only be its origin that does
+            offsets = [space.twin(var) for var in step.point]
+            moved = zip(offsets, step.point, bounds.box.origins, strict=True)
+            part = part.intersect(space.all(at.equal(var - origin) for at, var, origin in moved))
+            counts.append(count(space, at_values(space, part, sizes), {*loops, *offsets}))
+        total += min(counts)
     return total
 
 

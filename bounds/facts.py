@@ -107,8 +107,12 @@ class Facts:
 
 def _cases(expr: Expr) -> int:
     """How many parts of `expr` cost isl a division or a distinction of cases."""
-    parts = postorder([expr], operands=lambda node: () if isinstance(node, Select) else node.operands)
-    return sum(isinstance(p, Binary) and p.op in ("min", "max", "//", "%", "|", "!=") for p in parts)
+    parts = postorder(
+        [expr], operands=lambda node: () if isinstance(node, Select) else node.operands
+    )
+    return sum(
+        isinstance(p, Binary) and p.op in ("min", "max", "//", "%", "|", "!=") for p in parts
+    )
 
 
 def _is_intricate(expr: Expr) -> bool:

@@ -123,7 +123,7 @@ class Needs:
             with self._space.budget():
                 for tensor in step.tensors:
                     images += (self._as_points(step, tensor, r) for r in self.read(tensor, loop))
-                return self._union(images)
+                return self._union(images, loop)
         except TooHard:
             return self._widened(step, loop, images)
 
@@ -136,13 +136,14 @@ class Needs:
         partial = "only part of it is read, but a scan or an extern always runs whole"
         return Region(wanted, image.reason or ("" if is_whole else partial))
 
-    def _union(self, images: list[Region]) -> Region:
+    def _union(self, images: list[Region], loop: Loop | None) -> Region:
         exact = points = self._space.nothing
         for image in images:
             piece = simplified(image.points)
             points = piece if points is self._space.nothing else simplified(points.union(piece))
             exact = exact if image.reason else exact.union(piece)
-        points = convex_if_possible(points)
+        if points.n_basic_set() > 1:
+            points = convex_if_possible(points, self._running(loop))
         divisions = max((piece.dim(DIV) for piece in points.get_basic_sets()), default=0)
         if points.n_basic_set() > MAX_PIECES or divisions > _MAX_DIVISIONS:
             raise TooHard

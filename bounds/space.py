@@ -7,6 +7,7 @@ combine freely, and no name of the user's reaches isl.
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
@@ -74,6 +75,8 @@ class Space:
         try:
             yield
         except isl.Error as error:
+            if "maximal number of operations" not in str(error):
+                warnings.warn(f"bounds are widened after a fault: {error}", RuntimeWarning, 2)
             raise TooHard from error
         finally:
             self._budgeted = False
@@ -328,9 +331,8 @@ def simplified(points: Set) -> Set:
     return points.compute_divs().coalesce().drop_unused_params()
 
 
-def convex_if_possible(points: Set) -> Set:
+def convex_if_possible(points: Set, context: Set) -> Set:
     """`coalesce` joins pieces two at a time, and misses some unions that are one piece."""
-    if points.n_basic_set() <= 1:
-        return points
-    hull = Set.from_basic_set(points.unshifted_simple_hull())
-    return hull.remove_redundancies() if hull.is_subset(points) else points
+    hull = Set.from_basic_set(points.simple_hull()).intersect(context)
+    is_same = hull.is_subset(points) and points.is_subset(context)
+    return hull.remove_redundancies() if is_same else points

@@ -32,15 +32,24 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 
 
 class Grid:
-    """The iterations of a loop nest, numbered in order, and index expressions' values in each."""
+    """The iterations of a loop nest, numbered in order, and index expressions' values in each.
+
+    With `chosen`, it has only the iterations of those numbers.
+    """
 
     def __init__(
-        self, space: Space, extents: Mapping[Var, int], sizes: Mapping[Expr, Expr]
+        self,
+        space: Space,
+        extents: Mapping[Var, int],
+        sizes: Mapping[Expr, Expr],
+        chosen: Sequence[int] | None = None,
     ) -> None:
         self.space, self.sizes = space, sizes
         self.vars, self.shape = tuple(extents), tuple(extents.values())
-        self.count = math.prod(self.shape)
-        self.iterations = np.indices(self.shape).reshape(len(self.shape), self.count).T
+        numbers = np.arange(math.prod(self.shape)) if chosen is None else np.array(chosen)
+        self.count = len(numbers)
+        strides = [math.prod(self.shape[at + 1 :]) for at in range(len(self.shape))]
+        self.iterations = numbers[:, None] // np.array(strides, int) % np.array(self.shape, int)
         self._columns: dict[Expr, Any] = dict(zip(self.vars, self.iterations.T, strict=True))
 
     def column(self, expr: Expr) -> Integers | None:
@@ -149,6 +158,7 @@ class Table:
         parts = self.points.compute_divs().get_basic_sets()
         pieces = (Piece(grid, part, element) for part in parts)
         self.pieces = [piece for piece in pieces if piece.is_filled.any()]
+        self._sizes: dict[bytes | int, int] = {}
 
     def _pieces_at(self, iteration: int) -> list[Piece]:
         return [piece for piece in self.pieces if piece.is_filled[iteration]]
@@ -172,15 +182,28 @@ class Table:
         return tuple(map(range, firsts.tolist(), (lasts + 1).tolist(), steps))
 
     def size(self, iteration: int) -> int:
-        match self._pieces_at(iteration):
-            case []:
-                return 0
-            case [piece] if piece.is_box:
-                return math.prod((piece.last[iteration] - piece.first[iteration] + 1).tolist())
-        return counting.count(self.grid.space, self._union(iteration), set())
+        """isl counts each arrangement of boxes once, wherever it lies."""
+        if not (pieces := self._pieces_at(iteration)):
+            return 0
+        key: bytes | int = iteration
+        if all(piece.is_box for piece in pieces):
+            corners = np.array([(p.first[iteration], p.last[iteration]) for p in pieces])
+            key = (corners - corners[0, 0]).tobytes()
+        if key not in self._sizes:
+            self._sizes[key] = counting.count(self.grid.space, self._union(iteration), set())
+        return self._sizes[key]
 
-    def members(self, iteration: int) -> list[tuple[int, ...]]:
-        return sorted(members(self._union(iteration))) if self.is_filled(iteration) else []
+    def mask(self, iteration: int, view: Sequence[range]) -> NDArray[np.bool_]:
+        """Which elements of `view`, which holds the set, are in it."""
+        found = np.zeros(list(map(len, view)), bool)
+        origin = np.array([each.start for each in view], np.int64)
+        for piece in self._pieces_at(iteration):
+            if piece.is_box:
+                first, last = piece.first[iteration] - origin, piece.last[iteration] - origin
+                found[tuple(map(slice, first, last + 1))] = True
+            else:
+                found[tuple((np.array(members(piece.at(iteration))) - origin).T)] = True
+        return found
 
 
 def with_dimensions(space: Space, points: Set, variables: Sequence[Var]) -> Set:

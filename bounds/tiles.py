@@ -15,7 +15,7 @@ from ..schedule.plan import Loop, Step
 from ..tensor.compute import ComputeOp
 from .inference import Bounds
 from .overlaps import Pair, overlaps
-from .region import Region
+from .region import Region, StageBounds
 from .space import Set
 from .tabulation import Grid, Table
 
@@ -39,14 +39,20 @@ class Tiles:
         self._bounds, self._sizes, self.step, self._loop = bounds, sizes, step, loop
         self.loops = (*loop.step.path, *loop.step.loops[: loop.position + 1]) if loop else ()
         self.tensor_shape = tuple(map(self._number, bounds.plan.shape(step.tensors[0])))
-        lengths = {each.var: (extents or {}).get(each) or self._extent(each) for each in self.loops}
-        if (count := math.prod(lengths.values())) > MAX_TILES:
-            raise LimitError(
-                f"stage {step.name} has {count:,} tiles down to {loop}; the limit is "
-                f"{MAX_TILES:,}. Choose a loop further out."
-            )
-        self.grid = Grid(bounds.space, lengths, sizes)
+        self.extents = {
+            each.var: (extents or {}).get(each) or self._extent(each) for each in self.loops
+        }
+        self.count = math.prod(self.extents.values())
         self._region = bounds.needs.computed(step, loop)
+
+    @cached_property
+    def grid(self) -> Grid:
+        if self.count > MAX_TILES:
+            raise LimitError(
+                f"stage {self.step.name} has {self.count:,} tiles down to {self._loop}; the limit "
+                f"is {MAX_TILES:,}. Choose a loop further out."
+            )
+        return Grid(self._bounds.space, self.extents, self._sizes)
 
     def _extent(self, loop: Loop) -> int:
         return self._number(self._bounds[loop.step].frame.tree.extent(loop.axis))
@@ -72,11 +78,6 @@ class Tiles:
     @cached_property
     def computed(self) -> Table:
         return self._table(self._region, self.step)
-
-    @cached_property
-    def needed(self) -> Table:
-        """What the stage's readers take of it. The loop must be one around the stage."""
-        return self._table(self._bounds.needs.needed(self.step, self._loop), self.step)
 
     @cached_property
     def finishing(self) -> frozenset[int]:
@@ -111,15 +112,16 @@ class Tiles:
 
     def edges(self, reader: Tiles, read: Region) -> list[Pair]:
         """The pairs of one of these tiles and a tile of `reader` that takes a value from it."""
-        pairs = zip(self.loops[: self._private_depth], reader.loops, strict=False)
+        depth = private_depth(self._bounds[self.step])
+        pairs = zip(self.loops[:depth], reader.loops, strict=False)
         shared = [*(ours == theirs for ours, theirs in pairs), False].index(False)
         found = overlaps(self.computed, reader._table(read, self.step), shared)
         return sorted(pair for pair in found if pair[0] in self.finishing)
 
-    @property
-    def _private_depth(self) -> int:
-        """No value outlives an iteration of this many of the loops around the stage."""
-        step, bounds = self.step, self._bounds[self.step]
-        if step.store_depth is None or bounds.layout is None or bounds.reuse_note:
-            return len(step.path)
-        return max(bounds.follows_readers_to - 1, step.store_depth)
+
+def private_depth(bounds: StageBounds) -> int:
+    """No value outlives an iteration of this many of the loops around the stage."""
+    step = bounds.step
+    if step.store_depth is None or bounds.layout is None or bounds.reuse_note:
+        return len(step.path)
+    return max(bounds.follows_readers_to - 1, step.store_depth)

@@ -247,7 +247,9 @@ def constant(value: float, dtype: str) -> Const:
 
 
 def is_operand(value: object) -> bool:
-    return isinstance(value, (Operand, int, numbers.Real, np.bool_)) or hasattr(value, "scalar_read")
+    return isinstance(value, (Operand, int, numbers.Real, np.bool_)) or hasattr(
+        value, "scalar_read"
+    )
 
 
 def lift(value: Any) -> Expr:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from ..ir import dtypes
-from ..ir.expr import Expr, Var, mentions
+from ..ir.expr import Expr, Var, index, mentions
 from ..ir.memory import Buffer, Load
 from ..ir.node import rewrite
 from ..ir.polynomial import canonical, split_constant, tidy
 from ..ir.stmt import Block, Let, Prefetch, Stmt, Store, block, transform, walk
-from .accesses import is_arithmetic, own_nodes
+from .accesses import is_arithmetic, own_nodes, own_parts
 
 _LINE_BYTES = 64
 
@@ -22,36 +22,37 @@ def add_prefetches(body: Stmt, buffer: Buffer, var: Var, offset: Expr) -> Stmt:
     for statement in walk(body):
         if isinstance(statement, Let) and is_arithmetic(statement.value):
             later[statement.var] = rewrite(statement.value, tidy, later)
-    stores = [statement for statement in walk(body) if isinstance(statement, Store)]
-    hints = {store: _hints(store, buffer, var, later) for store in stores}
-    work = {store: len(own_nodes(store)) for store in stores if hints[store]}
+    workers = [statement for statement in walk(body) if isinstance(statement, Store | Let)]
+    hints = {worker: _hints(worker, buffer, var, later) for worker in workers}
+    work = {worker: len(own_nodes(worker)) for worker in workers if hints[worker]}
     most = max(work.values(), default=0)
 
     def insert(statement: Stmt) -> Stmt:
-        if isinstance(statement, Store) and work.get(statement) == most:
-            return block([*hints[statement], statement])
-        return statement
+        if not isinstance(statement, Block):
+            is_chosen = isinstance(statement, Store) and work.get(statement) == most
+            return block([*hints[statement], statement]) if is_chosen else statement
+        names = (each for each in statement.body if isinstance(each, Let))
+        ahead = [hint for name in names if work.get(name) == most for hint in hints[name]]
+        return block([*statement.body, *ahead])
 
     return transform(body, insert)
 
 
-def _hints(store: Store, buffer: Buffer, var: Var, later: dict[Expr, Expr]) -> list[Stmt]:
+def _hints(worker: Stmt, buffer: Buffer, var: Var, later: dict[Expr, Expr]) -> list[Stmt]:
     """Of the taps of a stencil, only the one furthest ahead meets new memory."""
-    accesses = [node for node in (*own_nodes(store), store) if isinstance(node, Load | Store)]
-    leading: dict[tuple[int, ...], tuple[list[int], tuple[Expr, ...]]] = {}
-    for access in accesses:
-        if access.buffer is buffer and is_arithmetic(*access.indices):
-            indices = tuple(rewrite(position, tidy, later) for position in access.indices)
-            moving = [mentions(position, var) for position in indices]
-            if any(moving):
-                parts = [split_constant(position) for position in indices]
-                moving[-1] = True
-                key = tuple(
-                    id(p[0] if m else i) for p, m, i in zip(parts, moving, indices, strict=True)
-                )
-                offsets = [offset for _, offset in parts]
-                if key not in leading or offsets > leading[key][0]:
-                    leading[key] = offsets, indices
+    leading: dict[Expr, tuple[list[int], tuple[Expr, ...]]] = {}
+    for access in own_parts(worker):
+        if not (isinstance(access, Load | Store) and access.buffer is buffer):
+            continue
+        indices = tuple(rewrite(position, tidy, later) for position in access.indices)
+        moving = [mentions(position, var) for position in indices]
+        if any(moving) and is_arithmetic(*indices):
+            moving[-1] = True
+            bases, offsets = zip(*map(split_constant, indices), strict=True)
+            row = (base if m else at for base, m, at in zip(bases, moving, indices, strict=True))
+            key = Load(buffer, tuple(row))
+            if key not in leading or list(offsets) > leading[key][0]:
+                leading[key] = list(offsets), indices
     return [Prefetch(buffer, indices) for _, indices in leading.values()]
 
 
@@ -61,19 +62,13 @@ def thin_prefetches(body: Stmt) -> Stmt:
     def thin(statement: Stmt) -> Stmt:
         if not isinstance(statement, Block):
             return statement
-        lines: set[tuple[Buffer, int, int]] = set()
-        bases: list[Expr] = []  # keeps the ids in `lines` their own
+        lines: set[Expr] = set()
         kept: list[Stmt] = []
         for inner in statement.body:
             if isinstance(inner, Prefetch):
                 base, offset = split_constant(inner.indices[0])
-                bases.append(base)
-                line = (
-                    inner.buffer,
-                    id(base),
-                    offset * dtypes.itemsize(inner.buffer.dtype) // _LINE_BYTES,
-                )
-                if line in lines:
+                position = index(offset * dtypes.itemsize(inner.buffer.dtype) // _LINE_BYTES)
+                if (line := Load(inner.buffer, (base, position))) in lines:
                     continue
                 lines.add(line)
             kept.append(inner)
