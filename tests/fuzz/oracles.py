@@ -22,6 +22,7 @@ from tensorexpr.schedule.plan import Plan
 from tensorexpr.verify import compare, random_trial
 
 from .enumeration import Enumeration, MarkingBuilder, TooLong
+from .programs import INDEX_INPUT
 from .script import execute
 
 _REFUSALS = (errors.ScheduleError, errors.LimitError, errors.ArgumentError)
@@ -144,11 +145,14 @@ def _check_nest(builder, report, trial):
             compare(tensor.name, np.array(found, tensor.dtype).reshape(expected.shape), expected, 0)
         except errors.MismatchError as error:
             raise Fault("wrong value in the nest", error) from None
+    # Where a region depends on data, the report gives the most that it can be.
+    follows_data = any(arg.name.startswith(INDEX_INPUT) for arg in plan.args)
     for step in plan.steps:
         stage = report[step.tensors[0]]
         if not (stage.exact and isinstance(step.op, te.ComputeOp)):
             continue
-        if stage.evaluations != run.computed[step]:
+        spare = stage.evaluations - run.computed[step]
+        if spare < 0 or (spare and not follows_data):
             counts = f"{stage.evaluations} evaluations, but makes {run.computed[step]}"
             raise Fault("wrong count", f"{step.name} reports {counts}, for sizes {sizes}")
         is_kept = step.is_whole or step.tensors[0] in plan.stored_in

@@ -15,6 +15,8 @@ _EXTENTS = {
     32: 1, 37: 1, 0: 1,
 }  # fmt: skip
 _MOST_ELEMENTS = 600
+INDEX_INPUT = "I"
+"""How the names of inputs that hold indices or range ends begin."""
 _ARGMAX = (
     "te.comm_reducer(lambda a, b: (te.if_then_else(te.any(a[1] > b[1], te.all(a[1] == b[1], "
     "a[0] < b[0])), a[0], b[0]), te.max(a[1], b[1])), "
@@ -43,7 +45,7 @@ def random_program(seed):
 class Program:
     def __init__(self, script):
         self.script, self.tensors, self.inputs = script, [], []
-        self.variables = ["n", "m"][: script.weighted({0: 7, 1: 2, 2: 1})]
+        self.variables = ["n", "m"][: script.weighted({0: 15, 1: 4, 2: 1})]
         self.sizes = [
             {name: min(script.weighted(_EXTENTS), 17) for name in self.variables}
             for _ in range(2 if self.variables else 1)
@@ -57,7 +59,7 @@ class Program:
         self.tensors.append(self.placeholder(self._shape()))
         if script.chance(0.75):  # so that what comes next reads a stage, not an input
             self._copy(self.tensors[0])
-        for _ in range(script.weighted({1: 4, 2: 4, 3: 2, 4: 1})):
+        for _ in range(script.weighted({1: 10, 2: 6, 3: 2, 4: 1})):
             source = self.tensors[-1] if script.chance(0.9) else script.pick(self.tensors)
             script.weighted(KINDS)(self, source)
         if len(self.tensors) == 1:
@@ -110,7 +112,7 @@ class Program:
 
     def index_input(self, extent):
         dtype = self.script.pick(["int32", "int32", "int64"])
-        return self.placeholder([self.folded(extent)], dtype, "I").name
+        return self.placeholder([self.folded(extent)], dtype, INDEX_INPUT).name
 
     def dtype(self):
         return self.script.weighted(DTYPES) if self.script.chance(0.15) else self._dtype

@@ -78,10 +78,12 @@ def combine(script, a, b):
 
 def vary(script, value):
     """A function of one value."""
-    text, dtype, peak = value = tame(value)
+    text, dtype, peak = tame(value)
     if is_float(dtype):
-        forms = ["-{}", "te.abs({})", "te.floor({} / 2)", "{} * 2", "te.ceil({} * 0.25)"]
-        forms += ['te.call_extern("float64", "fabs", {})'] * (dtype == "float64")
+        forms = ["-{x}", "te.abs({x})", "te.floor({x} / 2)", "{x} * {k}", "te.ceil({x} / 4)"]
+        forms += ['te.call_extern("float64", "fabs", {x})'] * (dtype == "float64")
     else:
-        forms = ["{} * 3", "{} // 3", "{} % 7", "({} >> 1)", "({} << 2)", "({} & 29)", "te.abs({})"]
-    return Value(f"({script.pick(forms).format(text)} + 1)", dtype, 2 * peak + 6)
+        forms = ["{x} * {k}", "{x} // {k}", "{x} % {k}", "te.abs({x})"]
+        forms += ["({x} >> {k})", "({x} << {k})", "({x} | {k})"]
+    k, one = (constant(number, dtype).text for number in (script.between(2, 5), 1))
+    return Value(f"({script.pick(forms).format(x=text, k=k)} + {one})", dtype, 5 * peak + 1)
