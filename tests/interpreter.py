@@ -10,6 +10,7 @@ from collections import Counter
 import numpy as np
 
 from tensorexpr.ir import dtypes
+from tensorexpr.ir.dot_product import DotProduct
 from tensorexpr.ir.expr import (
     COMPARISONS,
     FOLD,
@@ -234,6 +235,14 @@ class Machine:
                 assert (a.dtype, a.lanes) == (b.dtype, b.lanes) and min(a.lanes, expr.lanes) > 1
                 both = self.value(a, done) + self.value(b, done)
                 return [both[position] for position in positions]
+            case DotProduct(a, b, start):
+                sums, size = list(self.value(start, done)), expr.depth * start.lanes
+                x, y = (self.value(each, done) * (size // each.lanes) for each in (a, b))
+                for at in range(size):
+                    terms = sums[at // expr.depth], x[at], y[at]
+                    total = None if None in terms else terms[0] + terms[1] * terms[2]
+                    sums[at // expr.depth] = total and dtypes.convert(total, "int32")
+                return sums
             case FirstLanes(count, lanes):
                 return [lane < self.scalar(count, done) for lane in range(lanes)]
         raise AssertionError(f"{type(expr).__name__} is not part of the loop IR")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ...ir.dot_product import DotProduct
 from ...ir.dtypes import BOOL, INDEX
 from ...ir.expr import (
     COMPARISONS,
@@ -26,6 +27,7 @@ from ...ir.stmt import Store
 from ...ir.vector import Broadcast, FirstLanes, Lane, Pack, Shuffle, VectorLoad
 from . import arithmetic, float16, lanes, vector_memory
 from .casts import convert
+from .dot_products import dot_product
 from .externs import Externs
 from .math_calls import math_call
 from .prelude import Prelude, Type
@@ -140,6 +142,8 @@ class Expressions:
             case Shuffle(a, b, positions):
                 source = Type(t.dtype, a.lanes)
                 return lanes.shuffle(c, source, self._as(a, source), self._as(b, source), positions)
+            case DotProduct(a, b, start):
+                return dot_product(c, t, code[start], *((self._types[x], code[x]) for x in (a, b)))
             case FirstLanes(count):
                 return lanes.first_lanes(c, t, code[count])
             case VectorLoad(buffer, offset, count, mask):

@@ -10,14 +10,14 @@ from ..tensor.tensor import Tensor
 from . import tuning
 from .contraction import Contraction
 from .layout import Layout
-from .packed_schedule import axes_of, threads_for
+from .tasks import Tasks, axes_of
 
 
 def schedule_matvec(s: Schedule, out: Tensor, contraction: Contraction, layout: Layout) -> None:
     product, role = contraction.result.tensor, layout.grid_roles[1]
     if product is out:
         product = s.cache_write(out, "local")
-    threads = threads_for(contraction, layout)
+    tasks = Tasks(contraction, layout)
     lanes = tuning.vector_lanes(layout.target, product.dtype)
     runs_along_depth = layout.columns.access.roles[-1] == "K"
     if runs_along_depth:
@@ -25,15 +25,13 @@ def schedule_matvec(s: Schedule, out: Tensor, contraction: Contraction, layout: 
     else:
         size = contraction.size(role) or tuning.ASSUMED_SIZE
         most = tuning.MATVEC_BLOCK_BYTES // dtypes.itemsize(product.dtype)
-        block = tuning.even_share(-(-size // lanes), most // lanes, threads or 1) * lanes
+        block = tuning.even_share(-(-size // lanes), most // lanes, tasks.threads) * lanes
 
     stage, at = s[out], contraction.result.roles.index(role)
-    others = axes_of(stage)
-    outer, inner = stage.split(others.pop(at), block)
-    stage.reorder(*others, outer, inner)
-    task = stage.fuse(*others, outer)
-    if threads:
-        stage.parallel(task)
+    loops = dict(zip(contraction.result.roles, axes_of(stage), strict=True))
+    outer, inner = stage.split(loops.pop(role), block)
+    stage.reorder(*loops.values(), outer, inner)
+    task = tasks.share(stage, {**loops, role: outer})
     s[product].compute_at(stage, task)
     if runs_along_depth:
         _dot_products(s, product, at, lanes, (stage, task))

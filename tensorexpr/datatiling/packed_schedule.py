@@ -2,31 +2,17 @@
 
 from __future__ import annotations
 
-import math
-
 from ..ir import dtypes
 from ..schedule.schedule import Schedule
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
-from ..tensor.compute import ComputeOp, PlaceholderOp
+from ..tensor.compute import PlaceholderOp
 from ..tensor.tensor import Tensor
 from . import tuning
 from .contraction import Contraction, Role
 from .layout import Layout, OperandLayout, tile_count
 from .stages import Stages
-
-
-def axes_of(stage: Stage) -> list[IterVar]:
-    assert isinstance(stage.op, ComputeOp)
-    return [*stage.op.axis, *stage.op.reduce_axis]
-
-
-def threads_for(contraction: Contraction, layout: Layout) -> int | None:
-    """How many threads to balance the tasks for, or None if the work is too small to share."""
-    sizes = map(contraction.size, contraction.extents)
-    products = math.prod(tuning.ASSUMED_SIZE if size is None else size for size in sizes)
-    work = products // tuning.vector_lanes(layout.target, layout.result.dtype)
-    return tuning.thread_count() if work >= tuning.LEAST_PARALLEL_WORK else None
+from .tasks import Tasks, axes_of
 
 
 def schedule_packed(
@@ -45,7 +31,7 @@ class _PackedScheduler:
         self.is_narrow = narrow
         rows, columns = layout.result.tiles.values()
         self.tile = tuning.Grid(rows, columns, layout.tile[2])
-        self.threads = threads_for(contraction, layout)
+        self.tasks = Tasks(contraction, layout)
         row_role, column_role = layout.grid_roles
         self.counts = (
             self._count(row_role, rows),
@@ -57,7 +43,7 @@ class _PackedScheduler:
             self.counts,
             contraction.size("batch") or 1,
             dtypes.itemsize(stages.columns.dtype),
-            self.threads or 1,
+            self.tasks.threads,
             is_narrow=narrow,
             packs_columns=_is_computed(stages.columns),
         )
@@ -99,11 +85,10 @@ class _PackedScheduler:
         column_block, column_tile, column = split(
             column_role, self.tile.columns, self.blocking.columns
         )
-        blocks = [*([axes["batch"]] if "batch" in axes else []), column_block, row_block]
-        stage.reorder(*blocks, row_tile, column_tile, row, column)
-        task = stage.fuse(*blocks)
-        if self.threads:
-            stage.parallel(task)
+        blocks: dict[Role, IterVar] = {"batch": axes["batch"]} if "batch" in axes else {}
+        blocks |= {column_role: column_block, row_role: row_block}
+        stage.reorder(*blocks.values(), row_tile, column_tile, row, column)
+        task = self.tasks.share(stage, blocks)
         if self.blocking.depth is None and not self.layout.transposed:
             stage.unroll(row)
         stage.vectorize(column)
@@ -177,8 +162,10 @@ class _PackedScheduler:
         stage.compute_box()
         if place is not None:
             stage.compute_at(*place)
-        elif self.threads and not self.is_narrow:
-            stage.parallel(stage.fuse(*batch, first))
+        elif not self.is_narrow or batch:
+            role = "K" if first is k1 else operand.roles[-2]
+            loops = zip([*operand.roles[:-2], role], [*batch, first], strict=True)
+            self.tasks.share(stage, dict(loops))
 
 
 def _is_computed(tensor: Tensor) -> bool:

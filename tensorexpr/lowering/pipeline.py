@@ -10,6 +10,7 @@ from ..ir.expr import Var
 from ..ir.memory import Buffer
 from ..ir.stmt import Function, Stmt
 from .divisions import unfuse, use_plain_division
+from .dot_products import form_dot_products
 from .fit_vectors import fit_vectors
 from .flatten import flatten
 from .fold_lanes import fold_lanes, unroll_lane_reductions
@@ -68,6 +69,8 @@ PASSES: list[tuple[str, Pass]] = [
     ("partition", _on_body(lambda body, c: partition(body, c.facts, c.is_given))),
     ("unroll", _on_body(lambda body, c: simplify(unroll(unroll_lane_reductions(body)), c.facts))),
     ("vectorize", _plain(vectorize)),
+    # Before any pass hides which elements the lanes of a vector come from.
+    ("dot_products", _plain(form_dot_products)),
     ("thin_prefetches", _plain(thin_prefetches)),
     ("share_taps", _on_body(lambda body, c: share_taps(body, c.vector_bytes))),
     # Once indices are constants, and while each version of a loop still has its own buffers.
