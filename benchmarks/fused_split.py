@@ -16,7 +16,7 @@ import tensorexpr as tx
 from examples.kernels import polynomial
 
 from .hand_schedules import workload
-from .harness import Array, Comparison, Contender, Group, Isolated, Run
+from .harness import Array, Comparison, Contender, Group, Isolated, Run, aligned, empty
 
 RUNNING = Group("fused", "Exact bounds under a fused and split loop")
 COMPILING = Group("compile", "Time to compile, with a cold cache", threaded=False)
@@ -54,8 +54,9 @@ def _tvm_polynomial(x: Array) -> Contender:
     P = tvm.te.compute(x.shape, lambda i, j: polynomial.horner(X[i, j]), name="P")
     Y = tvm.te.compute(x.shape, lambda i, j: P[i, j] + 3, name="Y")
     kernel = _tvm_compile([X, Y], polynomial.CHUNK, tuned=True)
-    source, result = tvm.runtime.tensor(x), tvm.runtime.empty(x.shape, "float32")
-    return Contender("TVM", lambda: kernel(source, result), result.numpy)
+    output = empty(x.shape)
+    source, result = map(tvm.runtime.from_dlpack, (aligned(x), output))
+    return Contender("TVM", lambda: kernel(source, result), output)
 
 
 @RUNNING.case("polynomial 1080x1920 by 1000")
@@ -69,7 +70,10 @@ def fused_polynomial(run: Run) -> Comparison:
 def _tvm_compiling() -> Contender:
     import tvm
 
-    return Contender("TVM", lambda: _tvm_compile(_fused_split_example(tvm.te), 10, tuned=False))
+    def compile_example() -> None:
+        _tvm_compile(_fused_split_example(tvm.te), 10, tuned=False)
+
+    return Contender("TVM", compile_example)
 
 
 def _compile_afresh() -> None:

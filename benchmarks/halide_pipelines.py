@@ -6,6 +6,7 @@ Halide is given what tensorexpr has: constant sizes and strides, aligned arrays,
 from __future__ import annotations
 
 import hashlib
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
@@ -28,7 +29,9 @@ class Stages:
         self.hl = halide
         self.x, self.y = halide.Var("x"), halide.Var("y")
         self.image = halide.ImageParam(halide.Float(32), 2, "image")
-        *self.producers, self.output = define(self)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*interpreted as a float32")  # as it is by us
+            *self.producers, self.output = define(self)
 
     def func(self, name: str, value: Any) -> Any:
         func = self.hl.Func(name)
@@ -45,9 +48,9 @@ Definition = Callable[[Stages], list[Any]]
 
 def define_blur(p: Stages) -> list[Any]:
     at = p.around(p.image)
-    across = p.func("across", (at(0, 0) + at(0, 1) + at(0, 2)) * p.hl.f32(blur.THIRD))
+    across = p.func("across", (at(0, 0) + at(0, 1) + at(0, 2)) * blur.THIRD)
     at = p.around(across)
-    return [across, p.func("blurred", (at(0, 0) + at(1, 0) + at(2, 0)) * p.hl.f32(blur.THIRD))]
+    return [across, p.func("blurred", (at(0, 0) + at(1, 0) + at(2, 0)) * blur.THIRD)]
 
 
 def define_unsharp(p: Stages) -> list[Any]:
@@ -64,7 +67,7 @@ def define_harris(p: Stages) -> list[Any]:
 
 @dataclass(frozen=True)
 class HandSchedule:
-    """Parallel strips of 48 rows, cut into tiles, which are walked a few unrolled rows at a time."""
+    """Parallel strips of 48 rows, cut into tiles that are walked a few unrolled rows at a time."""
 
     producers: str
     """Computed for each "vector" (in registers) or each "step", or "sliding" down the tile."""
@@ -82,8 +85,6 @@ class HandSchedule:
         strip, tile, row, lane = map(hl.Var, ("strip", "tile", "row", "lane"))
         output.tile(x, y, tile, strip, x, y, min(self.columns or width, width), 48)
         output.tile(x, y, lane, row, lanes, self.rows).vectorize(lane).unroll(row).parallel(strip)
-        if self.prefetch:
-            output.prefetch(p.image, x, y, 2, hl.PrefetchBoundStrategy.NonFaulting)
         for producer in p.producers:
             if self.producers == "vector":
                 producer.compute_at(output, x).vectorize(x, lanes).unroll(x).unroll(y)
@@ -96,6 +97,12 @@ class HandSchedule:
         if self.producers != "vector":
             for producer in p.producers[1:]:
                 producer.compute_with(p.producers[0], x)
+        if self.prefetch:
+            reader = output if self.producers == "vector" else p.producers[0]
+            steps = 2 * self.rows if self.producers == "sliding" else 1
+            # By keyword: passed by position, the image is taken for a Func and nothing is fetched.
+            strategy = hl.PrefetchBoundStrategy.NonFaulting
+            reader.prefetch(image=p.image, at=x, offset=steps, strategy=strategy, **{"from": y})
 
 
 def contender(

@@ -49,7 +49,7 @@ _HARRISES = [
     HandSchedule("sliding", rows=1),
     HandSchedule("sliding", rows=2, prefetch=True),
     HandSchedule("sliding", rows=2, columns=480, prefetch=True),
-    HandSchedule("sliding", rows=4, columns=480, prefetch=True),
+    HandSchedule("sliding", rows=2),
     HandSchedule("step", rows=8, columns=480),
 ]
 

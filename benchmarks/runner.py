@@ -18,12 +18,15 @@ from .processes import child, isolate, set_environment
 from .results import Row
 from .timing import Entry, LocalRunner, Runner, race
 
+_SHOWN_FIRST = ("matmul", "symbolic", "layers", "images", "fused")
+
 
 def find_groups() -> dict[str, Group]:
     names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
     modules = [importlib.import_module(f"{__package__}.{n}") for n in names if n != "__main__"]
     values = (value for module in modules for value in vars(module).values())
-    return {value.name: value for value in values if isinstance(value, Group)}
+    groups = {value.name: value for value in values if isinstance(value, Group)}
+    return {name: groups[name] for name in _SHOWN_FIRST} | groups
 
 
 def run_group(group: str, cases: Sequence[str], run: Run, seconds: float) -> Iterator[Row]:
@@ -84,6 +87,8 @@ def _compare(comparison: Comparison, row: Row, seconds: float) -> None:
                 peers.append(Entry(runner))
         limits = limits_for(comparison, row.threads)
         entries = [Entry(LocalRunner(limit.contender, row.threads)) for limit in limits]
+        for limit in limits:
+            limit.contender.call()  # starts its threads before any are pinned
         race(ours, peers, entries, seconds)
     row.seconds, row.target = ours.seconds, comparison.target
     row.peers = {peer.runner.name: peer.seconds for peer in peers}

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import statistics
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -45,14 +48,20 @@ class LocalRunner:
         return np.asarray(output() if callable(output) else output)
 
     def turn(self, seconds: float) -> list[float]:
+        if self._threads == 1:
+            return self._samples(seconds)
+        with _workers_kept_apart():
+            samples = self._samples(seconds)
+        _let_threads_settle()
+        return samples
+
+    def _samples(self, seconds: float) -> list[float]:
         end = time.perf_counter() + seconds
         first = self._sample(1)  # wakes the threads and fills the caches
         samples = [first] if first > seconds else [self._sample(1)]
         calls = max(1, int(seconds / _SAMPLES_IN_A_TURN / samples[0]))
         while time.perf_counter() < end:
             samples.append(self._sample(calls))
-        if self._threads > 1:
-            _let_threads_settle()
         return samples if calls == 1 else samples[1:] or samples
 
     def _sample(self, calls: int) -> float:
@@ -61,6 +70,31 @@ class LocalRunner:
         for _ in range(calls):
             call()
         return (time.perf_counter() - start) / calls
+
+
+@contextmanager
+def _workers_kept_apart() -> Iterator[None]:
+    """Gives this thread a core to itself, and all other threads the rest, whatever their pool.
+
+    Linux may wake a worker on its waker's core. They then spin for each other through whole time
+    slices, and every call takes milliseconds.
+    """
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    if len(cores) < 2:
+        yield
+        return
+    _pin(cores[:1], cores[1:])
+    try:
+        yield
+    finally:
+        _pin(cores, cores)
+
+
+def _pin(own_cores: list[int], other_cores: list[int]) -> None:
+    own = threading.get_native_id()
+    for thread in map(int, os.listdir("/proc/self/task")):
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(thread, own_cores if thread == own else other_cores)
 
 
 def _let_threads_settle() -> None:
