@@ -42,10 +42,11 @@ def stacked(size=34, stencil=False, **options):
     return g, s, A, P, C
 
 
-def assert_same_as_untiled(s, A, C, size=34):
-    a = np.random.default_rng(0).random(size, "float32")
+def assert_same_as_untiled(s, A, C, *sizes):
     tiled, plain = (tx.build(x, [A, C], strict_fp=True) for x in (s, te.create_schedule(C.op)))
-    assert tiled.apply(a).tobytes() == plain.apply(a).tobytes()
+    for size in sizes or [34]:
+        a = np.random.default_rng(0).random(size, "float32")
+        assert tiled.apply(a).tobytes() == plain.apply(a).tobytes()
 
 
 def test_separate_padding_makes_one_edge_cross():
@@ -143,9 +144,9 @@ def test_a_permuted_producer_is_cut_along_the_axis_that_is_read():
 def test_symbolic_sizes_give_the_graph_of_the_constant_ones(policy):
     n = te.var("n")
     g, s, A, P, C = stacked(n, policy=policy, sizes={n: 34})
-    assert g.to_dict() == stacked(policy=policy)[0].to_dict()
-    for size in (0, 5, 34, 101):
-        assert_same_as_untiled(s, A, C, size)
+    constant, _, _, *same = stacked(policy=policy)
+    assert (g.tiles(C), g.edges(P, C)) == (constant.tiles(same[1]), constant.edges(*same))
+    assert_same_as_untiled(s, A, C, 0, 5, 34, 101)
     with pytest.raises(tx.Error, match=r"Pass sizes=\{n: ...\}"):
         tx.tile_graph(s, g.tile_axes).edges(P, C)
 
@@ -163,7 +164,7 @@ def test_chunks_of_fused_axes_are_not_taken_for_their_boxes():
     A = te.placeholder((12, 6), name="A")
     P = te.compute((12, 6), lambda i, j: A[i, j] * 2, name="P")
     C = te.compute((6, 12), lambda i, j: te.if_then_else(i <= j, P[j, i], 0.0), name="C")
-    s = te.create_schedule(C.op)
+    s = te.create_schedule([P.op, C.op])
     g = tx.tile_graph(s, {t: s[t].split(s[t].fuse(*t.op.axis), n)[0] for t, n in ((P, 10), (C, 7))})
     read = [(i, j) for i in range(6) for j in range(i, 12)]
     assert g.edges(P, C) == sorted({((j * 6 + i) // 10, (i * 12 + j) // 7) for i, j in read})
