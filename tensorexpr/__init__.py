@@ -1,7 +1,7 @@
 """A compiler for tensor expressions, with exact bounds and checked schedules."""
 
 from . import ops, te
-from .auto import auto_schedule
+from .auto import auto_schedule, load_tuned, tune
 from .codegen.callbacks import register_func
 from .codegen.export import load
 from .codegen.kernel import Kernel
@@ -24,11 +24,13 @@ __all__ = [
     "encoding",
     "evaluate",
     "load",
+    "load_tuned",
     "lower",
     "ops",
     "register_func",
     "target",
     "te",
     "tile_graph",
+    "tune",
     "verify",
 ]

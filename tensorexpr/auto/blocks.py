@@ -140,7 +140,7 @@ def choose_block(
         options += [16, 32, 64, 128]
     elif any(access.stride(block.column or 0) == math.inf for access in node.accesses):
         rows, vectors = 8, 1
-    elif _rows_share_reads(node, block):
+    elif _rows_share_reads(node, block.row) or _producer_rows_share_reads(graph, node, block.row):
         rows, vectors = (8 if node.reducer else 4 if node.cost < 40 else 2), 1
     else:
         # Several vectors, so that one's operations run while another's wait for their operands.
@@ -156,12 +156,22 @@ def choose_block(
     return replace(block, rows=rows, columns=vectors * block.lanes)
 
 
-def _rows_share_reads(node: Node, block: Block) -> bool:
+def _producer_rows_share_reads(graph: Graph, node: Node, row: int | None) -> bool:
+    """A producer that is computed for one row at a time has no rows to share its reads among."""
+    return row is not None and any(
+        index.step(row) == 1 and _rows_share_reads(producer, dimension)
+        for access in node.accesses
+        if (producer := graph.producer(access)) and producer.depth <= LONGEST_WINDOW
+        for dimension, index in enumerate(access.indices)
+    )
+
+
+def _rows_share_reads(node: Node, row: int | None) -> bool:
     """Whether neighbouring rows read the same elements, as those of a vertical stencil do."""
     taps: dict[tuple[Tensor, int], set[float]] = defaultdict(set)
-    for access in node.accesses if block.row is not None else ():
+    for access in node.accesses:
         for dimension, index in enumerate(access.indices):
-            if block.row in index.loops:
+            if row is not None and index.step(row) == 1:
                 taps[access.tensor, dimension].add(index.offset)
                 if max(index.loops) >= node.rank:
                     return True

@@ -198,6 +198,7 @@ class Grouper:
         parts = math.prod(-(-size // n) for size, n in zip(tile, part, strict=True))
         of_tile, of_part = (Footprints(self._graph, node, box, each) for each in (tile, part))
         seen: set[Node] = set()
+        read = {access.tensor for access in node.accesses}
         held = 0
         while len(group.members) < _MOST_MEMBERS:
             waiting = [each for each in of_tile if each not in seen]
@@ -219,11 +220,15 @@ class Grouper:
             size = math.prod(producer.shape) * producer.element_bytes
             local = math.prod(piece) * producer.element_bytes
             trip = 0 if level is Level.BLOCK else machine.round_trip(held + local)
-            # The stages behind it can be fused only if it is, which is worth a little.
             extra = (fused - alone) + size * (trip - machine.round_trip(size) - 0.02)
+            own_reads = {access.tensor for access in producer.accesses}
+            # What the group reads anyway need not be fetched a second time.
+            shared = map(self._graph.bytes, own_reads & read)
+            extra -= sum(each * machine.round_trip(each) / 2 for each in shared)
             if decide(producer, extra < 0):
                 group.members[producer] = Member(piece, slides)
                 group.cost, total, held = group.cost + extra, total + fused, held + local
+                read |= own_reads
                 of_tile.add(producer)
                 of_part.add(producer)
         heavy = total - own > WORTH_THREADS or is_worth_threads(node, box, machine)

@@ -15,7 +15,7 @@ from ..schedule.schedule import Schedule
 from ..schedule.stage import AttachType, Stage
 from ..tensor.compute import ComputeOp
 from ..tensor.reduction import Reduce
-from ..tensor.tensor import Tensor
+from ..tensor.tensor import Tensor, tensors_read
 from .accesses import UNKNOWN_SIZE, Access, IndexReader, Span
 from .choices import Choices
 
@@ -223,8 +223,8 @@ def _cost(value: Expr) -> float:
             return _COSTS.get(op, 1)
         case Call(_, name):
             return _COSTS.get(name, _CALL_COST)
-        case Select():
-            return 2
+        case Select(condition) if not tensors_read([condition]):
+            return 0.5  # a test of indices is left out away from the borders
     return 1
 
 

@@ -11,12 +11,16 @@ WORTH_THREADS = 20_000
 """Less work than this is done before a team of threads has started and stopped."""
 
 
+def core_count() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 def thread_count() -> int:
     """How many threads a kernel will run on."""
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if asked.isdecimal() and int(asked):
-        return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(asked) if asked.isdecimal() and int(asked) else core_count()
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,9 @@ class Machine:
     threads: int
 
     @classmethod
-    def of(cls, target: Target) -> Machine:
+    def of(cls, target: Target, threads: int) -> Machine:
         # At least two threads, so that a schedule made on one core still has its parallel loops.
-        return cls(target.vector_bytes, target.registers, cache_sizes(), max(thread_count(), 2))
+        return cls(target.vector_bytes, target.registers, cache_sizes(), max(threads, 2))
 
     def is_far(self, size: float) -> bool:
         """Whether so many bytes come from beyond a core's own caches."""

@@ -18,7 +18,7 @@ from .choices import Choices
 from .fusion import Footprints, Group, Grouper, Level, is_worth_threads
 from .graph import Graph, Node
 from .loops import Nest, lay_out
-from .machine import Machine
+from .machine import Machine, thread_count
 from .reductions import Reduction
 
 _LONG_REDUCTION = 1024
@@ -32,7 +32,8 @@ def auto_schedule(
     `sizes` estimates symbolic sizes, by variable or by name; the schedule is right for any.
     Every computed tensor that will be an argument of the kernel must be among `outputs`.
     """
-    return schedule_with(outputs, Machine.of(resolve_target(target)), sizes, Choices())
+    machine = Machine.of(resolve_target(target), thread_count())
+    return schedule_with(outputs, machine, sizes, Choices())
 
 
 def schedule_with(
@@ -196,7 +197,7 @@ class _Scheduler:
         )
         if far and nest.rows and block.style is Style.ACROSS and node.depth <= LONGEST_WINDOW:
             ahead = self._choices.pick(
-                node.number, "prefetch", int(bool(group.members)), (0, 1, 2, 4)
+                node.number, "prefetch", int(bool(group.members) or block.rows > 1), (0, 1, 2, 4)
             )
             for tensor in far if ahead else ():
                 node.stage.prefetch(tensor, nest.rows[-1], ahead)

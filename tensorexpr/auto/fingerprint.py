@@ -1,0 +1,85 @@
+"""What identifies a computation and a CPU in a log."""
+
+from __future__ import annotations
+
+import hashlib
+import platform
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ..ir.expr import Expr, Var
+from ..ir.node import postorder
+from ..tensor.axis import IterVar
+from ..tensor.compute import ComputeOp
+from ..tensor.extern import ExternOp
+from ..tensor.scan import ScanOp
+from ..tensor.tensor import Operation, Tensor
+
+_CPU_FIELDS = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
+
+
+def fingerprint(outputs: Sequence[Operation], sizes: Mapping[Expr, int]) -> str:
+    """A digest of the structure, the types and the sizes. Names play no part."""
+    objects = {id(op): op for op in outputs}
+
+    def children(key: int) -> Iterator[int]:
+        for part in _flat(_parts(objects[key], sizes)):
+            if not _is_plain(part):
+                objects[id(part)] = part
+                yield id(part)
+
+    order = postorder(list(objects), operands=children)
+    numbers = {key: number for number, key in enumerate(order)}
+    digest = hashlib.sha256(repr([numbers[id(op)] for op in outputs]).encode())
+    for key in order:
+        parts = _flat(_parts(objects[key], sizes))
+        words = [ascii(part) if _is_plain(part) else f"#{numbers[id(part)]}" for part in parts]
+        digest.update(f"{' '.join(words)}\n".encode())
+    return digest.hexdigest()[:32]
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, str | int | float | None)
+
+
+def _flat(values: Sequence[Any]) -> Iterator[Any]:
+    yield len(values)
+    for value in values:
+        yield from _flat(value) if isinstance(value, list | tuple) else (value,)
+
+
+def _parts(value: Any, sizes: Mapping[Expr, int]) -> Sequence[Any]:
+    match value:
+        case Var():
+            return "var", value.dtype, sizes.get(value)
+        case IterVar():
+            return "axis", value.var, value.bounds
+        case Tensor():
+            return "tensor", value.op, value.value_index
+        case ComputeOp():
+            return "compute", value.axis, value.body
+        case ScanOp():
+            return "scan", value.init, value.update, value.state_placeholder
+        case Operation():
+            code = (value.inputs, value.body) if isinstance(value, ExternOp) else ()
+            return "operation", [(each.shape, each.dtype) for each in value.outputs], code
+    names = [field.name for field in fields(value)] if is_dataclass(value) else []
+    if not isinstance(value, Expr):  # a function's name matters; a buffer's does not
+        names = [name for name in names if name != "name"]
+    return type(value).__name__, *(getattr(value, name) for name in names)
+
+
+@cache
+def cpu_model() -> str:
+    """The host's CPU, as exactly as the system names it."""
+    try:
+        first = Path("/proc/cpuinfo").read_text(errors="replace").partition("\n\n")[0]
+    except OSError:
+        first = ""
+    pairs = (line.partition(":") for line in first.splitlines())
+    found = {key.strip(): value.strip() for key, _, value in pairs}
+    named = ", ".join(found[field] for field in _CPU_FIELDS if field in found)
+    return named or f"{platform.machine()} {platform.processor()}".strip()

@@ -1,0 +1,54 @@
+"""What is tuned: a computation at some sizes, for a target and a number of threads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..codegen.options import Libraries
+from ..codegen.target import Target, resolve_target
+from ..ir.expr import Expr
+from ..schedule.plan import Plan
+from ..schedule.schedule import Schedule, create_schedule, upstream
+from ..tensor.tensor import Operation, Tensor
+from .choices import Choices
+from .fingerprint import fingerprint
+from .machine import Machine, thread_count
+from .scheduler import estimates, schedule_with
+
+
+@dataclass(frozen=True)
+class Problem:
+    ops: Sequence[Operation]
+    """Producers first, which keeps pickle from recursing down a long chain."""
+    outputs: Sequence[Operation]
+    args: Sequence[Any]
+    sizes: Mapping[Expr, int]
+    target: Target
+    machine: Machine
+    threads: int
+    libraries: Libraries
+    fingerprint: str
+
+    @classmethod
+    def of(
+        cls,
+        outputs: Any,
+        args: Sequence[Any],
+        target: str | Target,
+        sizes: Mapping[Any, int] | None,
+        libraries: Libraries = (),
+    ) -> Problem:
+        plain = create_schedule(outputs)
+        plan = Plan(plain, args)
+        listed = (arg.op for arg in plan.args if isinstance(arg, Tensor) and arg in plan.step_of)
+        ops = list(dict.fromkeys([*plain.outputs, *listed]))
+        values, target, threads = estimates(plain, sizes), resolve_target(target), thread_count()
+        machine, digest = Machine.of(target, threads), fingerprint(ops, values)
+        return cls(
+            upstream(ops), ops, plan.args, values, target, machine, threads, libraries, digest
+        )
+
+    def schedule(self, choices: Choices) -> Schedule:
+        return schedule_with(self.outputs, self.machine, self.sizes, choices)

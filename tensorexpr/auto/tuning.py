@@ -1,0 +1,239 @@
+"""Improves the automatic schedule by measuring its neighbours."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+import pickle
+import time
+import uuid
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent import futures
+from dataclasses import replace
+from typing import Any
+
+from ..codegen.kernel import Kernel
+from ..codegen.options import Libraries
+from ..codegen.target import Target
+from ..ir.errors import ArgumentError, ArgumentTypeError, MismatchError, ToolchainError
+from ..schedule.schedule import Schedule
+from . import supervisor, workspace
+from .choices import Choices
+from .fingerprint import cpu_model
+from .log import OK, Log, Record
+from .machine import Machine, core_count
+from .problem import Problem
+from .search import LEAST_GAIN, Search, winner
+from .trial import Job, Outcome
+
+_MOST_LOCAL_WORKERS = 8
+_MOST_LOSSES = 5
+"""After so many trials in a row are lost, the executor is taken to be broken."""
+_TICK_SECONDS = 0.25
+_LONGEST_DETAIL = 300
+
+
+def tune(
+    outputs: Any,
+    args: Sequence[Any],
+    seconds: float = 60,
+    log: str | os.PathLike[str] | None = None,
+    executor: futures.Executor | None = None,
+    *,
+    target: str | Target = "native",
+    sizes: Mapping[Any, int] | None = None,
+    libraries: Libraries = (),
+    timeout: float = 30,
+    workers: int | None = None,
+    progress: bool = True,
+) -> Schedule:
+    """The fastest schedule found in `seconds` of measuring; `auto_schedule`'s if none beats it.
+
+    Each candidate is built, checked against `evaluate` and timed in a process of its own, which is
+    ended after `timeout`. Results are added to `log`, from which a later call goes on. `executor`
+    starts those processes, `workers` at a time. `sizes` gives the symbolic sizes to measure at.
+    """
+    _check_number("seconds", seconds, numbers.Real, least=0)
+    _check_number("timeout", timeout, numbers.Real, least=0.001)
+    workers = min(core_count(), _MOST_LOCAL_WORKERS) if workers is None else workers
+    _check_number("workers", workers, numbers.Integral, least=1)
+    if not isinstance(executor, futures.Executor | None):
+        raise ArgumentTypeError(
+            f"executor is {executor!r}. Pass a concurrent.futures.Executor; for Dask, that is "
+            "client.get_executor()."
+        )
+    problem = Problem.of(outputs, args, target, sizes, libraries)
+    journal = None if log is None else Log(log)
+    records = _applicable(journal.read(), problem) if journal and journal.path.exists() else []
+    if seconds:
+        if journal:
+            journal.create()
+        own = [record for record in records if record.threads == problem.threads]
+        run = _Run(problem, Search(problem, own), journal, timeout)
+        with futures.ThreadPoolExecutor(workers) as local:
+            records = run.search(executor or local, workers, seconds, progress)
+    return _best_schedule(problem, records)
+
+
+def load_tuned(
+    outputs: Any,
+    args: Sequence[Any],
+    log: str | os.PathLike[str],
+    *,
+    target: str | Target = "native",
+    sizes: Mapping[Any, int] | None = None,
+) -> Schedule:
+    """The best schedule that `tune` has logged for this computation and CPU. It measures nothing.
+
+    If there is no such record, it warns and gives the automatic schedule.
+    """
+    problem = Problem.of(outputs, args, target, sizes)
+    records = _applicable(Log(log).read(), problem)
+    if not records:
+        warnings.warn(
+            f"{os.fspath(log)} has no record of this computation at these sizes for {problem.target}"
+            f" on {cpu_model()}, so the schedule is not tuned. Run tx.tune here.",
+            stacklevel=2,
+        )
+    return _best_schedule(problem, records)
+
+
+def _check_number(name: str, value: Any, kind: type, least: float) -> None:
+    if not isinstance(value, kind):
+        what = "an integer" if kind is numbers.Integral else "a number"
+        raise ArgumentTypeError(f"{name} is {value!r}. Pass {what}.")
+    if not least <= value < math.inf:  # type: ignore[operator]
+        raise ArgumentError(f"{name} is {value}. Pass a finite number of at least {least}.")
+
+
+def _applicable(records: Sequence[Record], problem: Problem) -> list[Record]:
+    wanted = problem.fingerprint, cpu_model(), problem.target.name
+    return [each for each in records if (each.computation, each.cpu, each.target) == wanted]
+
+
+def _best_schedule(problem: Problem, records: Sequence[Record]) -> Schedule:
+    """Records for this number of threads are preferred to those for any other."""
+    best = winner([each for each in records if each.threads == problem.threads] or records)
+    if best is None:
+        return problem.schedule(Choices())
+    machine = Machine.of(problem.target, best.threads)
+    return replace(problem, machine=machine).schedule(Choices(best.choices))
+
+
+class _Run:
+    """One call of `tune`."""
+
+    def __init__(self, problem: Problem, search: Search, log: Log | None, timeout: float) -> None:
+        self._problem, self._search, self._log, self._timeout = problem, search, log, timeout
+        self._name = uuid.uuid4().hex
+        self._pending: dict[futures.Future[Outcome | None], dict[str, int]] = {}
+        self._rival: Kernel | None = None
+        self._losses = 0
+
+    def search(
+        self, executor: futures.Executor, workers: int, seconds: float, progress: bool
+    ) -> list[Record]:
+        from tqdm.auto import tqdm
+
+        layout = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}"
+        try:
+            with tqdm(desc="tuning", total=seconds, bar_format=layout, disable=not progress) as bar:
+                self._measure_start(executor)
+                end = time.monotonic() + seconds
+                while (left := end - time.monotonic()) > 0 and self._losses < _MOST_LOSSES:
+                    if len(self._pending) < workers and (choices := self._search.propose()):
+                        self._submit(executor, choices, left)
+                    elif self._pending:
+                        self._collect(min(left, _TICK_SECONDS))
+                    else:
+                        break
+                    bar.set_postfix_str(self._summary(), refresh=False)
+                    bar.update(seconds - max(end - time.monotonic(), 0) - bar.n)
+                self._collect(0)
+        finally:
+            for future in self._pending:
+                future.cancel()
+            supervisor.stop(self._name)
+            workspace.forget(self._name)
+        return self._search.records
+
+    def _measure_start(self, executor: futures.Executor) -> None:
+        """Outside the budget, since it includes the reference, without which nothing is checked."""
+        while self._rival is None:
+            if self._losses >= _MOST_LOSSES:
+                raise ToolchainError(
+                    "the executor has lost every trial. Check that it is running, and that its "
+                    "workers can import tensorexpr."
+                )
+            if not self._pending:
+                self._submit(executor, self._search.start.taken, None)
+            self._collect(_TICK_SECONDS)
+
+    def _submit(
+        self, executor: futures.Executor, choices: dict[str, int], patience: float | None
+    ) -> None:
+        best = winner(self._search.records)
+        to_beat = best.speedup if best else LEAST_GAIN
+        job = Job(self._name, self._problem, choices, self._timeout, self._rival, to_beat)
+        task = self._name, pickle.dumps(job), self._problem.threads, patience
+        try:
+            self._pending[executor.submit(supervisor.supervise, *task)] = choices
+        except Exception as error:  # each kind of executor has its own
+            self._lose(error)
+
+    def _collect(self, seconds: float) -> None:
+        for future in futures.wait(self._pending, seconds, futures.FIRST_COMPLETED).done:
+            choices = self._pending.pop(future)
+            try:
+                outcome = future.result()
+            except Exception as error:
+                self._lose(error)
+            else:
+                self._losses = 0
+                if outcome is not None:
+                    self._note(choices, outcome)
+
+    def _lose(self, error: Exception) -> None:
+        """It is no fault of the candidate, so it is not logged, and a later run may try it."""
+        self._losses += 1
+        warnings.warn(f"the executor lost a trial: {error!r}", stacklevel=2)
+
+    def _note(self, choices: dict[str, int], outcome: Outcome) -> None:
+        problem, records = self._problem, self._search.records
+        if self._rival is None:
+            if outcome.status != OK:
+                kind = MismatchError if outcome.status == "wrong" else ToolchainError
+                raise kind(
+                    f"tuning cannot start: the automatic schedule failed ({outcome.status}): "
+                    f"{outcome.detail.rstrip('.')}. Check it with tx.verify, or raise timeout=."
+                )
+            self._rival = outcome.kernel
+            if any(record.choices == choices for record in records):
+                return
+        record = Record(
+            problem.fingerprint,
+            outcome.cpu,
+            problem.target.name,
+            problem.threads,
+            choices,
+            outcome.status,
+            outcome.seconds,
+            outcome.speedup,
+            outcome.detail[:_LONGEST_DETAIL],
+        )
+        if self._log:
+            self._log.append(record)
+        if record.cpu == cpu_model():
+            records.append(record)
+        else:
+            warnings.warn(
+                f"a worker's CPU is {record.cpu}: its results are logged for such machines, "
+                "but not applied to this one",
+                stacklevel=2,
+            )
+
+    def _summary(self) -> str:
+        best = winner(self._search.records)
+        return f"{len(self._search.records)} measured, best {best.speedup if best else 1:.2f}x"
