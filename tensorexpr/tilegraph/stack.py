@@ -116,6 +116,7 @@ def _undone_on_error(schedule: Schedule) -> Iterator[None]:
             stage.relations, stage.iter_var_attrs = old.relations, old.iter_var_attrs
             stage.attach_type, stage.attach_ivar = old.attach_type, old.attach_ivar
             stage.attach_stage = parent
+        schedule.history = before.history
         raise
 
 
