@@ -1,0 +1,34 @@
+# Each target sets up what it needs in .venv. Choose the interpreter with PYTHON=python3.13.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint fuzz bench
+
+demo: .venv/.core
+	$(BIN)/python examples/demo.py
+
+test: .venv/.test
+	$(BIN)/python -m pytest --numprocesses=auto --dist=worksteal $(ARGS)
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p tensorexpr
+	$(BIN)/lint-imports
+
+fuzz: .venv/.test
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.core: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/.%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@

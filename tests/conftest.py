@@ -1,0 +1,24 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+
+# A fault that bound inference survives by widening must still fail a test.
+FAULT_FILTER = "error:bounds are widened after a fault"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--exhaustive", action="store_true", help="run sweeps whole, not a sample")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", FAULT_FILTER)
+    if "TENSOREXPR_CACHE_DIR" not in os.environ:
+        folder = os.environ["TENSOREXPR_CACHE_DIR"] = tempfile.mkdtemp(prefix="tensorexpr-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture
+def exhaustive(request):
+    return request.config.getoption("--exhaustive")

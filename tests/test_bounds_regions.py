@@ -1,0 +1,225 @@
+"""Regions that are not boxes, not affine, or kept from one iteration to the next."""
+
+import numpy as np
+import pytest
+from counted import counted, run, whole_numbers, with_count
+
+import tensorexpr as tx
+from tensorexpr import te
+from tensorexpr.bounds import space
+
+
+def doubled(shape):
+    A = te.placeholder(shape, name="A")
+    return A, te.compute(shape, lambda *i: counted(A[i] * 2), name="P")
+
+
+def check(s, inputs, B, count, evaluations, sizes=None, arrays=None):
+    """The report of P, once the kernel's result and its count have been checked."""
+    arrays = arrays or [whole_numbers([int(e) for e in tensor.shape]) for tensor in inputs]
+    report = tx.analyze(s, [*inputs, B, count], sizes)["P"]
+    result, seen = run(s, inputs, B, count, *arrays)
+    assert (report.evaluations, seen) == (evaluations, evaluations)
+    np.testing.assert_array_equal(result, reference(B, inputs, arrays))
+    return report
+
+
+def reference(B, inputs, arrays):
+    s, count = with_count(B)
+    return run(s, inputs, B, count, *arrays)[0]
+
+
+def test_a_cross_leaves_out_the_corners_of_a_tile():
+    A, P = doubled((10, 10))
+    B = te.compute((8, 8), lambda i, j: P[i, j + 1] + P[i + 2, j + 1] + P[i + 1, j] + P[i + 1, j + 2])
+    s, count = with_count(B)
+    s[P].compute_at(s[B], s[B].tile(*B.op.axis, 4, 4)[1])
+    assert check(s, [A], B, count, 4 * (36 - 4)).exact
+    s[P].compute_box()
+    report = check(s, [A], B, count, 4 * 36)
+    assert not report.exact and "compute_box" in report.reason
+
+
+def test_a_long_hole_is_skipped_rather_than_tested():
+    n = 1 << 40
+    P = te.compute((n,), lambda i: (i % 7).astype("float32"), name="P")
+    B = te.compute((3,), lambda i: P[i] + P[n - 1 - i], name="B")
+    s = te.create_schedule(B.op)
+    assert tx.analyze(s, [B])[P].evaluations == 6
+    assert str(tx.lower(s, [B])).count("for i") == 3
+
+
+def test_a_stride_becomes_the_step_of_a_loop():
+    A, P = doubled((100,))
+    B = te.compute((10,), lambda i: P[i * 10 + 3], name="B")
+    s, count = with_count(B)
+    check(s, [A], B, count, 10)
+    assert "if" not in str(tx.lower(s, [A, B, count]))
+
+
+def test_a_gather_that_is_fixed_in_the_iteration_is_exact():
+    A, P = doubled((50, 4))
+    rows = te.placeholder((6,), "int32", name="rows")
+    B = te.compute((6, 4), lambda i, j: P[rows[i], j], name="B")
+    arrays = [whole_numbers((50, 4)), np.array([3, 49, 0, 3, 7, 20], "int32")]
+    s, count = with_count(B)
+    report = check(s, [A, rows], B, count, 200, arrays=arrays)
+    assert not report.exact and "depends on data" in report.reason
+    s[P].compute_at(s[B], B.op.axis[0])
+    report = check(s, [A, rows], B, count, 24, arrays=arrays)
+    assert report.exact and report.allocation == 4
+    with pytest.raises(IndexError, match=r"P\[rows\[i\], j\]"):
+        run(s, [A, rows], B, count, arrays[0], arrays[1] + 1)
+
+
+def test_a_product_of_indices_gets_interval_bounds():
+    A, P = doubled((100,))
+    B = te.compute((4, 5), lambda i, j: P[i * j + 10], name="B")
+    s, count = with_count(B)
+    report = check(s, [A], B, count, 13)
+    assert not report.exact and "not affine" in report.reason
+
+
+def test_a_symbolic_split_factor_is_exact_and_must_be_positive():
+    n, factor = te.var("n"), te.var("factor")
+    A = te.placeholder((n,), name="A")
+    P = te.compute((n,), lambda i: counted(A[i] * 2), name="P")
+    B = te.compute((n,), lambda i: P[i], name="B")
+    s, count = with_count(B)
+    s[P].compute_at(s[B], s[B].split(B.op.axis[0], factor)[0])
+    report = tx.analyze(s, [A, factor, B, count], {n: 23, factor: 5})[P]
+    assert (report.exact, report.evaluations, report.allocation) == (True, 23, 5)
+    kernel = tx.build(s, [A, factor, B, count])
+    assert [int(kernel.apply(whole_numbers(23), f)[1]) for f in (1, 5, 99)] == [23] * 3
+    with pytest.raises(tx.Error, match=r"factor = 0.*positive"):
+        kernel.apply(whole_numbers(23), 0)
+
+
+def test_flattening_symbolic_shapes_needs_no_check():
+    m, n = te.var("m"), te.var("n")
+    A = te.placeholder((m, n), name="A")
+    flat = te.compute((m * n,), lambda p: A[p // n, p % n], name="flat")
+    B = te.compute((m, n), lambda i, j: flat[i * n + j], name="B")
+    s = te.create_schedule(B.op)
+    assert "index_error" not in str(tx.lower(s, [A, B]))
+    a = whole_numbers((5, 7))
+    np.testing.assert_array_equal(tx.build(s, [A, B]).apply(a), a)
+
+
+@pytest.mark.parametrize("operations", [1, 300, 3000])
+def test_a_set_that_is_too_hard_is_widened_and_still_right(monkeypatch, operations):
+    A, P = doubled((9, 9))
+    Q = te.compute((8, 8), lambda i, j: P[i, j + 1] + P[i + 1, j], name="Q")
+    B = te.compute((7, 7), lambda i, j: Q[i + 1, j + 1] - Q[i, j], name="B")
+    a = whole_numbers((9, 9))
+    wanted = reference(B, [A], [a])
+    s, count = with_count(B)
+    outer, _ = s[B].split(s[B].fuse(*B.op.axis), 5)
+    s[Q].compute_at(s[B], outer)
+    s[P].compute_at(s[B], outer)
+    monkeypatch.setattr(space, "_MAX_OPERATIONS", operations)
+    result, seen = run(s, [A], B, count, a)
+    np.testing.assert_array_equal(result, wanted)
+    report = tx.analyze(s, [A, B, count])["P"]
+    assert report.evaluations == seen
+    assert report.exact or "intricate" in report.reason
+
+
+def blur(height, width, way=1):
+    A, P = doubled((height + 2, width))
+    row = (lambda y: y) if way > 0 else (lambda y: height - 1 - y)
+    B = te.compute((height, width), lambda y, x: sum(P[row(y) + t, x] for t in range(3)), name="B")
+    return A, P, B
+
+
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_sliding_window_computes_each_row_once_in_three_rows(way):
+    A, P, B = blur(10, 7, way)
+    s, count = with_count(B)
+    s[P].compute_at(s[B], B.op.axis[0])
+    assert check(s, [A], B, count, 10 * 3 * 7).allocation == 21
+    s[P].rolling_buffer()
+    assert check(s, [A], B, count, 12 * 7).allocation == 21
+
+
+def test_each_parallel_strip_slides_by_itself():
+    A, P, B = blur(10, 7)
+    s, count = with_count(B)
+    strip, row = s[B].split(B.op.axis[0], 4)
+    s[B].parallel(strip)
+    s[P].compute_at(s[B], row)
+    s[P].store_at(s[B], strip)
+    assert check(s, [A], B, count, (6 + 6 + 4) * 7).allocation == 21
+    s[B].parallel(row)
+    with pytest.raises(tx.Error, match=r"stage P cannot be stored.*y\.inner.*parallel"):
+        tx.build(s, [A, B, count])
+
+
+def test_a_chain_of_windows_slides_with_a_symbolic_height():
+    n = te.var("n")
+    A = te.placeholder((n, 5), name="A")
+    P = te.compute((n, 5), lambda y, x: counted(A[y, x]), name="P")
+    Q = te.compute((n - 2, 5), lambda y, x: P[y, x] + P[y + 1, x] * 2 + P[y + 2, x], name="Q")
+    B = te.compute((n - 3, 5), lambda y, x: Q[y, x] - Q[y + 1, x], name="B")
+    s, count = with_count(B)
+    for stage in (P, Q):
+        s[stage].compute_at(s[B], B.op.axis[0])
+        s[stage].rolling_buffer()
+    report = check(s, [A], B, count, 11 * 5, {n: 11}, [whole_numbers((11, 5))])
+    assert report.allocation == 4 * 5
+
+
+def test_a_window_that_cannot_slide_says_why():
+    A, P = doubled((6, 4))
+    B = te.compute((6, 4), lambda y, x: P[y, x], name="B")
+    s, count = with_count(B)
+    s[P].compute_at(s[B], B.op.axis[0])
+    s[P].rolling_buffer()
+    assert "same element" in check(s, [A], B, count, 24).reason
+
+
+def test_an_attached_argument_must_be_covered_without_a_race():
+    A = te.placeholder((9,), name="A")
+    P = te.compute((9,), lambda i: A[i] * 2, name="P")
+    B = te.compute((8,), lambda i: P[i] + P[i + 1], name="B")
+    s = te.create_schedule(B.op)
+    outer, _ = s[B].split(B.op.axis[0], 4)
+    s[P].compute_at(s[B], outer)
+    a = whole_numbers(9)
+    np.testing.assert_array_equal(tx.build(s, [A, P, B]).apply(a)[0], a * 2)
+    s[B].parallel(outer)
+    with pytest.raises(tx.Error, match=r"stage P .* race"):
+        tx.build(s, [A, P, B])
+    C = te.compute((8,), lambda i: P[i], name="C")
+    s = te.create_schedule(C.op)
+    s[P].compute_at(s[C], C.op.axis[0])
+    with pytest.raises(tx.Error, match="all of it must be computed"):
+        tx.build(s, [A, P, C])
+
+
+def test_sizes_that_would_read_out_of_range_are_refused_on_entry():
+    m, n = te.var("m"), te.var("n")
+    A = te.placeholder((m,), name="A")
+    P = te.compute((n,), lambda i: A[i + 1], name="P")
+    B = te.compute((n,), lambda i: P[i] * 2, name="B")
+    kernel, out = tx.build(te.create_schedule(B.op), [A, B]), np.full(5, 7, "float32")
+    with pytest.raises(tx.Error, match=r"m = 5.*stage P reads A\[i \+ 1\]"):
+        kernel(whole_numbers(5), out)
+    assert (out == 7).all()
+    kernel(np.arange(6, dtype="float32"), out)
+    np.testing.assert_array_equal(out, [2, 4, 6, 8, 10])
+
+
+def test_the_report_is_keyed_by_tensor_or_unique_name():
+    n = te.var("n")
+    A = te.placeholder((n,), name="A")
+    P = te.compute((n,), lambda i: A[i], name="twin")
+    B = te.compute((n,), lambda i: P[i], name="twin")
+    report = tx.analyze(te.create_schedule(B.op), [A, B])
+    assert "?" in str(report) and report[P].allocation.name == "n"
+    with pytest.raises(tx.Error, match="2 stages are named twin"):
+        report["twin"]
+    with pytest.raises(tx.Error, match=r"sizes=\{n: \.\.\.\}"):
+        _ = report[P].evaluations
+    assert A not in report
+    assert tx.analyze(te.create_schedule(B.op), [A, B], {"n": np.int64(9)})[P].evaluations == 9

@@ -1,0 +1,111 @@
+"""Interiors without tests, tails in registers, and innermost loops without divisions."""
+
+import numpy as np
+import pytest
+
+import tensorexpr as tx
+from tensorexpr import te
+from tensorexpr.ir.expr import Binary, Const, Select
+from tensorexpr.ir.stmt import For, If, Prefetch, all_nodes, walk
+
+
+def after(name, s, args):
+    return tx.lower(s, args).trace("avx2")[name].body
+
+
+def is_plain(statement):
+    """Whether it has no test, clamp or division, and its inner loops have constant bounds."""
+    costly = ("min", "max", "//", "%")
+    inner = list(walk(statement))
+    return not (
+        any(isinstance(each, If) for each in inner)
+        or any(isinstance(each, For) and not isinstance(each.stop, Const) for each in inner)
+        or any(
+            isinstance(node, Select) or (isinstance(node, Binary) and node.op in costly)
+            for node in all_nodes(statement)
+        )
+    )
+
+
+def loops_named(body, name):
+    return [each for each in walk(body) if isinstance(each, For) and each.var.name == name]
+
+
+@pytest.mark.parametrize("n", [103, te.var("n")], ids=["fixed", "symbolic"])
+@pytest.mark.parametrize("edge", ["constant", "clamp"])
+def test_the_interior_loses_its_padding(n, edge):
+    A = te.placeholder((n,), name="A")
+
+    def at(i):
+        if edge == "clamp":
+            return A[te.max(te.min(i, n - 1), 0)]
+        return te.if_then_else(te.all(i >= 0, i < n), A[i], 0.0)
+
+    B = te.compute((n,), lambda i: at(i - 1) + at(i) * 2 + at(i + 1), name="B")
+    s = te.create_schedule(B.op)
+    s[B].vectorize(s[B].split(B.op.axis[0], 8)[1])
+    assert any(is_plain(loop.body) for loop in loops_named(after("partition", s, [A, B]), "i.outer"))
+    kernel = tx.build(s, [A, B])
+    for size in [103] if isinstance(n, int) else range(1, 36):
+        a = np.arange(size, dtype="float32")
+        padded = np.pad(a, 1, "edge" if edge == "clamp" else "constant")
+        np.testing.assert_array_equal(kernel.apply(a), padded[:-2] + 2 * a + padded[2:])
+
+
+@pytest.mark.parametrize("shape", [(13, 37), (te.var("m"), te.var("n"))], ids=["fixed", "symbolic"])
+def test_full_tiles_and_tails_of_a_parallel_loop_stay_in_registers(shape):
+    A, B = te.placeholder((shape[0], 9), name="A"), te.placeholder((9, shape[1]), name="B")
+    k = te.reduce_axis((0, 9), name="k")
+    C = te.compute(shape, lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), name="C")
+    s = te.create_schedule(C.op)
+    tile = s.cache_write(C, "local")
+    io, jo, ii, ji = s[C].tile(*C.op.axis, 4, 16)
+    both = s[C].fuse(io, jo)
+    s[C].parallel(both)
+    s[C].unroll(ii)
+    s[C].vectorize(ji)
+    s[tile].compute_at(s[C], both)
+    s[tile].reorder(k, *s[tile].op.axis)
+    s[tile].unroll(s[tile].op.axis[0])
+    s[tile].vectorize(s[tile].op.axis[1])
+    report = tx.analyze(s, [A, B, C], target="avx2")[tile]
+    assert (report.storage, report.variables) == ("vectors", 8)
+    steps = loops_named(after("partition", s, [A, B, C]), "k")
+    assert any(all(isinstance(x.stop, Const) for x in walk(k) if isinstance(x, For)) for k in steps)
+    a, b = (np.random.default_rng(0).integers(0, 9, x).astype("f") for x in ((13, 9), (9, 37)))
+    np.testing.assert_array_equal(tx.build(s, [A, B, C]).apply(a, b), a @ b)
+
+
+@pytest.mark.parametrize("shape", [(9, 7), (te.var("m"), te.var("n"))], ids=["fixed", "symbolic"])
+def test_no_division_is_left_in_an_innermost_loop(shape):
+    A = te.placeholder(shape, name="A")
+    B = te.compute(shape[::-1], lambda i, j: A[j, i], name="B")
+    s = te.create_schedule(B.op)
+    s[B].split(s[B].fuse(*B.op.axis), 20)
+    loops = [each for each in walk(after("unroll", s, [A, B])) if isinstance(each, For)]
+    innermost = [loop for loop in loops if not any(isinstance(x, For) for x in walk(loop.body))]
+    assert innermost and all(is_plain(loop.body) for loop in innermost)
+    a = np.arange(63, dtype="float32").reshape(9, 7)
+    np.testing.assert_array_equal(tx.build(s, [A, B]).apply(a), a.T)
+
+
+def test_a_prefetch_stands_beside_the_work_and_asks_for_the_new_row_only():
+    A = te.placeholder((10, 66), name="A")
+    B = te.compute((8, 64), lambda y, x: A[y, x] + A[y + 2, x + 1] + A[y + 2, x + 2], name="B")
+    s = te.create_schedule(B.op)
+    s[B].vectorize(s[B].split(B.op.axis[1], 16)[1])
+    s[B].prefetch(A, B.op.axis[0], 1)
+    (loop,) = loops_named(after("thin_prefetches", s, [A, B]), "x.outer")
+    (hint,) = (each for each in walk(loop) if isinstance(each, Prefetch))
+    assert str(hint.indices[0]) == f"y * 66 + x.outer * 16 + {3 * 66 + 2}"
+    a = np.arange(660, dtype="float32").reshape(10, 66)
+    wanted = a[:-2, :-2] + a[2:, 1:-1] + a[2:, 2:]
+    np.testing.assert_array_equal(tx.build(s, [A, B]).apply(a), wanted)
+
+
+def test_a_prefetch_is_kept_for_a_stage_with_several_outputs():
+    A = te.placeholder((8, 8), name="A")
+    P, Q = te.compute((8, 8), lambda y, x: (A[y, x] + 1, A[y, x] * 2), name="PQ")
+    s = te.create_schedule(P.op)
+    s[P].prefetch(A, P.op.axis[0], 1)
+    assert "prefetch A[y + 1, x]" in str(tx.lower(s, [A, P, Q]))
