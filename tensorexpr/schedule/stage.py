@@ -98,7 +98,7 @@ class Stage:
         self.relations: list[Relation] = []
         self.iter_var_attrs: dict[IterVar, IterVarAttr] = {}
         if isinstance(op, TensorComputeOp):
-            covered = op.covered or [self.fuse()]
+            covered = op.covered or [self._singleton()]
             self.leaf_iter_vars.sort(key=set(covered).__contains__)
             self.iter_var_attrs[covered[0]] = IterVarAttr(
                 IterVar.Tensorized, tensor_intrin=op.intrin
@@ -165,9 +165,7 @@ class Stage:
     def fuse(self, *axes: IterVar) -> IterVar:
         """Makes adjacent loops into one. Given none, it adds an outermost loop of extent 1."""
         if not axes:
-            singleton = IterVar(Var("singleton", "int32"), IterVar.DataPar)
-            self._relate(Singleton(singleton))
-            return singleton
+            return self._singleton()
         positions = self._check_distinct(axes, "fuse")
         for count in range(2, len(axes) + 1):
             if max(positions[:count]) - min(positions[:count]) >= count:
@@ -228,6 +226,7 @@ class Stage:
         attributes = self._attributes(var, "tensorize", independent=True)
         attributes.iter_type, attributes.tensor_intrin = IterVar.Tensorized, tensor_intrin
 
+    @recorded
     def pragma(self, var: IterVar, pragma_type: str, pragma_value: Any = None) -> None:
         """Annotates a loop. "import_c" adds C source, or a C file, to the kernel."""
         if pragma_type in ("unroll", "vectorize"):
@@ -323,6 +322,7 @@ class Stage:
         """
         return transform_layout(self, mapping_function)
 
+    @recorded
     def set_scope(self, scope: str) -> None:
         """A hint: on a CPU all scopes are the same memory."""
         self.scope = str(scope)
@@ -417,6 +417,11 @@ class Stage:
             f"stage {self.name}: axis {axis.name} cannot be {action}: each step of a scan needs "
             "the earlier ones. Schedule the spatial axes of its update instead."
         )
+
+    def _singleton(self) -> IterVar:
+        singleton = IterVar(Var("singleton", "int32"), IterVar.DataPar)
+        self._relate(Singleton(singleton))
+        return singleton
 
     def _relate(self, relation: Relation) -> None:
         positions = [self.position(parent, "schedule") for parent in relation.parents]
