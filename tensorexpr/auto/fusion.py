@@ -231,6 +231,9 @@ class Grouper:
                 read |= own_reads
                 of_tile.add(producer)
                 of_part.add(producer)
+        if group.members and self._is_far and level is Level.TILE:
+            # Whole passes over a tile take turns at waiting for memory and at computing.
+            group.cost += math.prod(box) * node.element_bytes * 0.05
         heavy = total - own > WORTH_THREADS or is_worth_threads(node, box, machine)
         if self._is_outermost and heavy:
             group.is_parallel = True

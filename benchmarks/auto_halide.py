@@ -1,0 +1,123 @@
+"""Translates a tensor expression to Halide, so that its autoschedulers get the same program.
+
+Halide is given what tensorexpr has: constant sizes and strides, aligned arrays, and no checks.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import operator
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from tensorexpr.auto.fingerprint import fingerprint
+from tensorexpr.ir.expr import Binary, Call, Cast, Const, Expr, Read
+from tensorexpr.ir.node import postorder
+from tensorexpr.schedule.schedule import upstream
+from tensorexpr.tensor.compute import ComputeOp
+from tensorexpr.tensor.tensor import Tensor
+
+from .harness import ALIGNMENT, Array, Contender, Unavailable, cache_folder, empty
+
+_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+
+
+class Translation:
+    """Of a float32 program of constant sizes. Halide lists the innermost dimension first."""
+
+    def __init__(self, args: Sequence[Tensor]) -> None:
+        import halide
+
+        self.hl = halide
+        self.inputs = [
+            halide.ImageParam(halide.Float(32), tensor.ndim, f"input{at}")
+            for at, tensor in enumerate(args[:-1])
+        ]
+        self._funcs: dict[Any, Any] = dict(zip(args, self.inputs, strict=False))
+        for op in upstream([args[-1].op]):
+            if isinstance(op, ComputeOp):
+                self._funcs[op.output(0)] = self._func(op)
+        self.output = self._funcs[args[-1]]
+        for buffer, tensor in zip([*self.inputs, self.output.output_buffer()], args, strict=True):
+            extents, stride = [int(extent) for extent in reversed(tensor.shape)], 1
+            for dimension, extent in enumerate(extents):
+                buffer.dim(dimension).set_bounds(0, extent).set_stride(stride)
+                stride *= extent
+            buffer.set_estimates([(0, extent) for extent in extents])
+            buffer.set_host_alignment(ALIGNMENT)
+
+    def _func(self, op: ComputeOp) -> Any:
+        hl = self.hl
+        func = hl.Func(f"stage{len(self._funcs)}")
+        point = tuple(hl.Var(f"v{at}") for at in range(len(op.axis)))
+        names = {axis.var: var for axis, var in zip(reversed(op.axis), point, strict=True)}
+        reduction = op.reduction
+        if reduction is None:
+            func[point] = self._value(op.body[0], names)
+            return func
+        axes = op.reduce_axis[::-1]
+        domain = hl.RDom([(int(axis.dom.min), int(axis.dom.extent)) for axis in axes])
+        names |= {axis.var: domain[at] for at, axis in enumerate(axes)}
+        func[point] = self._value(reduction.identity[0], names)
+        names[reduction.terms[0]] = self._value(reduction.source[0], names)
+        names[reduction.accumulators[0]] = func[point]
+        func[point] = self._value(reduction.combined[0], names)
+        return func
+
+    def _value(self, root: Expr, names: dict[Expr, Any]) -> Any:
+        hl, done = self.hl, dict(names)
+        for node in postorder([root], done):
+            operands = [done[operand] for operand in node.operands]
+            match node:
+                case Const(value, dtype):
+                    done[node] = hl.f32(value) if dtype == "float32" else hl.i32(value)
+                case Cast("float32"):
+                    done[node] = hl.f32(*operands)
+                case Read(tensor):
+                    done[node] = self._funcs[tensor][tuple(reversed(operands))]
+                case Binary(op) if op in _OPERATORS:
+                    done[node] = _OPERATORS[op](*map(hl.Expr, operands))
+                case Binary(name) | Call(_, name):
+                    done[node] = getattr(hl, name)(*operands)
+                case _:
+                    raise Unavailable(f"{node} has no translation to Halide")
+        return done[root]
+
+
+def contender(
+    scheduler: str, args: Sequence[Tensor], inputs: Sequence[Array], threads: int
+) -> Contender:
+    program = Translation(args)
+    hl, output = program.hl, empty([int(extent) for extent in args[-1].shape])
+    target = hl.get_host_target()
+    key = Path(__file__).read_text(), fingerprint([args[-1].op], {}), threads, str(target)
+    digest = hashlib.sha256(repr((key, metadata.version("halide"))).encode()).hexdigest()
+    kept = cache_folder() / f"{scheduler}-{digest[:16]}.hlpipe"
+    arrays = [hl.Buffer(array) for array in (*inputs, output)]
+    try:
+        if not kept.exists():  # the search is slow
+            _search(program, scheduler, threads, kept)
+        parameters = {each.name(): each.parameter() for each in program.inputs}
+        pipeline = hl.deserialize_pipeline(str(kept), parameters)
+        # A first run with the checks on, because an autoscheduler's result can fail them.
+        pipeline.compile_to_callable(program.inputs, target)(*arrays)
+        unchecked = target.with_feature(hl.TargetFeature.NoAsserts)
+        kernel = pipeline.compile_to_callable(program.inputs, unchecked)
+    except hl.HalideError as error:
+        raise Unavailable(" ".join(str(error).split())) from None
+    return Contender(f"Halide, {scheduler}", lambda: kernel(*arrays), output)
+
+
+def _search(program: Translation, scheduler: str, threads: int, kept: Path) -> None:
+    hl = program.hl
+    plugins = Path(hl.__file__).parent.glob(f"lib*/libautoschedule_{scheduler.lower()}.*")
+    if (plugin := next(plugins, None)) is None:
+        raise Unavailable(f"this build of Halide has no {scheduler}")
+    hl.load_plugin(str(plugin))
+    pipeline = hl.Pipeline(program.output)
+    options = hl.AutoschedulerParams(scheduler, {"parallelism": str(threads)})
+    pipeline.apply_autoscheduler(hl.get_host_target(), options)
+    hl.serialize_pipeline(pipeline, str(partial := kept.with_suffix(".partial")))
+    partial.replace(kept)

@@ -1,0 +1,44 @@
+"""On the random tester's programs, automatic schedules build and are right, and any replays."""
+
+import warnings
+
+import pytest
+from auto_cases import replayed
+from fuzz.cases import case_of
+from fuzz.oracles import judge
+from fuzz.programs import random_program
+from fuzz.script import execute
+
+import tensorexpr as tx
+
+
+def automatic_case(seed, call):
+    lines = ["from auto_cases import computed, random_schedule", "options = {}", f"s = {call}"]
+    return str(random_program(seed)) + "\n".join(lines)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_automatic_schedule_of_a_random_program_is_right(seed):
+    outcome = judge(automatic_case(seed, "tx.auto_schedule(computed(args))"))
+    assert outcome.verdict == "accepted", outcome.detail
+
+
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_any_choices_give_a_right_schedule(seed):
+    outcome = judge(automatic_case(seed, f"random_schedule(args, {seed}, sizes[0])"))
+    assert outcome.verdict == "accepted", outcome.detail
+
+
+def test_random_hand_schedules_replay_to_the_same_loops():
+    compared = 0
+    for seed in range(20):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            try:
+                case = execute(case_of(seed))
+                expected = str(tx.lower(case["s"], case["args"]))
+            except tx.Error:
+                continue
+            assert str(tx.lower(replayed(case["s"]), case["args"])) == expected, seed
+        compared += 1
+    assert compared >= 10
