@@ -39,6 +39,11 @@ class Access:
     def roles(self) -> list[Role]:
         return [role for role in self.indexing_map if not isinstance(role, int)]
 
+    @property
+    def runs_along_k(self) -> bool:
+        """Whether neighbours in memory differ in K."""
+        return self.roles[-1:] == ["K"]
+
 
 @dataclass(frozen=True, eq=False)
 class Contraction:
@@ -72,7 +77,7 @@ def recognize(tensor: Tensor) -> Contraction:
     reads = _factors(tensor, reduction.source[0])
     roles = _roles(tensor, op, reads)
     lhs, rhs = (_access(tensor, read, roles) for read in reads)
-    if "M" in rhs.roles:
+    if "M" in rhs.roles or "N" in lhs.roles:
         lhs, rhs = rhs, lhs
     result = Access(tensor, tuple(roles[axis.var] for axis in op.axis))
     extents = dict(zip(result.roles, op.shape, strict=True))
@@ -137,11 +142,10 @@ def _roles(tensor: Tensor, op: ComputeOp, reads: list[Read]) -> dict[Expr, Role]
     (summed,) = op.reduce_axis
     used = [set(variables(*read.indices)) for read in reads]
     for read, axes in zip(reads, used, strict=True):
-        if summed.var not in axes:
+        if summed.var not in axes and not (summed.dom and exact_constant(summed.dom.extent) == 1):
             raise _refusal(tensor, f"{read} does not depend on the reduce axis {summed.name}")
     groups: dict[tuple[bool, ...], Expr] = {}
-    for axis in op.axis:
-        readers = tuple(axis.var in axes for axes in used)
+    for axis, readers in zip(op.axis, _readers(op, used), strict=True):
         if not any(readers):
             raise _refusal(
                 tensor, f"no operand depends on axis {axis.name}", "Broadcast in a later stage"
@@ -163,6 +167,17 @@ def _roles(tensor: Tensor, op: ComputeOp, reads: list[Read]) -> dict[Expr, Role]
         )
     order: tuple[Role, ...] = ("N",) if list(groups) == [(False, True)] else ("M", "N")
     return roles | dict(zip(groups.values(), order, strict=False))
+
+
+def _readers(op: ComputeOp, used: list[set[Var]]) -> list[tuple[bool, ...]]:
+    """Which factors have each output axis. An unread one of extent 1 takes any free part."""
+    found = [tuple(axis.var in axes for axes in used) for axis in op.axis]
+    for at, extent in enumerate(op.shape):
+        if not any(found[at]) and exact_constant(extent) == 1:
+            parts = [(True, True), (True, False), (False, True)]
+            parts = parts if at < len(found) - 2 else [*parts[1:], parts[0]]
+            found[at] = next((part for part in parts if part not in found), found[at])
+    return found
 
 
 def _access(tensor: Tensor, read: Read, roles: Mapping[Expr, Role]) -> Access:

@@ -80,8 +80,9 @@ class Encoding:
         to symbolic sizes in shapes; it does not change the tile.
         """
         machine, narrow = resolve_target(target), self.narrow_m or self.narrow_n
-        full = tuning.full_tile(machine, self.element_types, narrow) if tile is None else tile
-        rows, columns, depth = _checked_tile(full)
+        wide = self.contraction.size("M" if self.narrow_n else "N")
+        own = tuning.full_tile(machine, self.element_types, narrow, wide)
+        rows, columns, depth = own if tile is None else _checked_tile(tile)
         while narrow and rows > narrow:
             rows //= 2
         m, n = (columns, rows) if self.narrow_n else (rows, columns)

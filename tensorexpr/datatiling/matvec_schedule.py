@@ -19,7 +19,7 @@ def schedule_matvec(s: Schedule, out: Tensor, contraction: Contraction, layout: 
         product = s.cache_write(out, "local")
     tasks = Tasks(contraction, layout)
     lanes = tuning.vector_lanes(layout.target, product.dtype)
-    runs_along_depth = layout.columns.access.roles[-1] == "K"
+    runs_along_depth = layout.columns.access.runs_along_k
     if runs_along_depth:
         block = tuning.MATVEC_ROWS
     else:

@@ -108,7 +108,9 @@ class _PackedScheduler:
             stage.prefetch(columns, k1, distance)
 
     def _is_deeper_than(self, steps: int) -> bool:
-        return self.counts[2] is None or self.counts[2] > steps
+        return all(
+            depth is None or depth > steps for depth in (self.counts[2], self.blocking.depth)
+        )
 
     def _excess(self, stage: Stage) -> Stage:
         *_, column, k1, k0 = axes_of(stage)
@@ -123,7 +125,7 @@ class _PackedScheduler:
         rows, converted, operand = self.stages.rows, self.stages.converted_rows, self.layout.rows
         is_plain_copy = not _is_computed(operand.access.tensor) and converted is None
         # Rows that run along K are a few sequential streams as they stand.
-        reads_in_place = is_plain_copy and operand.access.roles[-1] == "K" and self._few_rows()
+        reads_in_place = is_plain_copy and operand.access.runs_along_k and self._few_rows()
         if _is_computed(rows) and (reads_in_place or converted is not None):
             self.s[rows].compute_inline()
         if converted is not None or (_is_computed(rows) and not reads_in_place):
@@ -143,7 +145,7 @@ class _PackedScheduler:
         stage = self.s[tensor]
         *batch, outer, k1, inner, k0 = axes_of(stage)
         source = operand.access.tensor
-        if operand.access.roles[-1] == "K":
+        if operand.access.runs_along_k:
             first = outer
             if self.tile.depth > 1:
                 stage.vectorize(k0)
@@ -157,8 +159,9 @@ class _PackedScheduler:
             stage.unroll(k0)
             if self.tile.depth == 1:  # gcc interleaves the rows of a deeper tile better than we do
                 stage.vectorize(inner)
-            if not _is_computed(source) and self._is_deeper_than(tuning.PACK_PREFETCH_ROWS):
-                stage.prefetch(source, k1, max(tuning.PACK_PREFETCH_ROWS // self.tile.depth, 1))
+            distance = max(tuning.PACK_PREFETCH_ROWS // self.tile.depth, 1)
+            if place and not _is_computed(source) and self._is_deeper_than(distance):
+                stage.prefetch(source, k1, distance)
         stage.compute_box()
         if place is not None:
             stage.compute_at(*place)

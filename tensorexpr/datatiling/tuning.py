@@ -69,12 +69,15 @@ def vector_lanes(target: Target, dtype: str) -> int:
 
 
 def full_tile(
-    target: Target, element_types: tuple[str, str, str], narrow: int | None
+    target: Target, element_types: tuple[str, str, str], narrow: int | None, columns: int | None
 ) -> tuple[int, int, int]:
     """The target's own tile, as (rows, columns, depth)."""
     rows, vectors = _REGISTER_TILES[32 if target.registers >= 32 else 16][narrow]
     dot = dot_instruction(target, element_types)
-    return rows, vectors * vector_lanes(target, element_types[2]), dot.depth if dot else 1
+    lanes = vector_lanes(target, element_types[2])
+    if columns:  # as many panels, with less padding
+        vectors = even_share(_pieces(columns, lanes), vectors)
+    return rows, vectors * lanes, dot.depth if dot else 1
 
 
 class Grid(NamedTuple):

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from ..ir import dtypes
 from ..ir.dot_product import DotProduct
-from ..ir.expr import Binary, Cast, Const, Expr, cast, constant
+from ..ir.expr import Binary, Cast, Const, Expr, cast, constant, index
 from ..ir.memory import Buffer, Load
-from ..ir.node import postorder
+from ..ir.node import postorder, rewrite
 from ..ir.polynomial import canonical, split_constant
-from ..ir.stmt import Block, Prefetch, Stmt, Store, all_nodes, block, rewrite_expressions, transform
+from ..ir.stmt import Block, Prefetch, Stmt, Store, all_nodes, block, map_own_expressions, transform
 from ..ir.vector import Broadcast, FirstLanes, Pack, Shuffle, VectorLoad
 from .accesses import access_of
 from .shuffles import zero
@@ -49,9 +49,9 @@ class _Product(NamedTuple):
 
 def form_dot_products(body: Stmt) -> Stmt:
     """Runs on vectors, while their sums are still in buffers."""
-    if not any(map(_product, all_nodes(body))):
+    if not any(isinstance(n, Cast) and n.value.dtype in _NARROW for n in all_nodes(body)):
         return body
-    return rewrite_expressions(transform(body, _merge_accumulations), _regroup)
+    return transform(transform(body, _merge_accumulations), _regroup_values)
 
 
 # Statements
@@ -92,7 +92,9 @@ def _accumulation(statement: Stmt) -> tuple[Expr, Expr, set[Buffer]] | None:
     if not (isinstance(statement, Store) and (access := access_of(statement))):
         return None
     match statement.value:
-        case Binary("+", total, term) if total is access.load() and _product(term):
+        case Binary("+", total, term) if total is access.load() and _product(
+            term, _live(statement)
+        ):
             nodes = postorder([term, *total.operands])
             sources = {node.buffer for node in nodes if isinstance(node, Load | VectorLoad)}
             if statement.buffer not in sources:
@@ -100,15 +102,28 @@ def _accumulation(statement: Stmt) -> tuple[Expr, Expr, set[Buffer]] | None:
     return None
 
 
+def _live(statement: Stmt) -> int | None:
+    """How many leading lanes of its value a statement keeps, if that is known to be just those."""
+    match statement:
+        case Store(mask=FirstLanes(Const(count))):
+            return int(count)
+    return None
+
+
+def _regroup_values(statement: Stmt) -> Stmt:
+    rule = partial(_regroup, live=_live(statement))
+    return map_own_expressions(statement, lambda value: rewrite(value, rule))
+
+
 # Expressions
 
 
-def _regroup(node: Expr) -> Expr:
+def _regroup(node: Expr, live: int | None) -> Expr:
     """Rebuilding goes from the leaves up, so a group is taken as soon as a sum holds all of it."""
     if not (isinstance(node, Binary) and node.op == "+" and node.dtype == _SUM and node.lanes > 1):
         return node
     terms = _summands(node)
-    products = {at: product for at, term in enumerate(terms) if (product := _product(term))}
+    products = {at: product for at, term in enumerate(terms) if (product := _product(term, live))}
     groups = list(_groups(products))
     if not groups:
         return node
@@ -116,7 +131,7 @@ def _regroup(node: Expr) -> Expr:
     rest = [term for at, term in enumerate(terms) if at not in grouped]
     total = reduce(lambda a, b: Binary("+", a, b), rest) if rest else zero(_SUM, node.lanes)
     for group in groups:
-        total = _dot_product(products[group[0]], len(group), total)
+        total = _dot_product(products[group[0]], len(group), total, live)
     return total
 
 
@@ -143,23 +158,24 @@ def _groups(products: dict[int, _Product]) -> Iterator[list[int]]:
             yield [free[key].pop() for key in keys]
 
 
-def _dot_product(first: _Product, depth: int, start: Expr) -> Expr:
+def _dot_product(first: _Product, depth: int, start: Expr, live: int | None) -> Expr:
     def operand(factor: _Run | int) -> Expr:
         if isinstance(factor, int):
             dtype = "int16" if depth == 2 else "int8" if dtypes.fits(factor, "int8") else "uint8"
             return Broadcast(constant(factor, dtype), depth)
         lanes = depth * (start.lanes if factor.stride else 1)
-        loaded = VectorLoad(factor.buffer, canonical(factor.base + factor.first), lanes, None)
+        mask = FirstLanes(index(live * depth), lanes) if live and factor.stride else None
+        loaded = VectorLoad(factor.buffer, canonical(factor.base + factor.first), lanes, mask)
         return cast(loaded, "int16") if depth == 2 else loaded
 
     return DotProduct(operand(first.a), operand(first.b), start)
 
 
-def _product(term: Expr) -> _Product | None:
-    """`term` as two narrow factors, of which the first has a gap between lanes that a group fills."""
+def _product(term: Expr, live: int | None) -> _Product | None:
+    """`term` as two narrow factors. The first leaves a gap between lanes that a group can fill."""
     if not (isinstance(term, Binary) and term.op == "*" and term.dtype == _SUM and term.lanes > 1):
         return None
-    x, y = _factor(term.a), _factor(term.b)
+    x, y = _factor(term.a, live), _factor(term.b, live)
     for a, b in (x, y), (y, x):
         if isinstance(a, _Run) and a.stride in _DEPTHS and b is not None:
             if _fits(a, a.stride) and _fits(b, a.stride):
@@ -173,14 +189,14 @@ def _fits(factor: _Run | int, depth: int) -> bool:
     return factor.stride in (0, depth) and dtypes.bits(factor.buffer.dtype) * depth <= 32
 
 
-def _factor(value: Expr) -> _Run | int | None:
+def _factor(value: Expr, live: int | None) -> _Run | int | None:
     match value:
         case Broadcast(Const(number)):
             return int(number)
         case Broadcast(Cast(_, Load(buffer, (offset,)))) if buffer.dtype in _NARROW:
             return _Run(buffer, *split_constant(offset), 0)
         case Cast(_, narrow) if narrow.dtype in _NARROW:
-            return _run([_element(narrow, lane) for lane in range(narrow.lanes)])
+            return _run([_element(narrow, lane) for lane in range(narrow.lanes)[:live]])
     return None
 
 
@@ -206,7 +222,7 @@ def _is_loaded(mask: Expr | None, lane: int) -> bool:
 
 
 def _run(elements: Sequence[_Run | None]) -> _Run | None:
-    first, second = elements[:2]
+    first, second, *_ = *elements, None, None
     if first is None or second is None:
         return None
     stride = second.first - first.first
