@@ -1,0 +1,131 @@
+"""A seeded slice of the random tester, and proof that it notices faults planted in the compiler."""
+
+import json
+import re
+
+import pytest
+from fuzz.__main__ import main
+from fuzz.cases import cases
+from fuzz.oracles import judge
+from fuzz.programs import random_program
+from fuzz.shrink import shrink
+from fuzz.worker import Worker
+from hypothesis import HealthCheck, given, settings
+
+import tensorexpr as tx
+from tensorexpr.codegen.sanitizers import sanitizer_environment
+
+STENCIL = """import tensorexpr as tx
+from tensorexpr import te
+X = te.placeholder((7, 12), "int32", name="X")
+T1 = te.compute((7, 12), lambda i, j: X[i, j] * 3, name="T1")
+T2 = te.compute((7, 10), lambda i, j: T1[i, j] + T1[i, j + 1], name="T2")
+s = te.create_schedule(T2.op)
+outer, inner = s[T2].split(T2.op.axis[1], 4)
+s[T1].compute_at(s[T2], outer)
+args, sizes, options = [X, T2], [{}], {}
+"""
+
+
+def has_sanitizers():
+    try:
+        return bool(sanitizer_environment())
+    except tx.Error:
+        return False
+
+
+needs_sanitizers = pytest.mark.skipif(not has_sanitizers(), reason="the compiler has no libasan")
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with Worker() as running:
+        yield running
+
+
+@settings(
+    max_examples=30,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+@given(text=cases())
+def test_a_random_schedule_is_right_or_is_refused(worker, text):
+    _, outcome = worker.judge(text)
+    assert outcome.verdict != "failed", f"{text}\n{outcome.detail}"
+
+
+@needs_sanitizers
+def test_campaigns_add_up_and_pass_under_the_sanitizers(tmp_path, capsys):
+    common = ["--jobs", "1", "--folder", str(tmp_path)]
+    assert not main([*common, "--pairs", "4", "--sanitize", "1"])
+    assert not main([*common, "--pairs", "12", "--sanitize", "0"])
+    records = [json.loads(line) for line in (tmp_path / "tally.jsonl").read_text().splitlines()]
+    assert [record["seed"] for record in records] == list(range(16))
+    accepted = [record for record in records if record["verdict"] == "accepted"]
+    assert len(accepted) >= 12 and any(record["sanitized"] for record in accepted)
+    assert f"16 pairs: {len(accepted)} accepted" in capsys.readouterr().out
+
+
+def test_a_seed_gives_one_program_that_verifies_unscheduled():
+    script = random_program(7)
+    assert str(script) == str(random_program(7)) != str(random_program(8))
+    tx.verify(script.names["s"], script.names["args"], script.names["sizes"][0])
+
+
+# Planted faults
+
+
+def test_the_stencil_passes_until_a_fault_is_planted():
+    outcome = judge(STENCIL)
+    assert (outcome.verdict, outcome.exact) == ("accepted", True)
+
+
+def with_fault(fault):
+    return f"{STENCIL}from tests.fuzz import planted\nplanted.{fault}()\n"
+
+
+@pytest.fixture(scope="module")
+def faulty_worker():
+    with Worker() as running:
+        yield running
+
+
+@pytest.mark.parametrize(
+    ("fault", "symptom"),
+    [
+        ("region_one_short", r"T1\[0, 4\] is outside its buffer"),
+        ("region_one_long", "T1 claims to be, but 21 of its 112 elements are never read"),
+        ("dropped_tail_guard", "the kernel wrote outside T2"),
+        ("miscount", "T1 reports 92 evaluations, but makes 91"),
+    ],
+)
+def test_a_planted_fault_is_caught(faulty_worker, fault, symptom):
+    _, outcome = faulty_worker.judge(with_fault(fault))
+    assert outcome.verdict == "failed" and re.search(symptom, outcome.detail), outcome
+
+
+@needs_sanitizers
+def test_a_short_buffer_is_caught_by_the_sanitizers():
+    with Worker(sanitize=True) as sanitizing:
+        _, outcome = sanitizing.judge(with_fault("short_buffer") + "options['scalarize'] = False")
+    assert outcome.verdict == "failed" and re.search("AddressSanitizer|runtime error", outcome.kind)
+
+
+@pytest.mark.parametrize(
+    ("line", "kind"),
+    [
+        ("{}[0]", "KeyError"),
+        ("import os; os.abort()", "crash"),
+        ("import signal; signal.raise_signal(signal.SIGPROF)", "time-out"),
+    ],
+)
+def test_an_internal_error_a_crash_and_a_time_out_are_failures(faulty_worker, line, kind):
+    _, outcome = faulty_worker.judge(STENCIL + line)
+    assert outcome.verdict == "failed" and outcome.kind.startswith(kind)
+
+
+def test_shrinking_keeps_only_what_the_failure_needs():
+    smaller = shrink(STENCIL, lambda text: "split" in text and "j + 1" in text)
+    assert "lambda i, j: T1[i, j + 1]," in smaller and "compute_at" not in smaller
