@@ -20,6 +20,7 @@ from .reference.operators import Array
 from .report import size_values
 from .schedule.plan import Plan
 from .schedule.schedule import Schedule, upstream
+from .tensor.compute import compute
 from .tensor.tensor import Tensor, tensors_read
 
 _SIZE_CHOICES = ((1,), (2, 3, 5), (7, 11, 13), (17, 19, 23, 37), (64,))
@@ -128,8 +129,9 @@ def random_trial(
         raise ArgumentError(f"there is no value for {', '.join(missing)}. Give each in sizes=.")
     given = {var: value.value for var, value in variables.items() if isinstance(value, Const)}
     outputs = [arg for arg in plan.args if isinstance(arg, Tensor) and arg in plan.step_of]
+    declared = {arg: _declared(plan, arg) for arg in plan.args if isinstance(arg, Tensor)}
     shapes = {
-        arg: _shape(plan, arg, values) if isinstance(arg, Tensor) else ()
+        arg: _shape(plan, declared[arg], values) if isinstance(arg, Tensor) else ()
         for arg in plan.args
         if arg not in plan.step_of and arg not in given
     }
@@ -142,13 +144,40 @@ def random_trial(
                 array.sort()
             inputs[arg] = array if isinstance(arg, Tensor) else array.item()
         try:
-            expected = dict(zip(outputs, evaluate(outputs, inputs), strict=True))
+            results = evaluate(
+                [declared[tensor] for tensor in outputs],
+                {declared.get(arg, arg): value for arg, value in inputs.items()},
+            )
         except OutOfRangeError:
             if max(limits.values(), default=1) <= 1:
                 raise
             limits = {tensor: limit // 2 for tensor, limit in limits.items()}  # as in A[2 * I[i]]
         else:
-            return Trial(plan.args, inputs, expected, _tolerance(plan, values))
+            break
+    arrays = inputs | dict(zip(outputs, results, strict=True))
+    arrays |= {tensor: _laid_out(plan, tensor, arrays[tensor], given) for tensor in declared}
+    expected = {tensor: arrays.pop(tensor) for tensor in outputs}
+    return Trial(plan.args, arrays, expected, _tolerance(plan, values))
+
+
+def _declared(plan: Plan, tensor: Tensor) -> Tensor:
+    """The tensor as it was defined, before any transform_layout."""
+    earlier = plan.schedule[tensor].earlier_layouts if tensor in plan.schedule else ()
+    return earlier[0][0].output(tensor.value_index) if earlier else tensor
+
+
+def _laid_out(plan: Plan, tensor: Tensor, array: Array, given: Mapping[Var, int]) -> Array:
+    """An array of the declared shape, in the layout that the kernel takes."""
+    for _, old, new in plan.schedule[tensor].earlier_layouts if tensor in plan.schedule else ():
+
+        def new_indices(*point: Expr) -> list[Expr]:
+            return [substitute(each, dict(zip(old, point, strict=True))) for each in new]
+
+        positions = evaluate(compute(array.shape, new_indices), given)
+        moved = np.empty([each.max(initial=-1) + 1 for each in positions], array.dtype)
+        moved[tuple(positions)] = array
+        array = moved
+    return array
 
 
 def _size_choices(

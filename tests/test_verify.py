@@ -90,3 +90,14 @@ def test_infinities_and_nans_match_only_themselves(wrong):
     compare("T", expected + 1e-9, expected, 1e-6)
     with pytest.raises(tx.Error, match="1 of 3"):
         compare("T", np.array(wrong), expected, 1e-6)
+
+
+def test_arguments_are_given_in_their_transformed_layouts():
+    A = te.placeholder((6, 8), name="A")
+    B = te.compute((6, 8), lambda i, j: A[5 - i, j] + j, name="B")
+    s = te.create_schedule(B.op)
+    s[A].transform_layout(lambda i, j: [j // 4, i, j % 4])
+    s[B].transform_layout(lambda i, j: [j, i])
+    s[B].transform_layout(lambda j, i: [j * 6 + i])
+    assert [array.shape for array in random_trial(s, [A, B]).arguments()] == [(2, 6, 4), (48,)]
+    tx.verify(s, [A, B])

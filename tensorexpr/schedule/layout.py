@@ -71,6 +71,7 @@ def _move(
         return Read(tensors[node.producer], tuple(substitute(each, given) for each in results))
 
     stage.schedule.rewrite(stage, moved, keep_loops=True)
+    stage.earlier_layouts += ((stage.origin_op, old, results),)
     stage.origin_op = moved
     for reader in readers:
         op = reader.op

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
@@ -78,6 +78,8 @@ class Stage:
         self.schedule = schedule
         self.origin_op = op
         self.key = StageKey(op)
+        self.earlier_layouts: tuple[tuple[Operation, Sequence[Var], Sequence[Expr]], ...] = ()
+        """For each transform_layout: the operation before it, its indices, and the new ones."""
         self.is_output = False
         self.scope = ""
         self.group: Stage | None = None
