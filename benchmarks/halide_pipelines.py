@@ -6,6 +6,7 @@ Halide is given what tensorexpr has: constant sizes and strides, aligned arrays,
 from __future__ import annotations
 
 import hashlib
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -141,11 +142,9 @@ def _autoschedule(p: Stages, name: str, shape: tuple[int, ...], threads: int) ->
     """The scheduled pipeline and its input. The search is slow, so its result is kept on disk."""
     hl = p.hl
     target = hl.get_host_target()
-    sources = [
-        Path(file).read_text()
-        for file in (__file__, blur.__file__, unsharp.__file__, harris.__file__)
-    ]
-    key = repr((sources, p.output.name(), shape, threads, str(target), metadata.version("halide")))
+    formulas = " ".join(str(func.value()) for func in (*p.producers, p.output))
+    formulas = re.sub(r"\$\d+", "", formulas)  # Halide numbers the names that it has seen before
+    key = repr((formulas, shape, threads, str(target), metadata.version("halide")))
     kept = cache_folder() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.hlpipe"
     if not kept.exists():
         plugins = Path(hl.__file__).parent.glob(f"lib*/libautoschedule_{name.lower()}.*")

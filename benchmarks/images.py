@@ -35,19 +35,19 @@ _BLURS = [
     HandSchedule("sliding", rows=1),
     HandSchedule("vector", rows=1),
     HandSchedule("vector", rows=4),
-    HandSchedule("vector", rows=2, prefetch=True),
+    HandSchedule("vector", rows=8),
     HandSchedule("vector", rows=4, prefetch=True),
 ]
 _UNSHARPS = [
     HandSchedule("step", rows=1),
-    HandSchedule("step", rows=1, prefetch=True),
+    HandSchedule("step", rows=8, columns=480),
     HandSchedule("step", rows=4, columns=768),
     HandSchedule("step", rows=4, columns=768, prefetch=True),
-    HandSchedule("step", rows=2, prefetch=True),
+    HandSchedule("step", rows=4),
 ]
 _HARRISES = [
     HandSchedule("sliding", rows=1),
-    HandSchedule("sliding", rows=2, prefetch=True),
+    HandSchedule("sliding", rows=2, columns=960),
     HandSchedule("sliding", rows=2, columns=480, prefetch=True),
     HandSchedule("sliding", rows=2),
     HandSchedule("step", rows=8, columns=480),

@@ -16,7 +16,7 @@ from .tables import duration
 
 GROUP = Group("lowering", "Time to lower", threaded=False)
 
-_ROUNDS = 3
+_MOST_ROUNDS, _ENOUGH_SECONDS = 5, 2
 _SMALL, _LARGE = 100, 100_000
 
 Placement = Callable[[te.Stage], object]
@@ -58,16 +58,17 @@ def _seconds_to_lower(stages: int, side: int, place: Placement, stencil: bool) -
     return time.process_time() - start
 
 
-def _medians(run: Run, *measures: Callable[[], float]) -> list[float]:
-    rounds = [[measure() for measure in measures] for _ in range(run.size(_ROUNDS, quick=1))]
+def _medians(*measures: Callable[[], float]) -> list[float]:
+    measures[0]()  # what is loaded or cached on first use does not count
+    rounds: list[list[float]] = []
+    while len(rounds) < _MOST_ROUNDS and sum(map(sum, rounds)) < _ENOUGH_SECONDS:
+        rounds.append([measure() for measure in measures])
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def growth_with_stages(place: Placement, stencil: bool, run: Run) -> Figure:
     counts = run.size((20, 200), quick=(2, 4))
-    few, many = _medians(
-        run, *(partial(_seconds_to_lower, n, _SMALL, place, stencil) for n in counts)
-    )
+    few, many = _medians(*(partial(_seconds_to_lower, n, _SMALL, place, stencil) for n in counts))
     note = f"{duration(few)} to {duration(many)}; linear growth is 10"
     return Figure(many / few, "times", at_most=15, note=note)
 
@@ -86,7 +87,7 @@ GROUP.cases |= {
 @GROUP.case("10⁴ to 10¹⁰ elements, 20 stages at a fused and split loop")
 def growth_with_size(run: Run) -> Figure:
     lower = partial(_seconds_to_lower, run.size(20, quick=2), place=_at_a_chunk, stencil=False)
-    small, large = _medians(run, partial(lower, _SMALL), partial(lower, _LARGE))
+    small, large = _medians(partial(lower, _SMALL), partial(lower, _LARGE))
     return Figure(
         large / small, "times", at_most=1.5, note=f"{duration(small)} to {duration(large)}"
     )
