@@ -14,7 +14,7 @@ from .memory import Array
 from .signature import Param, Signature, evaluate, format_shape
 
 
-class PackedArray(np.ndarray):  # type: ignore[type-arg]
+class PackedArray(np.ndarray):
     """Its views, copies and pickles keep the mark. `np.asarray` and `np.save` drop it."""
 
     form: str
@@ -30,7 +30,7 @@ class PackedArray(np.ndarray):  # type: ignore[type-arg]
     def __array_finalize__(self, source: Any) -> None:
         self.form, self.extents = getattr(source, "form", ""), getattr(source, "extents", ())
 
-    def __array_wrap__(self, array: Any, *rest: Any) -> Any:  # type: ignore[override]
+    def __array_wrap__(self, array: Any, *rest: Any) -> Any:
         """A sum of all the elements is a number, as it is for any other array."""
         return super().__array_wrap__(array, *rest) if array.ndim else np.asarray(array)[()]
 

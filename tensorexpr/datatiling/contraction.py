@@ -10,7 +10,7 @@ import numpy as np
 
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.exact import exact_constant
-from ..ir.expr import TRUE, Binary, Cast, Const, Expr, Read, lift, variables
+from ..ir.expr import TRUE, Binary, Cast, Const, Expr, Read, Var, lift, variables
 from ..tensor.compute import ComputeOp
 from ..tensor.reduction import Reduce
 from ..tensor.tensor import Tensor

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -134,13 +134,15 @@ class OperandEncoding:
 
     def nbytes(
         self,
-        targets: str | Target | Sequence[str | Target | Layout] = "native",
+        targets: str | Target | Iterable[str | Target | Layout] = "native",
         tile: tuple[int, int, int] | None = None,
         sizes: Mapping[Var, int] | None = None,
     ) -> Size:
         """The size of a buffer that can hold this operand for any of the targets or layouts."""
         totals: list[Any] = []
-        for each in targets if isinstance(targets, list | tuple) else [targets]:
+        is_list = isinstance(targets, Iterable) and not isinstance(targets, str)
+        listed: Any = targets if is_list else [targets]
+        for each in listed:
             layout = each if isinstance(each, Layout) else self.encoding.specialize(each, tile)
             operand = (layout.lhs, layout.rhs, layout.result)[self.operand_index]
             totals.append(resolved(operand.nbytes, _checked_sizes(sizes)))

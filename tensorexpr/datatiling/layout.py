@@ -72,7 +72,7 @@ class OperandLayout:
     def nbytes(self) -> Size:
         """The exact size, padding included."""
         wide = (n if isinstance(n, int) else cast(n, "int64") for n in self.shape)
-        total: Any = math.prod(wide, start=dtypes.itemsize(self.dtype))  # type: ignore[call-overload]
+        total: Any = math.prod(wide, start=dtypes.itemsize(self.dtype))
         return total if isinstance(total, int) else resolved(total)
 
     @property

@@ -137,10 +137,11 @@ def _regroup(node: Expr, live: int | None) -> Expr:
 
 def _summands(node: Expr) -> list[Expr]:
     """Each as often as it is added, up to a limit past which the rest stay as sums."""
-    terms, pending = [], [node]
+    terms: list[Expr] = []
+    pending = [node]
     while pending:
         term = pending.pop()
-        if isinstance(term, Binary) and term.op == "+" and len(terms + pending) < _MOST_TERMS:
+        if isinstance(term, Binary) and term.op == "+" and len(terms) + len(pending) < _MOST_TERMS:
             pending += term.b, term.a
         else:
             terms.append(term)
