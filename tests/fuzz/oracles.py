@@ -149,7 +149,7 @@ def _check_nest(builder, report, trial):
     follows_data = any(arg.name.startswith(INDEX_INPUT) for arg in plan.args)
     for step in plan.steps:
         stage = report[step.tensors[0]]
-        if not (stage.exact and isinstance(step.op, te.ComputeOp)):
+        if not (stage.exact and isinstance(step.op, te.ComputeOp)) or step.is_tensorized:
             continue
         spare = stage.evaluations - run.computed[step]
         if spare < 0 or (spare and not follows_data):

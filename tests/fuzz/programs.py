@@ -17,6 +17,10 @@ _EXTENTS = {
 _MOST_ELEMENTS = 600
 INDEX_INPUT = "I"
 """How the names of inputs that hold indices or range ends begin."""
+_PRODUCT_DTYPES = (
+    ("float32", "float32"), ("float64", "float64"), ("float16", "float32"), ("int8", "int32"),
+    ("uint8", "int32"), ("int16", "int32"),
+)  # fmt: skip
 _ARGMAX = (
     "te.comm_reducer(lambda a, b: (te.if_then_else(te.any(a[1] > b[1], te.all(a[1] == b[1], "
     "a[0] < b[0])), a[0], b[0]), te.max(a[1], b[1])), "
@@ -51,11 +55,11 @@ class Program:
             for _ in range(2 if self.variables else 1)
         ]
         self._dtype = script.weighted(DTYPES)
+        for name in self.variables:
+            script.run(f'{name} = te.{script.pick(["size_var", "var"])}("{name}")')
 
     def write(self):
         script = self.script
-        for name in self.variables:
-            script.run(f'{name} = te.{script.pick(["size_var", "var"])}("{name}")')
         self.tensors.append(self.placeholder(self._shape()))
         if script.chance(0.75):  # so that what comes next reads a stage, not an input
             self._copy(self.tensors[0])
@@ -64,8 +68,33 @@ class Program:
             script.weighted(KINDS)(self, source)
         if len(self.tensors) == 1:
             self._copy(self.tensors[0])
-        last, others = self.tensors[-1], self.tensors[1:-1]
-        outputs = [last, *([script.pick(others)] if others and script.chance(0.1) else [])]
+        self._conclude(self.tensors[1:-1])
+
+    def write_contraction(self):
+        """A matrix product, perhaps batched, transposed, widening or with an epilogue."""
+        script = self.script
+        axes = {i: self.extent() for i in script.pick(["ij", "ij", "ij", "i", "bij"])}
+        while self.count(axes.values()) > _MOST_ELEMENTS:
+            axes[script.pick(axes)] = "3"
+        extents = axes | {"k": self.extent()}
+        narrow, wide = script.pick(_PRODUCT_DTYPES)
+        factors = []
+        for absent in "ji":
+            indices = script.shuffled(i for i in extents if i != absent)
+            operand = self.placeholder([extents[i] for i in indices], narrow)
+            factors.append(self.read(operand, [Tap(i) for i in indices], wide))
+        body = f"te.sum({values.product(*factors).text}, axis=k)"
+        product = self.define(axes, [Value("", wide)], body, [("k", ("0", extents["k"]))])
+        if script.chance(0.4):
+            self._copy(product)
+        self._conclude([])
+
+    def _conclude(self, others):
+        script = self.script
+        outputs = [
+            self.tensors[-1],
+            *([script.pick(others)] if others and script.chance(0.1) else []),
+        ]
         script.run(f"outputs = {listed(tensor.name for tensor in outputs)}")
         script.run("s = te.create_schedule([tensor.op for tensor in outputs])")
         used = [t.name for t in others if script.names[t.name] in script.names["s"]]

@@ -8,7 +8,6 @@ import math
 
 import tensorexpr as tx
 from tensorexpr import te
-from tensorexpr.codegen.target import TARGETS, host_lacks
 from tensorexpr.ir.expr import Const
 from tensorexpr.schedule.inlining import inlined_stages
 from tensorexpr.schedule.placement import Placement
@@ -28,21 +27,25 @@ class Scheduler:
             arg.name for arg in script.names["args"] if not isinstance(arg, te.Tensor)
         ]
         self._axis_names, self._extents, self._copies = {}, {}, 1
+        self.finished = set()
+        """Stages whose loops are to stay as they are."""
         # Lowering takes long in a deep nest, and most faults show in a shallow one.
         self._most_relations = script.weighted({2: 5, 3: 7, 4: 5, 6: 2, 10: 1})
 
     def write(self):
         script = self.script
         for _ in range(script.weighted({0: 5, 1: 4, 2: 1})):
-            script.weighted(REWRITES)(self, script.pick(self.computed()))
+            if (stage := script.pick(self.computed())) not in self.finished:
+                script.weighted(REWRITES)(self, stage)
         for stage in self.computed():
-            if self._may_inline(stage) and script.chance(0.15):
+            if self._may_inline(stage) and stage not in self.finished and script.chance(0.15):
                 self.call(stage, "compute_inline")
         for stage in reversed(self.computed()):
-            if stage.attach_type != AttachType.INLINE:
+            if stage.attach_type != AttachType.INLINE and stage not in self.finished:
                 self._schedule(stage)
         if script.chance(0.05):  # attachments must follow a loop that is split afterwards
-            split(self, script.pick(self.computed()))
+            if (stage := script.pick(self.computed())) not in self.finished:
+                split(self, stage)
 
     def _schedule(self, stage):
         script = self.script
@@ -51,9 +54,12 @@ class Scheduler:
         for _ in range(script.weighted({0: 3, 1: 5, 2: 3, 3: 1})):
             if stage.leaf_iter_vars and self._has_room():
                 script.weighted(LOOPS)(self, stage)
-        for _ in range(script.weighted({0: 4, 1: 4, 2: 2, 3: 1})):
+        self.mark(stage)
+
+    def mark(self, stage):
+        for _ in range(self.script.weighted({0: 4, 1: 4, 2: 2, 3: 1})):
             if stage.leaf_iter_vars and isinstance(stage.op, te.ComputeOp):
-                script.weighted(MARKS)(self, stage)
+                self.script.weighted(MARKS)(self, stage)
 
     def _has_room(self):
         return sum(len(stage.relations) for stage in self.s.stages) < self._most_relations
@@ -99,7 +105,8 @@ class Scheduler:
         return marked is not None and marked.iter_type in (axis.Parallelized, axis.Vectorized)
 
     def _is_argument(self, stage):
-        return not set(stage.origin_op.outputs).isdisjoint(self.script.names["args"])
+        args = self.script.names["args"]
+        return any(arg in self.s and self.s[arg] is stage for arg in args)
 
     def _may_inline(self, stage):
         op = stage.op
@@ -111,11 +118,18 @@ class Scheduler:
 
     def name_of(self, tensor):
         found = (name for name, value in self.script.names.items() if value is tensor)
-        return next(found, None)
+        return (
+            next(found, None)
+            or f"s[{self.tensor(self.s[tensor])}].origin_op.output({tensor.value_index})"
+        )
 
     def tensor(self, stage):
         """The script's name for a stage's first tensor."""
-        return self.name_of(stage.origin_op.output(0))
+        return self.tensors(stage)[0]
+
+    def tensors(self, stage):
+        declared = stage.earlier_layouts[0][0] if stage.earlier_layouts else stage.origin_op
+        return [self.name_of(tensor) for tensor in declared.outputs]
 
     def axis(self, stage, axis):
         if axis in self._axis_names:
@@ -125,7 +139,8 @@ class Scheduler:
             for at, each in enumerate(getattr(stage.op, field, ())):
                 if each is axis:
                     return f"{op}.{field}[{at}]"
-        return f"{op}.scan_axis"
+        position = stage.position(axis, "name")  # as a scan's axis, or one of a tile stack
+        return f"s[{self.tensor(stage)}].leaf_iter_vars[{position}]"
 
     def extent(self, axis):
         """A bound on the axis's extent, or infinity if it has no constant one."""
@@ -280,7 +295,7 @@ def cache_write(scheduler, stage):
     if isinstance(stage.op, te.ComputeOp):
         if stage.op.axis and scheduler.script.chance(0.3):  # the cache takes the loops' layout
             scheduler.script.pick([split, reorder, tile, fuse])(scheduler, stage)
-        names = [scheduler.name_of(tensor) for tensor in stage.origin_op.outputs]
+        names = scheduler.tensors(stage)
         tensors = listed(names) if len(names) > 1 else names[0]
         scheduler.new_tensors(len(names), f's.cache_write({tensors}, "local")')
 
@@ -290,7 +305,8 @@ def rfactor(scheduler, stage):
     reductions = [each for each in scheduler.computed() if getattr(each.op, "reduce_axis", ())]
     if not reductions:
         return
-    stage = script.pick(reductions)
+    if (stage := script.pick(reductions)) in scheduler.finished:
+        return
     axis = script.pick(stage.op.reduce_axis)
     if len(stage.op.reduce_axis) == 2 and script.chance(0.3):
         extent = math.prod(map(scheduler.extent, stage.op.reduce_axis))
@@ -303,15 +319,77 @@ def rfactor(scheduler, stage):
     scheduler.new_tensors(stage.op.num_outputs, call)
 
 
+def transform_layout(scheduler, stage):
+    script = scheduler.script
+    stage = script.pick([stage, *scheduler.s.producers(stage)])
+    shape = stage.op.output(0).shape
+    if not shape or not all(isinstance(extent, Const) and int(extent) for extent in shape):
+        return
+    old, at = [f"i{at}" for at in range(len(shape))], script.between(0, len(shape) - 1)
+    new, extent = list(old), int(shape[at])
+    size = script.pick(size for size in range(1, extent + 1) if extent % size == 0)
+    if at and script.chance(0.3):
+        new[at - 1 : at + 1] = [f"i{at - 1} * {extent} + i{at}"]
+    else:
+        forms = [[f"i{at} // {size}", f"i{at} % {size}"]] * 2 + [[f"{extent - 1} - i{at}"]]
+        new[at : at + 1] = script.pick(forms)
+    mapping = f"lambda {', '.join(old)}: {listed(script.shuffled(new))}"
+    scheduler.call(stage, "transform_layout", mapping)
+
+
+_ROW_COPY = """def row_copy(dtype, width):
+    x = te.placeholder((width,), dtype)
+    def code(ins, outs):
+        ib = te.ir_builder.create()
+        with ib.for_range(0, width) as i:
+            ib.emit(outs[0].vstore(i, ins[0].vload(i)))
+        return ib.get()
+    return te.decl_tensor_intrin(te.compute((width,), lambda i: x[i]).op, code)"""
+
+
+def tensorize(scheduler, stage):
+    """A cache_write, whose copy goes by an intrinsic."""
+    script, op = scheduler.script, stage.op
+    if not (isinstance(op, te.ComputeOp) and op.axis and op.num_outputs == 1):
+        return
+    if (extent := scheduler.extent(op.axis[-1])) == math.inf or not stage.is_output:
+        return
+    scheduler.new_tensors(1, f's.cache_write({scheduler.tensor(stage)}, "local")')
+    width = script.pick(size for size in range(1, extent + 1) if extent % size == 0)
+    _, inner = scheduler.call(stage, "split", op.axis[-1], width, extents=[extent // width, width])
+    script.run(_ROW_COPY)
+    scheduler.call(stage, "tensorize", inner, f'row_copy("{op.output(0).dtype}", {width})')
+    scheduler.finished.add(stage)
+
+
+def register_tile(scheduler, stage):
+    """A micro-kernel: a tile's accumulators, unrolled and vectorized inside the reduction."""
+    script = scheduler.script
+    if not (isinstance(stage.op, te.ComputeOp) and stage.op.axis and stage.op.num_outputs == 1):
+        return
+    scheduler.new_tensors(1, f's.cache_write({scheduler.tensor(stage)}, "local")')
+    cache = scheduler.s.stages[scheduler.s.stages.index(stage) - 1]
+    sizes = [script.between(1, 3), script.pick([4, 8, 16, 32])][-len(stage.op.axis) :]
+    pieces = [
+        scheduler.call(stage, "split", axis, size, extents=[math.inf, size])
+        for axis, size in zip(stage.op.axis[-2:], sizes, strict=True)
+    ]
+    outer, inner = zip(*pieces, strict=True)
+    scheduler.call(stage, "reorder", *outer, *inner)
+    scheduler.call(
+        cache, "compute_at", f"s[{scheduler.tensor(stage)}]", scheduler.axis(stage, outer[-1])
+    )
+    scheduler.call(cache, "reorder", *cache.op.reduce_axis, *cache.op.axis)
+    for each, axes in ((stage, inner), (cache, cache.op.axis[-2:])):
+        for axis, method in zip(reversed(axes), ("vectorize", "unroll"), strict=False):
+            scheduler.call(each, method, axis)
+    if script.chance(0.3):
+        scheduler.call(cache, "compute_box")
+    scheduler.finished |= {stage, cache}
+
+
 LOOPS = {split: 8, fuse_and_split: 5, fuse: 2, reorder: 4, tile: 3, split_evenly: 2}
 MARKS = {vectorize: 9, unroll: 5, parallel: 3, prefetch: 1, storage_align: 1}
-REWRITES = {cache_read: 2, cache_write: 2, rfactor: 3}
-
-
-def write_options(script):
-    """The keywords for tx.build."""
-    targets = [name for name, target in TARGETS.items() if not host_lacks(target)]
-    options = {"target": script.pick(["native", "native", *targets])}
-    for name, value in (("scalarize", False), ("strict_fp", True), ("checked", False)):
-        options |= {name: value} if script.chance(0.15) else {}
-    script.run(f"options = {options}")
+REWRITES = {
+    cache_read: 4, cache_write: 4, rfactor: 6, register_tile: 3, transform_layout: 2, tensorize: 1,
+}  # fmt: skip
