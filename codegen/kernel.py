@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from numpy import ndarray
 
+from ..ir.displayable import Displayable, SourceText
 from ..ir.errors import ArgumentError, Error, ToolchainError
 from ..ir.expr import variables
 from ..ir.memory import Buffer
@@ -68,7 +69,7 @@ class _Plan(NamedTuple):
         return True
 
 
-class Kernel:
+class Kernel(Displayable):
     """Call it with an array or a number for each of `args`; it writes the outputs in place."""
 
     def __init__(self, signature: Signature, source: CSource, options: Options) -> None:
@@ -84,6 +85,11 @@ class Kernel:
     def target(self) -> Target:
         return self.options.target
 
+    @property
+    def profile(self) -> Any:
+        """Each stage's time and evaluations in the latest call, if built with profile=True."""
+        return None
+
     def __repr__(self) -> str:
         return f"<Kernel {self.signature} for {self.target}>"
 
@@ -94,9 +100,9 @@ class Kernel:
     def get_source(self, fmt: str = "") -> str:
         """The kernel's C, or with "asm" its assembly."""
         if fmt in ("", "c"):
-            return self.source.text
+            return SourceText.of("c", self.source.text)
         if fmt in ("asm", "s"):
-            return toolchain.assembly(self.name, self.source, self.options)
+            return SourceText.of("gas", toolchain.assembly(self.name, self.source, self.options))
         raise ArgumentError(f"there is no source format {fmt!r}. Use 'c' or 'asm'.")
 
     def export(self, folder: PathLike) -> Path:

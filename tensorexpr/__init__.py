@@ -7,6 +7,7 @@ from .codegen.export import load
 from .codegen.kernel import Kernel
 from .codegen.target import resolve_target as target
 from .datatiling import data_tile, encoding
+from .display import plot_bounds
 from .driver import build, lower
 from .ir.errors import Error
 from .reference import evaluate
@@ -27,6 +28,7 @@ __all__ = [
     "load_tuned",
     "lower",
     "ops",
+    "plot_bounds",
     "register_func",
     "target",
     "te",

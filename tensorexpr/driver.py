@@ -12,17 +12,20 @@ from .codegen.c import emit
 from .codegen.kernel import Kernel, compile_kernel
 from .codegen.options import Libraries
 from .codegen.target import Target, resolve_target
+from .ir.displayable import Displayable
 from .ir.errors import ArgumentError, ArgumentTypeError
 from .ir.stmt import Function
 from .lowering.nest import NestBuilder
 from .lowering.pipeline import Context, Trace, run_passes
 from .lowering.place_buffers import hoist_allocations
+from .lowering.profiling import ProfiledProgram
 from .lowering.program import Program
+from .profile import ProfiledKernel
 from .schedule.plan import Plan
 from .schedule.schedule import Schedule
 
 
-class Lowered:
+class Lowered(Displayable):
     """A schedule's loop nest. Print it, or pass it to `build`."""
 
     def __init__(self, program: Program) -> None:
@@ -98,12 +101,14 @@ def build(
     checked: bool = True,
     libraries: Libraries = (),
     sanitize: bool = False,
+    profile: bool = False,
 ) -> Kernel:
     """Compiles `schedule` into a kernel that takes an array or a number for each of `args`.
 
     `scalarize` keeps small buffers in registers. `strict_fp` forbids FMA and reassociation.
     `checked` tests the indices that cannot be proven in range. `libraries` are linked in.
-    `sanitize` builds with AddressSanitizer and UBSan.
+    `sanitize` builds with AddressSanitizer and UBSan. With `profile`, each call leaves the time
+    and the evaluations of every stage in the kernel's `profile`.
     """
     machine = resolve_target(target)
     if isinstance(schedule, Lowered):
@@ -112,9 +117,11 @@ def build(
         program = make_program(schedule, args, "kernel", checked)
     if program.refusals:
         raise program.refusals[0]
+    if profile:
+        program = ProfiledProgram(program.bounds, program.function.name)
     function, _ = optimize(program, machine, scalarize, strict_fp)
     function = function if name is None else replace(function, name=str(name))
-    return compile_kernel(
+    kernel = compile_kernel(
         function,
         emit(function, machine),
         machine,
@@ -122,3 +129,4 @@ def build(
         libraries=libraries,
         sanitize=sanitize,
     )
+    return ProfiledKernel.of(kernel, program) if isinstance(program, ProfiledProgram) else kernel

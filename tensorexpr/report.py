@@ -11,6 +11,7 @@ from typing import Any
 from .bounds import counting
 from .codegen.target import Target, resolve_target
 from .driver import make_program, optimize
+from .ir.displayable import Displayable
 from .ir.errors import ArgumentError, ArgumentTypeError, UnknownNameError
 from .ir.expr import Const, Expr, Var, index, variables
 from .ir.memory import Buffer
@@ -28,7 +29,7 @@ from .tensor.tensor import Operation, Tensor
 COLUMNS = ("stage", "computed at", "box", "evaluations", "allocation", "storage", "exact")
 
 
-class StageReport:
+class StageReport(Displayable):
     """One stage's figures. Those that depend on a size that was not given are expressions."""
 
     def __init__(self, report: Report, step: Step) -> None:
@@ -44,8 +45,7 @@ class StageReport:
     @property
     def place(self) -> str:
         """The loop in which it is computed."""
-        loop = self._step.place
-        return "root" if loop is None else f"{loop.step.name}: {loop.axis.name}"
+        return self._step.place_name
 
     @cached_property
     def box(self) -> tuple[Any, ...]:
@@ -128,7 +128,7 @@ class StageReport:
         return format_table(COLUMNS, [self.row()])
 
 
-class Report(Mapping[Any, StageReport]):
+class Report(Mapping[Any, StageReport], Displayable):
     """A `StageReport` for each stage that has loops, by tensor or by name. Prints as a table."""
 
     def __init__(

@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 
+def is_numeric(cells: Sequence[str]) -> bool:
+    return all(cell[:1].isdigit() or cell == "?" for cell in cells)
+
+
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Columns that hold only numbers are aligned to the right."""
     columns = list(zip(header, *rows, strict=True))
     widths = [max(map(len, column)) for column in columns]
-    numeric = [all(cell[:1].isdigit() or cell == "?" for cell in column[1:]) for column in columns]
+    numeric = [is_numeric(column[1:]) for column in columns]
     lines = (
         "  ".join(
             cell.rjust(width) if right else cell.ljust(width)

@@ -174,8 +174,8 @@ def test_a_scalar_stage_is_recomputed_in_each_group():
 def test_a_refused_call_leaves_the_schedule_as_it_was(change, message):
     s, *tensors = conv_relu_pool()
     args = [tensors[0], tensors[-1]]
-    before = str(tx.lower(s, args))
+    before = str(tx.lower(s, args)), s.to_python()
     call = {"stages": tensors[1:], "axis": tensors[-1].op.axis[1], "groups": 2, "parts": 2}
     with pytest.raises(tx.Error, match=message):
         s.tile_stack(**call | change(tensors))
-    assert str(tx.lower(s, args)) == before
+    assert (str(tx.lower(s, args)), s.to_python()) == before

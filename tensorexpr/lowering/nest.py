@@ -52,6 +52,10 @@ class NestBuilder:
         """All of a step's loops, with the stages that are attached to them."""
         if step.is_tensorized:
             return Tensorized(self.bounds, self.storage, step, self._loops).stage(known)
+        return self.written_out(step, known)
+
+    def written_out(self, step: Step, known: Known) -> Stmt:
+        """As `stage`, with no intrinsic in the place of any loop."""
         start = start_domain(self.space, self.bounds[step])
         outer, inner = start.levels[: step.start_position], start.levels[step.start_position :]
 
@@ -127,6 +131,8 @@ class NestBuilder:
         for tensor, offset in zip(
             attributes.prefetch_data, attributes.prefetch_offset, strict=True
         ):
+            if (producer := self.plan.step_of.get(tensor)) and producer.is_inlined:
+                continue  # it has no memory to fetch
             if level.extent is index(1):
                 raise ScheduleError(
                     f"stage {step.name}: axis {level.axis.name} has one iteration, so there is no "

@@ -112,6 +112,10 @@ class Step:
         return self.path[-1] if self.path else None
 
     @property
+    def place_name(self) -> str:
+        return "root" if self.place is None else f"{self.place.step.name}: {self.place.axis.name}"
+
+    @property
     def loops(self) -> list[Loop]:
         return [Loop(self, position) for position in range(len(self.leaves))]
 
@@ -191,9 +195,10 @@ class Plan:
         """Substitutes the inlined steps into their readers, and drops them."""
         inliner = Inliner()
         for step in self.steps:
-            step.body = inliner.apply(step.name, step.body)
             if step.is_inlined:
                 inliner.define(step.tensors[0], step.point, step.body[0])
+            else:
+                step.body = inliner.apply(step.name, step.body)
         self.steps = [step for step in self.steps if not step.is_inlined]
 
     def _size(self, var: Var) -> Var:

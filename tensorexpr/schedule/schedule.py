@@ -6,6 +6,7 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..ir.displayable import Displayable, SourceText, as_text
 from ..ir.errors import ArgumentError, ArgumentTypeError, LimitError, ScheduleError
 from ..ir.limits import MAX_STAGES
 from ..ir.node import postorder
@@ -25,7 +26,7 @@ def upstream(ops: Iterable[Any], boundary: Iterable[Any] = ()) -> list[Any]:
     return postorder(ops, set(boundary), lambda op: (tensor.op for tensor in op.input_tensors))
 
 
-class Schedule:
+class Schedule(Displayable):
     """How to compute some outputs. `s[tensor]` is the stage that computes a tensor.
 
     A rewrite gives a stage a new operation, but bodies go on reading the original's tensors.
@@ -71,6 +72,17 @@ class Schedule:
 
     def __repr__(self) -> str:
         return f"Schedule({', '.join(stage.name for stage in self.stages)})"
+
+    def __getstate__(self) -> tuple[list[Operation], dict[str, Any]]:
+        # Producers first, or pickle would recurse through the whole graph from some consumer.
+        return [op for stage in self.stages for op in (stage.origin_op, stage.op)], vars(self)
+
+    def __setstate__(self, state: tuple[list[Operation], dict[str, Any]]) -> None:
+        vars(self).update(state[1])
+
+    def __str__(self) -> str:
+        """The tree of its loops."""
+        return as_text(self)
 
     def key(self, tensor: Tensor) -> Tensor:
         """The tensor by which bodies know this one, should it be of a rewritten operation."""
@@ -165,7 +177,7 @@ class Schedule:
 
         What has no source, such as a tensor intrinsic, becomes a further parameter.
         """
-        return script.to_python(self.outputs, self.history)
+        return SourceText.of("python", script.to_python(self.outputs, self.history))
 
     def copy(self) -> Schedule:
         """An independent schedule of the same tensors, with the same axes."""

@@ -14,6 +14,7 @@ from ..bounds.overlaps import Pair
 from ..bounds.region import Region
 from ..bounds.tiles import Tiles
 from ..ir import dtypes
+from ..ir.displayable import Displayable
 from ..ir.errors import ArgumentError, ArgumentTypeError, UnknownNameError
 from ..report import size_values
 from ..schedule.plan import Loop, Step
@@ -24,7 +25,7 @@ from . import formats
 from .steps import plan_of, tiled_step
 
 
-class TileGraph:
+class TileGraph(Displayable):
     """Tiles are numbered in the order of their loops. Later changes to the schedule do not show."""
 
     def __init__(
@@ -152,7 +153,7 @@ class TileGraph:
 
     @cached_property
     def live_bytes(self) -> tuple[int, ...]:
-        """For each group, the bytes of intermediate tiles that it makes, reads or keeps for later."""
+        """For each group, the bytes of the intermediate tiles that it makes, reads or keeps."""
         changes = [0] * (self.group_count + 1)
         for step in dict.fromkeys(producer for producer, _ in self._reads):
             stage, tiles = step.tensors[0], self._tiles[step]

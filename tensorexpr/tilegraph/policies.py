@@ -7,9 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from ..bounds.inference import Bounds
-from ..ir.dtypes import INDEX
-from ..ir.expr import Const, Expr, cast, maximum
-from ..ir.node import substitute
+from ..ir.expr import Const, Expr
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from .steps import plan_of
@@ -48,32 +46,32 @@ class CommonMultiple(Policy):
 
     def __init__(self, groups: Sequence[int], parts: Sequence[Sequence[int]]) -> None:
         super().__init__(groups, parts)
-        self._padded: dict[int, tuple[int, int]] = {}
-        """A group's size with its padding and without, where it is longer than the whole axis."""
+        self._sizes: dict[int, tuple[int, int]] = {}
+        """The length of a group and of the whole axis, where they are constants."""
 
     def cut_groups(self, stage: Stage, axis: IterVar, along: int) -> tuple[IterVar, IterVar]:
         extent = _extent(stage, axis)
         multiple = math.lcm(*(counts[along] for counts in self._parts))
-        unit = multiple * self._groups[along]
-        size = maximum((extent + (unit - 1)) // unit, 1) * multiple
-        if isinstance(size, Const) and isinstance(extent, Const) and size.value > extent.value > 0:
-            self._padded[along] = size.value, extent.value
+        if not isinstance(extent, Const):
+            blocks, within = stage.split(axis, multiple)
+            group, share = stage.split(blocks, nparts=self._groups[along])
+            return group, stage.fuse(share, within)
+        size = max(-(-extent.value // (multiple * self._groups[along])), 1) * multiple
+        self._sizes[along] = size, extent.value
         return stage.split(axis, size)
 
     def cut_tiles(self, stage: Stage, axis: IterVar, along: int, count: int) -> IterVar:
-        if along in self._padded and isinstance(share := _extent(stage, axis), Const):
+        size, extent = self._sizes.get(along, (0, 0))
+        if size > extent > 0 and isinstance(share := _extent(stage, axis), Const):
             # A loop never runs beyond its tensor, so the padding is put back into the tiles' size.
-            padded, real = self._padded[along]
-            return stage.split(axis, max(-(-share.value * padded // (real * count)), 1))[0]
+            return stage.split(axis, max(-(-share.value * size // (extent * count)), 1))[0]
         return stage.split(axis, nparts=count)[0]
 
 
 def _extent(stage: Stage, axis: IterVar) -> Expr:
-    """The most iterations that a loop has, in terms of the user's sizes."""
+    """The most iterations that a loop has."""
     plan = plan_of(stage.schedule)
-    step = plan.step_of[stage.origin_op.output(0)]
-    extent = Bounds(plan)[step].frame.tree.extent(axis)
-    return substitute(extent, {exact: cast(var, INDEX) for var, exact in plan.variables.items()})
+    return Bounds(plan)[plan.step_of[stage.origin_op.output(0)]].frame.tree.extent(axis)
 
 
 POLICIES: dict[str, type[Policy]] = {"exact": Exact, "common_multiple": CommonMultiple}

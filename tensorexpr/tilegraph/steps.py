@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..ir.errors import ScheduleError
+from ..ir.errors import ScheduleError, UnknownNameError
 from ..schedule.plan import Plan, Step
 from ..schedule.schedule import Schedule
 from ..schedule.stage import Stage
@@ -18,7 +18,12 @@ def plan_of(schedule: Schedule) -> Plan:
 
 
 def tiled_step(plan: Plan, key: Any) -> Step:
-    """The step of a tensor, an operation or a stage, which must have loops to cut."""
+    """The step of a tensor, an operation, a stage or a unique name. It must have loops to cut."""
+    if isinstance(key, str):
+        named = [stage for stage in plan.schedule.stages if stage.name == key]
+        if len(named) != 1:
+            raise UnknownNameError(f"{len(named)} stages are named {key}. Pass the tensor itself.")
+        key = named[0]
     stage = plan.schedule[key.origin_op if isinstance(key, Stage) else key]
     step = plan.step_of.get(stage.origin_op.output(0))
     if step is None or not isinstance(step.op, ComputeOp):
