@@ -53,7 +53,7 @@ class Match:
         if len(op.body) != len(step.body) or (op.reduction is None) != (reduction is None):
             raise self._mismatch(op.body, step.body)
         self._pair_axes(step, op.axis, step.axes, tiles)
-        self._pair_axes(step, op.reduce_axis, reduction.axis if reduction else (), tiles)
+        self._pair_axes(step, op.reduce_axis, () if reduction is None else reduction.axis, tiles)
         for declared, actual in zip(op.body, step.body, strict=True):
             self._compare(
                 self._exact.value(substitute(declared, intrin.arguments)),

@@ -144,7 +144,8 @@ class NestBuilder:
             counter = Var(f"{var.name}.step")
             body = block([Let(var, canonical(start + counter * run.step)), body])
             var, start, stop = counter, index(0), ceil_div(stop - start, index(run.step))
-        note = f"bound to {attributes.bind_thread.thread_tag}" if attributes.bind_thread else ""
+        thread = attributes.bind_thread
+        note = "" if thread is None else f"bound to {thread.thread_tag}"
         return when(control(run.before), For(var, start, stop, body, kind, width, note))
 
     def _definitions(self, var: Var | None) -> list[Stmt]:

@@ -128,7 +128,7 @@ def _unbuildable(step: Step) -> Iterator[Error]:
         if key in _REFUSED_PRAGMAS:
             yield ScheduleError(f"stage {step.name}: {key} on axis {axis} {_REFUSED_PRAGMAS[key]}.")
     for loop in step.loops:
-        if thread := step.attributes(loop.axis).bind_thread:
+        if (thread := step.attributes(loop.axis).bind_thread) is not None:
             yield ScheduleError(
                 f"stage {step.name}: axis {loop.axis.name} is bound to {thread.thread_tag}, but "
                 "kernels run on CPUs only. Use parallel or vectorize instead of bind."

@@ -41,7 +41,8 @@ class Tensorized:
         )
         self._covered = set(step.leaves[self._position :])
         self._start = start_domain(bounds.space, bounds[step])
-        self._update = update_domain(bounds.space, bounds[step]) if step.reduction else self._start
+        is_plain = step.reduction is None
+        self._update = self._start if is_plain else update_domain(bounds.space, bounds[step])
         if len(marked) > 1:
             raise self._error(f"{marked[1].axis.name} is tensorized too. Keep one of the two")
         self._check_loops()
