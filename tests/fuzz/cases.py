@@ -39,7 +39,8 @@ def stacked(script):
     parts = ", ".join(f"{name}: {script.between(1, 4)}" for name in names)
     policy = script.pick(["exact", "exact", "common_multiple"])
     counts = f"{script.between(1, 4)}, {{{parts}}}"
-    script.run(f's.tile_stack({listed(names)}, {axis}, {counts}, "{policy}", sizes[0])')
+    known = "{arg: sizes[0][arg.name] for arg in args if not isinstance(arg, te.Tensor)}"
+    script.run(f's.tile_stack({listed(names)}, {axis}, {counts}, "{policy}", {known})')
     scheduler.mark(script.pick(stages))
 
 

@@ -337,8 +337,11 @@ def reduced(program, source):
     if reducer in (_ARGMAX, _COUNT_AND_SUM):
         body = f"{reducer}(({names[0]}.var, {term.text}), {keywords})"
         return program.define(axes, [Value("", "int32"), total], body, ranges)
-    if script.chance(0.15):
-        keywords += f", init={values.tame(program.other(axes, dtype)).text}"
+    if script.chance(0.05):
+        keywords += f", init={values.constant(3, dtype).text}"
+    elif script.chance(0.12):
+        start = program.define(axes, [values.tame(program.other(axes, dtype))], keep=False)
+        keywords += f", init={program.read(start, [Tap(i) for i in axes], dtype).text}"
     program.define(axes, [total], f"{reducer}({term.text}, {keywords})", ranges)
 
 

@@ -323,6 +323,8 @@ def transform_layout(scheduler, stage):
     script = scheduler.script
     stage = script.pick([stage, *scheduler.s.producers(stage)])
     shape = stage.op.output(0).shape
+    if any(isinstance(each.op, te.ScanOp) for each in scheduler.s.stages):
+        return
     if not shape or not all(isinstance(extent, Const) and int(extent) for extent in shape):
         return
     old, at = [f"i{at}" for at in range(len(shape))], script.between(0, len(shape) - 1)
