@@ -78,7 +78,7 @@ class Translation:
                 case Read(tensor):
                     done[node] = self._funcs[tensor][tuple(reversed(operands))]
                 case Binary(op) if op in _OPERATORS:
-                    done[node] = _OPERATORS[op](*map(hl.Expr, operands))
+                    done[node] = _OPERATORS[op](*operands)
                 case Binary(name) | Call(_, name):
                     done[node] = getattr(hl, name)(*operands)
                 case _:

@@ -25,7 +25,7 @@ def test_the_automatic_schedule_of_a_random_program_is_right(seed):
 
 @pytest.mark.parametrize("seed", range(100, 112))
 def test_any_choices_give_a_right_schedule(seed):
-    outcome = judge(automatic_case(seed, f"random_schedule(args, {seed}, sizes[0])"))
+    outcome = judge(automatic_case(seed, f"random_schedule(args, {seed})"))
     assert outcome.verdict == "accepted", outcome.detail
 
 
