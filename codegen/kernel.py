@@ -17,12 +17,14 @@ from . import arguments, toolchain
 from .entry import Entry
 from .memory import DATA_FIELD, address, aligned_empty, pointer_at
 from .options import Libraries, Options, PathLike, resolve_libraries
+from .packed import PackedArray
 from .sanitizers import sanitizers_are_loaded
 from .signature import Signature
 from .source import CSource
 from .target import Target, host_lacks, resolve_target
 
 _MAX_PLANS = 256
+_ARRAYS = (ndarray, PackedArray)
 
 
 def compile_kernel(
@@ -142,17 +144,27 @@ class Kernel(Displayable):
     def __call__(self, *args: Any) -> None:
         # Plans are made for converted arguments, so finding one shows that these need no
         # converting. This is `_run` for the usual case, with as few Python calls as can be.
-        layouts = [(a.shape, a.dtype, a.flags.num) if type(a) is ndarray else type(a) for a in args]
+        layouts = [
+            (a.shape, a.dtype, a.flags.num)
+            if type(a) is ndarray
+            else (a.shape, a.dtype, a.flags.num, a.form, a.extents)
+            if type(a) is PackedArray
+            else type(a)
+            for a in args
+        ]
         plan, entry = self._plans.get(tuple(layouts)), self._entry
         if plan is not None and entry is not None and plan.is_direct:
             passed: list[Any] = [
-                pointer_at(id(a) + DATA_FIELD).value if type(a) is ndarray else a for a in args
+                pointer_at(id(a) + DATA_FIELD).value if type(a) in _ARRAYS else a for a in args
             ]
             if plan.holds_for(passed):
                 if status := entry.direct(*passed, *plan.sizes):
                     raise self._error(entry, status, args)
                 return
-        self._run(arguments.convert(self.signature, self.signature.params, args))
+        values = arguments.convert(self.signature, self.signature.params, args)
+        plan = self._run(values)
+        if all(v is a or type(a) is PackedArray for v, a in zip(values, args, strict=True)):
+            self._plans[tuple(layouts)] = plan  # with the marks that have just been checked
 
     def apply(self, *inputs: Any) -> Any:
         """Allocates the outputs and returns them: one by itself, several as a tuple."""
@@ -175,7 +187,7 @@ class Kernel(Displayable):
         results = tuple(outputs.values())
         return results[0] if len(results) == 1 else results
 
-    def _run(self, values: Sequence[Any]) -> None:
+    def _run(self, values: Sequence[Any]) -> _Plan:
         """Calls the kernel on converted arguments, through copies where it has to."""
         entry, layouts = self._load(), _layouts(values)
         plan = self._plans.get(layouts)
@@ -194,6 +206,7 @@ class Kernel(Displayable):
             for param, value, copy in zip(self.signature.params, values, staged, strict=True):
                 if copy is not value and param in self.signature.outputs:
                     value[...] = copy
+        return plan
 
     def _error(self, entry: Entry, status: int, values: Sequence[Any]) -> Error:
         return entry.error(status, self.signature.bind(self.signature.params, values))

@@ -10,7 +10,7 @@ from ..codegen.target import X86_64, Target, cache_sizes
 from ..ir import dtypes
 
 _REGISTER_TILES: dict[int, dict[int | None, tuple[int, int]]] = {
-    32: {None: (6, 4), 16: (16, 1), 8: (8, 2), 4: (4, 4), 2: (2, 4), 1: (1, 4)},
+    32: {None: (6, 4), 16: (8, 3), 8: (8, 3), 4: (4, 4), 2: (2, 4), 1: (1, 4)},
     16: {None: (6, 2), 16: (4, 3), 8: (4, 3), 4: (4, 2), 2: (2, 4), 1: (1, 4)},
 }
 """By the number of registers and the narrow size: the accumulators, as (rows, vectors)."""
@@ -35,7 +35,7 @@ SYMBOLIC_TASK = (64, 2)
 """The (row tiles, panels) of a task along an axis whose size is symbolic."""
 MOST_UNPACKED_ROWS = 8
 """A taller tile of rows is always packed: its rows could all fall in one set of the L1 cache."""
-WEIGHT_PREFETCH_BYTES = 2048
+WEIGHT_PREFETCH_BYTES = 8192
 PACK_PREFETCH_ROWS = 8
 MATVEC_ROWS = 4
 """Rows of an unpacked matrix that are read side by side."""
