@@ -1,89 +1,67 @@
-"""What is known of the indices at one place in a loop nest."""
+"""What is known of the indices at one place in a loop nest.
+
+Every pass asks many questions here, so the sets are kept small. To forget a fact is always safe.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 
 from ..ir.dtypes import INDEX
 from ..ir.expr import TRUE, Binary, Const, Expr, Select, Var, index, logical_not
 from ..ir.inequalities import conjuncts, slack, slacks, within
 from ..ir.node import postorder
-from ..ir.polynomial import tidy
-from .axioms import with_axioms
-from .space import Set, Space, TooHard
+from ..ir.polynomial import terms, tidy
+from .space import DIV, Set, Space, TooHard
 
-_MAX_PIECES = 4
+_MAX_PIECES = 2
+_MAX_DIVISIONS = 4
 _MAX_CASES = 6
+_MAX_OPERATIONS = 100_000
 
 
 class Facts:
-    """Immutable, but for the values of variables, which hold wherever they are in scope."""
+    """Equal places share one object, so an answer serves every later pass too."""
 
-    def __init__(self, outer: Facts | None = None, conditions: Iterable[Expr] = ()) -> None:
+    def __init__(self, outer: Facts | None = None, conditions: tuple[Expr, ...] = ()) -> None:
         self._space: Space = outer._space if outer else Space(follows_selects=False)
-        self._outer, self._conditions = outer, list(conditions)
+        self._outer, self._conditions = outer, conditions
+        self._values: dict[Expr, Expr] = outer._values if outer else {}
         self._known: Set | None = None
+        self._inner: dict[Expr, Facts] = {}
         self._answers: dict[Expr, bool] = {}
+        self._ranges: dict[Expr, tuple[int | None, int | None]] = {}
 
     def assuming(self, condition: Expr) -> Facts:
-        return Facts(self, conjuncts(condition))
+        if condition not in self._inner:
+            self._inner[condition] = Facts(self, tuple(conjuncts(condition)))
+        return self._inner[condition]
 
     def in_loop(self, var: Var, start: Expr, stop: Expr) -> Facts:
-        return Facts(self, [tidy(start <= var), tidy(var < stop)])
+        return self.assuming(Binary("&", Binary("<=", start, var), Binary("<", var, stop)))
 
     def given(self, var: Var, value: Expr) -> Facts:
         """With a `Let` in force. It costs nothing until a question mentions the variable."""
-        return _Binding(self, var, value) if value.dtype == INDEX else self
-
-    def _bindings(self) -> dict[Expr, Expr]:
-        return self._outer._bindings() if self._outer else {}
-
-    def _set(self) -> Set:
-        if self._known is None:
-            known = self._outer._set() if self._outer else self._space.universe
-            for condition in self._conditions:
-                gap = slack(condition)
-                parts = [condition] if gap is None else [index(0) <= each for each in slacks(gap)]
-                for part in parts:
-                    known = self._with(self._with_bindings(known, part), part)
-            self._known = known
-        return self._known
-
-    def _with(self, known: Set, condition: Expr) -> Set:
-        if self._space.is_data(condition) or _is_intricate(condition):  # memory may change
-            return known
-        both = known.intersect(self._space.where(condition))
-        return both if both.n_basic_set() <= _MAX_PIECES else known
-
-    def _with_bindings(self, known: Set, expr: Expr) -> Set:
-        bindings = self._bindings()
-        pending = [var for var in self._space.sources(expr) if var in bindings]
-        seen = set(self._space.terms_of(known)) if pending else set()
-        while pending:
-            if (var := pending.pop()) not in seen:
-                seen.add(var)
-                fact = _fact_of(var, bindings[var])
-                known = self._with(known, fact)
-                pending += [each for each in self._space.sources(fact) if each in bindings]
-        return known
+        if value.dtype != INDEX or value.lanes > 1 or (fact := _fact_of(var, value)) is TRUE:
+            return self
+        if fact not in self._inner:
+            # A run of names does not deepen the chain.
+            inner = self._inner[fact] = Facts(self if self._conditions else self._outer or self)
+            inner._values = {**self._values, var: fact}
+        return self._inner[fact]
 
     def implies(self, condition: Expr) -> bool:
         if isinstance(condition, Const):
             return bool(condition.value)
-        if _is_intricate(condition):
-            return False
         if condition not in self._answers:
-            space = self._space
-            try:
-                with space.budget():
-                    failing = self._with_bindings(self._set(), condition)
-                    failing = failing.subtract(space.where(condition))
-                    is_opaque = any(map(space.is_opaque, space.terms_of(space.where(condition))))
-                    if is_opaque and not space.is_data(condition) and not failing.is_empty():
-                        failing = with_axioms(space, failing, {})
-                    self._answers[condition] = failing.is_empty()
-            except TooHard:
-                self._answers[condition] = False
+            self._answers[condition] = False  # also ends a premise that needs itself
+            if not _is_intricate(condition):
+                try:
+                    with self._space.budget(_MAX_OPERATIONS):
+                        known = self._about(condition)
+                        self._answers[condition] = self._space.implies(known, condition)
+                except TooHard:
+                    pass
         return self._answers[condition]
 
     def decide(self, condition: Expr) -> bool | None:
@@ -95,24 +73,76 @@ class Facts:
         """The least and the greatest that `value` can be, where a constant bounds it."""
         if isinstance(value, Const):
             return value.value, value.value
-        if _is_intricate(value):
-            return None, None
-        try:
-            with self._space.budget():
-                known = self._with_bindings(self._set(), value)
-                return self._space.minimum(known, value), self._space.maximum(known, value)
-        except TooHard:
-            return None, None
+        if value not in self._ranges:
+            self._ranges[value] = None, None
+            if not _is_intricate(value):
+                try:
+                    with self._space.budget(_MAX_OPERATIONS):
+                        known, space = self._about(value), self._space
+                        self._ranges[value] = space.minimum(known, value), space.maximum(known, value)
+                except TooHard:
+                    pass
+        return self._ranges[value]
+
+    def _set(self) -> Set:
+        if self._known is None:
+            known = self._outer._set() if self._outer else self._space.universe
+            for condition in self._conditions:
+                gap = slack(condition)
+                for part in [condition] if gap is None else [index(0) <= g for g in slacks(gap)]:
+                    known = self._with(self._with_names(known, part), part)
+            self._known = known
+        return self._known
+
+    def _with(self, known: Set, condition: Expr) -> Set:
+        if self._space.is_data(condition) or _is_intricate(condition):  # memory may change
+            return known
+        both = known.intersect(self._space.where(condition))
+        if both.n_basic_set() > _MAX_PIECES:
+            return known
+        is_small = all(piece.dim(DIV) <= _MAX_DIVISIONS for piece in both.get_basic_sets())
+        return both if is_small else known
+
+    def _with_names(self, known: Set, expr: Expr) -> Set:
+        pending = [var for var in self._space.sources(expr) if var in self._values]
+        seen = set(self._space.terms_of(known)) if pending else set()
+        while pending:
+            if (var := pending.pop()) not in seen:
+                seen.add(var)
+                known = self._with(known, self._values[var])
+                pending += [v for v in self._space.sources(self._values[var]) if v in self._values]
+        return known
+
+    def _about(self, expr: Expr) -> Set:
+        """What is known, with the signs of the products and quotients in `expr`."""
+        known = self._with_names(self._set(), expr)
+        for premise, fact in _signs(expr):
+            if self.implies(premise):
+                known = self._with(known, fact)
+        return known
+
+
+def _signs(expr: Expr) -> Iterator[tuple[Expr, Expr]]:
+    for node in _visible_parts(expr):
+        if not (isinstance(node, Binary) and node.dtype == INDEX) or isinstance(node.b, Const):
+            continue
+        a, b, zero = node.a, node.b, index(0)
+        if node.op == "%":
+            yield zero < b, (zero <= node) & (node < b)
+        elif node.op == "//":
+            yield (zero <= a) & (zero <= b), zero <= node
+        elif node.op == "*" and (node,) not in terms(node):
+            yield (zero <= a) & (zero <= b), zero <= node
+
+
+def _visible_parts(expr: Expr) -> list[Expr]:
+    return postorder([expr], operands=lambda n: () if isinstance(n, Select) else n.operands)
 
 
 def _cases(expr: Expr) -> int:
     """How many parts of `expr` cost isl a division or a distinction of cases."""
-    parts = postorder(
-        [expr], operands=lambda node: () if isinstance(node, Select) else node.operands
-    )
-    return sum(
-        isinstance(p, Binary) and p.op in ("min", "max", "//", "%", "|", "!=") for p in parts
-    )
+    costly = ("min", "max", "//", "%", "|", "!=")
+    return sum(isinstance(part, Binary) and part.op in costly for part in _visible_parts(expr))
 
 
 def _is_intricate(expr: Expr) -> bool:
@@ -121,19 +151,7 @@ def _is_intricate(expr: Expr) -> bool:
 
 def _fact_of(var: Expr, value: Expr) -> Expr:
     """A value is named to keep it out of the sets, so only a simple one comes back in."""
-    if _cases(value) <= 1 and not (isinstance(value, Binary) and value.op == "%"):
-        return Binary("==", var, value)
     match value:
         case Binary("%", _, Const(divisor)) if divisor > 0:
             return within(var, index(0), index(divisor - 1))
-    return TRUE
-
-
-class _Binding(Facts):
-    def __init__(self, outer: Facts, var: Var, value: Expr) -> None:
-        plain = outer._outer if isinstance(outer, _Binding) else outer
-        super().__init__(plain)  # a run of bindings does not deepen the chain
-        self._values = {**outer._bindings(), var: value}
-
-    def _bindings(self) -> dict[Expr, Expr]:
-        return self._values
+    return Binary("==", var, value) if _cases(value) <= 1 else TRUE

@@ -64,14 +64,14 @@ class Space:
         self._budgeted = False
 
     @contextmanager
-    def budget(self) -> Iterator[None]:
+    def budget(self, operations: int | None = None) -> Iterator[None]:
         """Raises `TooHard` if isl takes too many steps inside."""
         if self._budgeted:
             yield
             return
         self._budgeted = True
         self.context.reset_operations()
-        self.context.set_max_operations(_MAX_OPERATIONS)
+        self.context.set_max_operations(operations or _MAX_OPERATIONS)
         try:
             yield
         except isl.Error as error:
@@ -264,7 +264,8 @@ class Space:
         best: int | None = None
         for piece, affine in self.value(value).get_pieces():
             part = points.intersect(piece)
-            found = part.max_val(affine.align_params(part.get_space()))
+            scale = affine.get_denominator_val()  # it divides, but isl wants whole coefficients
+            found = part.max_val(affine.scale_val(scale).align_params(part.get_space())).div(scale)
             if found.is_infty():
                 return None
             if found.is_int():

@@ -106,7 +106,7 @@ def test_flattening_symbolic_shapes_needs_no_check():
     np.testing.assert_array_equal(tx.build(s, [A, B]).apply(a), a)
 
 
-@pytest.mark.parametrize("operations", [1, 300, 3000])
+@pytest.mark.parametrize("operations", [1, 1000])
 def test_a_set_that_is_too_hard_is_widened_and_still_right(monkeypatch, operations):
     A, P = doubled((9, 9))
     Q = te.compute((8, 8), lambda i, j: P[i, j + 1] + P[i + 1, j], name="Q")

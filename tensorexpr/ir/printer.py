@@ -60,16 +60,21 @@ class _DistinctNames:
     """Numbers buffers that share a name, and variables that share one while both are in scope."""
 
     def __init__(self) -> None:
-        self.names: dict[Var | Buffer, str] = {}
+        self._names: dict[Var | Buffer, str] = {}
+        self._taken: set[str] = set()
+
+    def release(self, named: Var) -> None:
+        self._taken.discard(self._names.pop(named, ""))
 
     def __call__(self, named: Var | Buffer) -> str:
-        if named not in self.names:
-            taken, name, copies = set(self.names.values()), named.name, 1
-            while name in taken:
+        if named not in self._names:
+            name, copies = named.name, 1
+            while name in self._taken:
                 copies += 1
                 name = f"{named.name}_{copies}"
-            self.names[named] = name
-        return self.names[named]
+            self._names[named] = name
+            self._taken.add(name)
+        return self._names[named]
 
 
 class _Printer:
@@ -126,6 +131,8 @@ class _Printer:
                 text = self.name(node)
             case Text(value):
                 text = repr(value)
+            case Cast(dtypes.INDEX, value) if dtypes.is_integer(value.dtype):
+                return done[value]
             case Cast(dtype, value):
                 text = f"{dtype}({done[value][0]})"
             case Call() | ExternCall():
@@ -172,7 +179,7 @@ class _Printer:
                 yield indent + loop + (f"  # {note}" if note else "")
                 yield from self.lines(body, deeper)
                 if isinstance(self.name, _DistinctNames):
-                    self.name.names.pop(var, None)
+                    self.name.release(var)
             case If(_, body, otherwise):
                 yield f"{indent}if {texts[0]}:"
                 yield from self.lines(body, deeper)

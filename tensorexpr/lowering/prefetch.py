@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+
 from ..ir import dtypes
-from ..ir.expr import Expr, Var, index, mentions
+from ..ir.expr import Expr, Var, mentions
 from ..ir.memory import Buffer, Load
 from ..ir.node import rewrite
 from ..ir.polynomial import canonical, split_constant, tidy
 from ..ir.stmt import Block, Let, Prefetch, Stmt, Store, block, transform, walk
-from .accesses import is_arithmetic, own_nodes, own_parts
+from .accesses import access_of, is_arithmetic, own_nodes, own_parts
 
 _LINE_BYTES = 64
 
@@ -57,21 +59,33 @@ def _hints(worker: Stmt, buffer: Buffer, var: Var, later: dict[Expr, Expr]) -> l
 
 
 def thin_prefetches(body: Stmt) -> Stmt:
-    """Keeps one hint for each cache line in straight-line code. Runs after flattening."""
+    """In straight-line code, drops the hints for a line that it loads or has already asked for."""
 
     def thin(statement: Stmt) -> Stmt:
-        if not isinstance(statement, Block):
+        if not (isinstance(statement, Block) and any(map(_is_hint, statement.body))):
             return statement
-        lines: set[Expr] = set()
+        met: dict[Expr, list[int]] = defaultdict(list)
+        for read in (access_of(node) for inner in statement.body for node in own_nodes(inner)):
+            if read is not None:
+                base, offset = split_constant(read.offset)
+                met[Load(read.buffer, (base,))].append(offset)
         kept: list[Stmt] = []
         for inner in statement.body:
             if isinstance(inner, Prefetch):
                 base, offset = split_constant(inner.indices[0])
-                position = index(offset * dtypes.itemsize(inner.buffer.dtype) // _LINE_BYTES)
-                if (line := Load(inner.buffer, (base, position))) in lines:
+                near, line = met[Load(inner.buffer, (base,))], _line_length(inner.buffer)
+                if any(0 <= offset - other < line for other in near):
                     continue
-                lines.add(line)
+                near.append(offset)
             kept.append(inner)
         return block(kept)
 
     return transform(body, thin)
+
+
+def _is_hint(statement: Stmt) -> bool:
+    return isinstance(statement, Prefetch)
+
+
+def _line_length(buffer: Buffer) -> int:
+    return _LINE_BYTES // dtypes.itemsize(buffer.dtype)

@@ -51,7 +51,7 @@ def _check_inlinable(stage: Stage) -> bool:
 
 
 class Inliner:
-    """Replaces reads by bodies. Give it the stages producers first."""
+    """Replaces reads by bodies, from the reader down, so that a long chain takes linear time."""
 
     def __init__(self) -> None:
         self._bodies: dict[Producer, tuple[Sequence[Var], Expr]] = {}
@@ -63,27 +63,32 @@ class Inliner:
     def apply(self, stage: str, body: Sequence[Expr]) -> tuple[Expr, ...]:
         if not self._bodies:
             return tuple(body)
-        produced = 0
+        expansions: dict[Expr, Expr] = {}
+        visited = 0
 
-        def expand(node: Expr) -> Expr:
-            nonlocal produced
+        def parts(node: Expr) -> Sequence[Expr]:
+            nonlocal visited
+            visited += 1
             if not (isinstance(node, Read) and node.producer in self._bodies):
-                return node
-            point, value = self._bodies[node.producer]
-            done: dict[Expr, Expr] = {
-                var: cast(position, var.dtype)
-                for var, position in zip(point, node.indices, strict=True)
-            }
-            result = rewrite(value, _instantiate, done)
-            produced += len(done)
-            if produced > MAX_EXPRESSION_NODES:
+                return node.operands
+            if visited > MAX_EXPRESSION_NODES:
                 raise LimitError(
                     f"stage {stage}: inlining gives it over {MAX_EXPRESSION_NODES} operations, "
                     f"which is the limit. Use compute_at or compute_root for {node.producer.name}."
                 )
-            return result
+            point, value = self._bodies[node.producer]
+            pairs = zip(point, node.indices, strict=True)
+            renamed: dict[Expr, Expr] = {var: cast(at, var.dtype) for var, at in pairs}
+            expansions[node] = rewrite(value, _instantiate, renamed)
+            return [expansions[node]]
 
-        return tuple(rewrite(value, expand, self._done) for value in body)
+        done = self._done
+        for node in postorder(body, done, parts):
+            if node in expansions:
+                done[node] = done[expansions[node]]
+            else:
+                done[node] = node.with_operands([done[operand] for operand in node.operands])
+        return tuple(done[value] for value in body)
 
 
 def _instantiate(node: Expr) -> Expr:
@@ -97,12 +102,12 @@ def apply_inlining(schedule: Schedule) -> None:
     inlined, inliner = inlined_stages(schedule), Inliner()
     for stage in schedule.stages:
         op = stage.op
-        if isinstance(op, ComputeOp) and not inlined.isdisjoint(schedule.producers(stage)):
-            op = ComputeOp(op.name, op.axis, inliner.apply(stage.name, op.body), op.tag, op.attrs)
-            schedule.rewrite(stage, op, keep_loops=True)
         if stage in inlined and isinstance(op, ComputeOp):
             inliner.define(stage.origin_op.output(0), [axis.var for axis in op.axis], op.body[0])
             stage.attach_type = AttachType.INLINED_ALREADY
+        elif isinstance(op, ComputeOp) and not inlined.isdisjoint(schedule.producers(stage)):
+            op = ComputeOp(op.name, op.axis, inliner.apply(stage.name, op.body), op.tag, op.attrs)
+            schedule.rewrite(stage, op, keep_loops=True)
 
 
 def _inline_where(schedule: Schedule, suits: Callable[[ComputeOp], bool]) -> None:
