@@ -163,7 +163,8 @@ class Kernel(Displayable):
                 return
         values = arguments.convert(self.signature, self.signature.params, args)
         plan = self._run(values)
-        if all(v is a or type(a) is PackedArray for v, a in zip(values, args, strict=True)):
+        pairs = zip(values, args, strict=True)
+        if all(v is a or (type(v), type(a)) == _ARRAYS for v, a in pairs):
             self._plans[tuple(layouts)] = plan  # with the marks that have just been checked
 
     def apply(self, *inputs: Any) -> Any:
