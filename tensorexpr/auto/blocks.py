@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from ..ir.expr import Const
 from ..tensor.tensor import Tensor
+from .accesses import own_index
 from .choices import Choices
 from .graph import Graph, Node
 from .machine import Machine
@@ -43,8 +45,12 @@ class Block:
     along: int = 0
     """For ALONG, the position among the reduce axes of the one in the lanes."""
     partials: int = 1
+    channels: int = 1
+    """The extent of a short last axis that is fused into the columns, such as that of RGB."""
 
     def extent(self, axis: int) -> int:
+        if self.channels > 1 and self.column == axis - 1:
+            return self.channels
         return self.rows if axis == self.row else self.columns if axis == self.column else 1
 
 
@@ -63,6 +69,9 @@ def outline(node: Node, box: Sequence[int], machine: Machine) -> Block:
         row, column = max(pairs, key=lambda pair: _efficiency(node, box, lanes, *pair))
         if box[column] >= min(lanes // 2, 4):
             return Block(Style.CONTRACTION, lanes, row, column)
+    if _has_channels(node, box, lanes):
+        row = axes[-3] if len(axes) > 2 else None
+        return Block(Style.ACROSS, lanes, row, axes[-2], channels=box[-1])
     extents = [*box, *node.reduce_extents]
     loops = [axis for axis in axes[-1:] if axis not in node.ragged]
     if node.is_orderless:
@@ -75,6 +84,21 @@ def outline(node: Node, box: Sequence[int], machine: Machine) -> Block:
         return Block(Style.ALONG, lanes, free[-2], free[-1], along=best - node.rank)
     crossing = _crossing_axis(node, axes, best)
     return Block(Style.ACROSS, lanes, free[-2] if crossing is None else crossing, best)
+
+
+def _has_channels(node: Node, box: Sequence[int], lanes: int) -> bool:
+    """Whether the last axis is too short for vectors, but is dense along with the one before."""
+    if node.reducer or node.rank < 2 or not 1 < box[-1] < lanes <= box[-2]:
+        return False
+    last, extent = node.rank - 1, node.op.shape[-1]
+    return (isinstance(extent, Const) and box[-1] == extent.value) and all(
+        len(access.indices) > 1
+        and access.tensor.shape[-1] is extent
+        and access.indices[-1] == own_index(last)
+        and access.indices[-2].step(last - 1) == 1
+        for access in node.accesses
+        if not access.loops.isdisjoint((last - 1, last))
+    )
 
 
 def _lane_cost(node: Node, loop: int, extent: int, lanes: int) -> float:
@@ -130,15 +154,20 @@ def choose_block(
         return _dot_block(node, block, height, width, choices)
     across = -(-width // block.lanes)
     options = [1, 2, 3, 4, 6, 8]
+    is_crossing = any(access.stride(block.column or 0) == math.inf for access in node.accesses)
     if block.style is Style.CONTRACTION:
         rows, vectors = _register_tile(node, height, across, machine)
+    elif block.channels > 1:
+        rows, vectors, options = 1, 1, [1, 2]
+    elif node.depth > LONGEST_WINDOW and is_crossing:
+        rows, vectors = 1, 1
     elif node.depth > LONGEST_WINDOW:
         # Whole stretches of each row, if the rows come from afar; else sums in registers.
         is_far = any(machine.is_far(graph.bytes(access.tensor)) for access in node.accesses)
         stretch = min(-(-across // machine.threads) if height == 1 else across, 64)
         rows, vectors = 1, max(stretch, 4) if is_far else 4
         options += [16, 32, 64, 128]
-    elif any(access.stride(block.column or 0) == math.inf for access in node.accesses):
+    elif is_crossing:
         rows, vectors = 8, 1
     elif _rows_share_reads(node, block.row) or _producer_rows_share_reads(graph, node, block.row):
         rows, vectors = (8 if node.reducer else 4 if node.cost < 40 else 2), 1

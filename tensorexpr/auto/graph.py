@@ -18,6 +18,7 @@ from ..tensor.reduction import Reduce
 from ..tensor.tensor import Tensor, tensors_read
 from .accesses import UNKNOWN_SIZE, Access, IndexReader, Span
 from .choices import Choices
+from .commutativity import commutes
 
 _COSTS = {"*": 0.5, "/": 8, "//": 8, "%": 8, "neg": 0.5, "abs": 1, "floor": 1, "ceil": 1}
 _CALL_COST = 14
@@ -25,7 +26,6 @@ _STORING_COST = 8
 """An element is computed again wherever that takes fewer operations than this."""
 _LARGEST_BODY = 2000
 _MOST_READS = 128
-_ORDERLESS = frozenset({"+", "*", "min", "max", "&", "|", "^"})
 
 
 @dataclass(eq=False)
@@ -47,10 +47,14 @@ class Node:
     """The loops on which the range of a reduce axis depends."""
     reducer: Stage | None
     """The stage that reduces: this one, or one whose epilogue this is."""
+    is_orderless: bool
+    """Whether its terms may be taken in any order."""
     scan: Stage | None = None
     """The scan in each of whose steps it runs."""
     is_pinned: bool = False
     """Whether it must keep its buffer and its place."""
+    is_fused: bool = False
+    """Whether it has been placed in the tiles of another."""
     readers: dict[Node, None] = field(default_factory=dict)
 
     @property
@@ -87,17 +91,6 @@ class Node:
     @property
     def element_bytes(self) -> int:
         return sum(dtypes.itemsize(tensor.dtype) for tensor in self.op.outputs)
-
-    @property
-    def is_orderless(self) -> bool:
-        """Whether its terms may be taken in any order. A user's argmax may favour the first."""
-        reduction = self.reduction
-        return reduction is not None and all(
-            isinstance(step, Binary) and step.op in _ORDERLESS and {*step.operands} == {a, b}
-            for step, a, b in zip(
-                reduction.combined, reduction.accumulators, reduction.terms, strict=True
-            )
-        )
 
 
 class Graph:
@@ -167,7 +160,7 @@ class Graph:
         epilogue.cost = reduction.cost + epilogue.cost / reduction.depth
         epilogue.itemsize = reduction.itemsize
         epilogue.ranges, epilogue.ragged = reduction.ranges, reduction.ragged
-        epilogue.reducer = reduction.stage
+        epilogue.reducer, epilogue.is_orderless = reduction.stage, reduction.is_orderless
         for access in reduction.accesses:
             if producer := self.producer(access):
                 producer.readers.pop(reduction, None)
@@ -202,6 +195,7 @@ class Graph:
             not any(isinstance(node, ExternCall) for node in postorder(op.body)),
             ragged,
             None if reduction is None else stage,
+            reduction is not None and commutes(reduction),
         )
 
 

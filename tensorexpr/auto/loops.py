@@ -78,6 +78,9 @@ def lay_out(stage: Stage, box: Sequence[int], group: Group, machine: Machine) ->
         count = _loops_to_share(counts, machine) if is_constant else 1
         tiles[:count] = [stage.fuse(*tiles[:count]) if count > 1 else tiles[0]]
         stage.parallel(tiles[0])
+    if block.channels > 1:
+        column, channel = sorted(inner)[-2:]
+        inner[column] = stage.fuse(inner[column], inner.pop(channel))
     last = max(inner, default=None)
     if block.style is Style.ALONG or last != block.column:
         return Nest(stage, tiles, rows, columns)

@@ -11,7 +11,6 @@ from typing import Any
 from ..ir.expr import Const
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
-from ..tensor.compute import PlaceholderOp
 from ..tensor.tensor import Tensor
 from .accesses import Access
 from .blocks import LONGEST_WINDOW, Style
@@ -82,8 +81,8 @@ class Reduction:
         row = [axes[block.row]] if block.row is not None and block.rows > 1 else []
         terms, single = op.reduce_axis, [axes[at] for at in order if block.extent(at) == 1]
         *stretch, lanes = fill_lanes(sums, axes[block.column], block)
-        depth = self._panel_depth() if panels and row else node.reduce_extents[0]
-        if depth < node.reduce_extents[0]:
+        depth = self._panel_depth() if row and block.style is Style.CONTRACTION else 0
+        if 0 < depth < node.reduce_extents[0]:
             # The tile's sums wait in memory while the panel is replaced.
             deep, terms[0] = sums.split(terms[0], depth)
             down, row[0] = sums.split(row[0], block.rows)
@@ -140,6 +139,8 @@ class Reduction:
         accesses = self.graph.own_accesses(compute_op(reducer))
         reads = Counter(access.tensor for access in accesses)
         is_dense = all(access.stride(column) <= 1 for access in node.terms)
+        producers = filter(None, map(self.graph.producer, node.accesses))
+        exist_whole = not node.scan and not any(each.is_fused for each in producers)
         found: dict[Tensor, tuple[Access, bool]] = {}
         for access in accesses:
             moving = [index for index in access.indices if index.step(column)]
@@ -150,9 +151,8 @@ class Reduction:
             is_narrow = self.graph.shape(access.tensor)[-1] <= self.group.block.columns
             is_small = self.graph.bytes(access.tensor) <= self.machine.caches.l1
             is_local = reads[access.tensor] == 1
-            pays = is_local and rows >= _ROWS_TO_REPAY_PACKING and not (is_narrow or is_small)
-            # Only an input is sure to exist whole, outside all loops.
-            can_pack = is_local or (isinstance(access.tensor.op, PlaceholderOp) and not node.scan)
+            pays = rows >= _ROWS_TO_REPAY_PACKING and not (is_narrow or is_small)
+            can_pack = is_local or exist_whole
             if can_pack and self.choices.flag(node.number, "pack", pays or not is_dense):
                 found[access.tensor] = access, is_local
         return list(found.values())
@@ -162,7 +162,8 @@ class Reduction:
         node, extent = self.node, self.node.reduce_extents[0]
         size = node.depth * self.group.block.columns * node.itemsize
         pieces = -(-size // (self.machine.caches.l2 // 2))
-        default = extent if pieces == 1 else -(-extent // (2 * pieces))
+        is_reused = math.prod(self.group.tile) > self.group.block.rows * self.group.block.columns
+        default = extent if pieces == 1 or not is_reused else -(-extent // (2 * pieces))
         options = (n for n in (128, 256, 512, 1024, extent) if n <= extent)
         return self.choices.pick(node.number, "depth", default, options)
 
@@ -196,7 +197,7 @@ class Reduction:
         copy.vectorize(lanes)
 
     def _prefetch_operands(self, sums: Stage, loop: IterVar) -> None:
-        """An operand that is not packed is read in short pieces, which hardware does not foresee."""
+        """An unpacked operand is read in short pieces, which hardware does not foresee."""
         block = self.group.block
         far = dict.fromkeys(
             access.tensor

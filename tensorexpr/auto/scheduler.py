@@ -13,7 +13,7 @@ from ..ir.expr import Expr, Var, variables
 from ..schedule.schedule import Schedule, create_schedule
 from ..tensor.compute import ComputeOp
 from .accesses import IndexReader, own_index
-from .blocks import LONGEST_WINDOW, Style, choose_block, outline
+from .blocks import LONGEST_WINDOW, Block, Style, choose_block, outline
 from .choices import Choices
 from .fusion import Footprints, Group, Grouper, Level, is_worth_threads
 from .graph import Graph, Node
@@ -106,7 +106,7 @@ class _Scheduler:
                 group = self._plan(node, free, is_outermost=True)
                 for member, place in group.members.items():
                     del free[member]
-                    self._boxes[member] = place.box
+                    self._boxes[member], member.is_fused = place.box, True
                 inner = {each: self._plan(each, {}, is_outermost=False) for each in group.members}
                 plans.append((node, group, inner))
         for stage in reversed(graph.inlined):

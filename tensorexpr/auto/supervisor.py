@@ -68,7 +68,7 @@ def supervise(run: str, job: bytes, threads: int, patience: float | None) -> Out
 def stop(run: str) -> None:
     """Ends those trials of a run that this process supervises."""
     for process, owner in _running.copy().items():
-        if owner == run and _running.pop(process, None):
+        if owner == run and _running.pop(process, None) is not None:
             _kill(process)
 
 

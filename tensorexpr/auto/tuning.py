@@ -93,8 +93,8 @@ def load_tuned(
     records = _applicable(Log(log).read(), problem)
     if not records:
         warnings.warn(
-            f"{os.fspath(log)} has no record of this computation at these sizes for {problem.target}"
-            f" on {cpu_model()}, so the schedule is not tuned. Run tx.tune here.",
+            f"{os.fspath(log)} has no record of this computation at these sizes for "
+            f"{problem.target} on {cpu_model()}, so the schedule is not tuned. Run tx.tune here.",
             stacklevel=2,
         )
     return _best_schedule(problem, records)

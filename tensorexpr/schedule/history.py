@@ -49,8 +49,8 @@ def recorded(method: Callable[P, R]) -> Callable[P, R]:
             if isinstance(value, Tensor | Operation) and value in schedule:
                 stage = schedule[value]
                 ops[stage.key] = stage.op
-                is_tensor = isinstance(value, Tensor)
-                return stage.key.op.output(value.value_index) if is_tensor else stage.key.op
+                op = stage.key.op
+                return op.output(value.value_index) if isinstance(value, Tensor) else op
             if isinstance(key := getattr(value, "key", None), StageKey):
                 ops[key] = value.op
                 return key
@@ -67,7 +67,7 @@ def recorded(method: Callable[P, R]) -> Callable[P, R]:
             _is_nested.reset(token)
         is_copy = isinstance(result, type(schedule))
         made = None if is_copy else freeze(result)
-        keeper = result if is_copy else schedule
+        keeper: Any = result if is_copy else schedule
         keeper.history.append(Call(stage, method.__name__, given, named, made, before))
         return result
 
