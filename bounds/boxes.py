@@ -8,20 +8,21 @@ from ..ir.expr import Expr, Var, index
 from ..ir.inequalities import within
 from ..ir.polynomial import canonical
 from .measure import Measure
-from .region import Box
+from .region import Box, Region
 from .space import Set, Space, TooHard
 
 
-def box_of(space: Space, points: Set, element: Sequence[Var], shape: Sequence[Expr]) -> Box:
+def box_of(space: Space, region: Region, element: Sequence[Var], shape: Sequence[Expr]) -> Box:
     """Where isl finds no bound in time, a dimension keeps its declared extent."""
     origins, extents = [], []
     for var, declared in zip(element, shape, strict=True):
         origin, extent = index(0), declared
         try:
             with space.budget():
-                measure = Measure(space, points, element, var)
+                measure = Measure(space, region.points, element, var)
                 if (found := measure.extent()) is not None:
-                    origin, extent = measure.origin(found, var.name), found
+                    origin = measure.origin(found, var.name, region.starts.get(var, ()))
+                    extent = found
         except TooHard:
             pass
         origins.append(origin)

@@ -79,7 +79,10 @@ class Facts:
                 try:
                     with self._space.budget(_MAX_OPERATIONS):
                         known, space = self._about(value), self._space
-                        self._ranges[value] = space.minimum(known, value), space.maximum(known, value)
+                        self._ranges[value] = (
+                            space.minimum(known, value),
+                            space.maximum(known, value),
+                        )
                 except TooHard:
                     pass
         return self._ranges[value]

@@ -58,7 +58,14 @@ class _FrameBuilder:
         step = self._step
         values: dict[IterVar, Expr] = {leaf: step.vars[leaf] for leaf in step.leaves}
         tree = AxisTree(step.relations, self._extents, values, INDEX, self._counts, self._starts)
-        return replace(tree, name=self._space.define)
+        # In an inner loop the digits stay visible, so that a dense index can join them again.
+        inner = [
+            *step.leaves[-1:],
+            *(leaf for leaf in step.leaves if step.kind(leaf) == "vectorized"),
+        ]
+        inner += [leaf for leaf in step.leaves if not leaf.is_reduction][-1:]
+        outer = frozenset(step.vars) - ancestors(inner, step.relations)
+        return replace(tree, name=self._space.define, outer_fuses=outer)
 
     def _narrow_fused_axes(self) -> None:
         """A fuse of dimensions need only run from the region's first element to its last."""

@@ -47,7 +47,7 @@ class Bounds:
             region, box = Region(self.domains.declared(step)), whole_box(shape)
         else:
             region = self.needs.needed(step, step.place)
-            box = box_of(space, region.points, step.point, shape)
+            box = box_of(space, region, step.point, shape)
             if step.computes_box:
                 region = self._filled(step, region, box)
             if region.reason or step.computes_box:
@@ -58,7 +58,7 @@ class Bounds:
                 )
                 if isinstance(slid, Slide):
                     region, layout = Region(slid.new_points, region.reason), slid.layout
-                    box = box_of(space, region.points, step.point, shape)
+                    box = box_of(space, region, step.point, shape)
                     follows_readers_to = min(follows_readers_to, slid.depth + 1)
                 else:
                     layout, note = self._layout(step, region, box), slid or ""

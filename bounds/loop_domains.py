@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ..ir.expr import Expr, Var, index
-from ..ir.inequalities import conjuncts
+from ..ir.inequalities import conjuncts, in_shape
 from ..ir.node import substitute
 from ..ir.polynomial import canonical
 from ..schedule.axis_tree import AxisTree, descendants
+from ..schedule.relations import Fuse
 from ..tensor.axis import IterVar
 from .region import StageBounds
 from .space import Set, Space, TooHard, simplified
@@ -21,6 +22,8 @@ class Level:
     var: Var
     extent: Expr
     points: Set
+    facts: list[Expr]
+    """The ranges of the named digits that this loop settles. They need no test."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,12 +105,24 @@ def _loop_conditions(
 def _levels(space: Space, tree: AxisTree, loops: dict[IterVar, Var], points: Set) -> list[Level]:
     levels: list[Level] = []
     inner: Sequence[Var] = ()
+    digits = _digit_ranges(space, tree)
+    points = points.intersect(space.all(digits.values()))
     for axis, var in reversed(loops.items()):
         if inner:
             points = _projection(space, points, inner)
-        levels.append(Level(axis, var, tree.extent(axis), points))
+        facts = [digits.pop(name) for name in list(digits) if var in space.sources(name)]
+        levels.append(Level(axis, var, tree.extent(axis), points, facts))
         inner = (var,)
     return levels[::-1]
+
+
+def _digit_ranges(space: Space, tree: AxisTree) -> dict[Expr, Expr]:
+    fuses = (r for r in tree.relations if isinstance(r, Fuse) and r.fused in tree.outer_fuses)
+    reached = (
+        f for f in fuses if not descendants([f.fused], tree.relations).isdisjoint(tree.values)
+    )
+    values = ((tree.value(parent), tree.extent(parent)) for f in reached for parent in f.parents)
+    return {v: in_shape((v,), (extent,)) for v, extent in values if v in space.definitions}
 
 
 def _projection(space: Space, points: Set, inner: Sequence[Var]) -> Set:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..ir.expr import Expr, Var, index
 from ..ir.inequalities import within
@@ -34,18 +34,24 @@ class Measure:
 
     def origin(self, extent: Expr, name: str, hints: Iterable[Expr] = ()) -> Expr:
         """A start from which `extent` covers every iteration's values. Simple ones are preferred."""
-        space, var = self._space, self._var
-        lowest = space.minimum(self._values, var)
-        candidates = [] if lowest is None else [index(lowest)]
-        for piece in space.along(self._values, var).get_basic_sets():
-            lower, upper = stated_bounds(space, piece)
-            candidates += [*lower, *(canonical(end - extent + 1) for end in upper)]
-        simplest = sorted(dict.fromkeys(candidates), key=lambda each: len(postorder([each])))
-        for start in (*hints, *simplest[:_MAX_CANDIDATES]):
-            covered = within(var, start, canonical(start + extent - 1))
-            if space.implies(space.defined(self._defined, start), covered):
+        for start in self._candidates(extent, hints):
+            covered = within(self._var, start, canonical(start + extent - 1))
+            if self._space.implies(self._space.defined(self._defined, start), covered):
                 return start
         return self.first(name)
+
+    def _candidates(self, extent: Expr, hints: Iterable[Expr]) -> Iterator[Expr]:
+        space = self._space
+        if (lowest := space.minimum(self._values, self._var)) is not None:
+            yield index(lowest)
+        yield from list(dict.fromkeys(hints))[:_MAX_CANDIDATES]
+        stated: list[Expr] = []
+        for piece in space.along(self._values, self._var).get_basic_sets():
+            lower, upper = stated_bounds(space, piece)
+            stated += [*lower, *(canonical(end - extent + 1) for end in upper)]
+        yield from sorted(dict.fromkeys(stated), key=lambda e: len(postorder([e])))[
+            :_MAX_CANDIDATES
+        ]
 
     def first(self, name: str) -> Expr:
         least = self._space.along(self._values, self._var).dim_min(0)

@@ -7,13 +7,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 
-from ..ir.expr import Expr, Read, Var
+from ..ir.expr import Expr, Read, variables, Var
 from ..ir.node import postorder
+from ..ir.polynomial import canonical, constant_stride
 from ..schedule.plan import Loop, Step
 from ..tensor.compute import ComputeOp
 from ..tensor.tensor import Tensor
 from .accesses import Access, accesses, merged
-from .axioms import with_axioms
+from .axioms import Hull, with_axioms
 from .chunks import Footprint
 from .domains import Domains
 from .pass_up import Iteration, pass_up
@@ -109,7 +110,12 @@ class Needs:
         points = space.eliminate(points, is_lost)
         if reason or any(map(space.is_data, space.terms_of(points))):
             points = points.intersect(self._domains.valid(access.tensor))
-        return Region(points, reason, footprint)
+        hull = self._domains.hull(reader) | computed.hull
+        lowest = {var: _lowest(at, hull) for var, at in zip(element, access.first, strict=True)}
+        starts: dict[Expr, list[Expr]] = {
+            var: [at] for var, at in lowest.items() if at is not None and not is_lost(at)
+        }
+        return Region(points, reason, footprint, starts=starts)
 
     def _is_available(self, source: Expr) -> bool:
         """Whether loop bounds may evaluate `source` ahead of the stage whose body has it."""
@@ -148,7 +154,11 @@ class Needs:
         if points.n_basic_set() > MAX_PIECES or divisions > _MAX_DIVISIONS:
             raise TooHard
         reasons = [r.reason for r in images if r.reason and not r.points.is_subset(exact)]
-        return Region(points, reasons[0] if reasons else "", _common_footprint(images))
+        starts: dict[Expr, list[Expr]] = defaultdict(list)
+        for var, found in (item for image in images for item in image.starts.items()):
+            starts[var] += found
+        reason = reasons[0] if reasons else ""
+        return Region(points, reason, _common_footprint(images), starts=dict(starts))
 
     def _widened(self, step: Step, loop: Loop | None, images: list[Region]) -> Region:
         reason = "the set of elements that are read is too intricate to keep exact"
@@ -172,6 +182,16 @@ class Needs:
         innermost = {each.step: each for each in (*loop.step.path, loop)} if loop else {}
         iterations = [self.iteration(each) for each in innermost.values()]
         return self._space.all(test for each in iterations for test in each.conditions)
+
+
+def _lowest(position: Expr, hull: Hull) -> Expr | None:
+    """The least value of an index that is linear in the variables of `hull`."""
+    for var in variables(position):
+        if var in hull:
+            if (linear := constant_stride(position, var)) is None:
+                return None
+            position = canonical(linear[1] + hull[var][linear[0] < 0] * linear[0])
+    return position
 
 
 def _depth(loop: Loop | None) -> int:

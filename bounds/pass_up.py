@@ -99,12 +99,12 @@ class _PassUp:
 
     def _digit_facts(self) -> list[Expr]:
         """A digit of a fused position that stands still is within its extent."""
+        fuses = (each for each in self._step.relations if isinstance(each, Fuse))
+        spans = {parent: self._span(parent) for fuse in fuses for parent in fuse.parents}
         return [
-            _in_extent(self._tree.value(parent), self._tree.extent(parent))
-            for relation in self._step.relations
-            if isinstance(relation, Fuse) and relation.fused not in self._tree.starts
-            for parent in relation.parents
-            if self._is_fixed(self._tree.value(parent))
+            _in_extent(span.first, self._tree.extent(parent))
+            for parent, span in spans.items()
+            if span is not None and span.is_point and not span.whole
         ]
 
     def _chunks(self, loose: list[IterVar]) -> list[tuple[list[IterVar], Chunk]]:

@@ -22,6 +22,8 @@ class Region:
     footprint: Footprint | None = None
     hull: dict[Expr, tuple[Expr, Expr]] = field(default_factory=dict)
     """The first and the last value of coordinates in one iteration, where known."""
+    starts: dict[Expr, list[Expr]] = field(default_factory=dict)
+    """Likely origins of coordinates, in the very terms in which the readers index them."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..ir.expr import TRUE, Expr, Var, all_of, index
-from ..ir.inequalities import within
+from ..ir.inequalities import in_shape
 from ..ir.polynomial import canonical
 from .expressions import condition_expr, extreme, piecewise_expr, stated_bounds
+from .loop_domains import Level
 from .space import MAX_PIECES, Set, Space, TooHard, simplified
 
 _LONGEST_GUARDED_HOLE = 8
+_MAX_OPERATIONS = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,7 @@ class Known:
     points: Set
 
     def assuming(self, conditions: Sequence[Expr]) -> Known:
-        return self._and(self.space.all(conditions))
+        return self._and(self.space.all(conditions)) if conditions else self
 
     def _and(self, points: Set) -> Known:
         both = self.points.intersect(points)
@@ -55,49 +57,48 @@ class Known:
         except TooHard:
             return condition_expr(self.space, wanted)
 
-    def runs(self, wanted: Set, var: Var, extent: Expr, copies: int, is_last: bool) -> list[Run]:
-        """Loops over `var` that reach all of `wanted`, and nothing else if `is_last`.
+    def runs(self, level: Level, copies: int, is_strict: bool) -> list[Run]:
+        """At most `copies` loops that reach the points of `level`.
 
-        With `copies` of 0 there is one loop, of step 1.
+        With `copies` of 0 there is one loop, of step 1. Unless `is_strict`, they may make
+        iterations in which a later loop finds nothing to do.
         """
-        space = self.space
         try:
-            with space.budget():
-                both = wanted.intersect(self.points).coalesce()
-                return [] if both.is_empty() else self._runs(both, var, extent, copies, is_last)
+            with self.space.budget(_MAX_OPERATIONS):
+                both = level.points.intersect(self.points).coalesce()
+                if both.is_empty():
+                    return []
+                return self._runs(replace(level, points=both), copies, is_strict)
         except TooHard:
-            inside = self.assuming([within(var, index(0), canonical(extent - 1))])
-            test = inside.guard(wanted) if is_last else TRUE
-            return [Run(TRUE, index(0), extent, 1, test, inside)]
+            inside = self.assuming([in_shape((level.var,), (level.extent,))])
+            if is_strict:
+                return [inside._run(TRUE, index(0), level.extent, 1, replace(level, facts=[]))]
+            return [Run(TRUE, index(0), level.extent, 1, TRUE, inside)]
 
-    def _runs(self, wanted: Set, var: Var, extent: Expr, copies: int, is_last: bool) -> list[Run]:
-        space = self.space
+    def _runs(self, level: Level, copies: int, is_strict: bool) -> list[Run]:
+        space, var, wanted = self.space, level.var, level.points
         visible = space.eliminate(wanted, lambda t: t is not var and var in space.sources(t))
         visible = simplified(visible)
-        line = space.along(visible, var)
-        hull = Set.from_basic_set(line.simple_hull())
-        context = space.along(self.points, var)
-        lower, upper = stated_bounds(space, hull.gist(context).simple_hull())
+        hull = Set.from_basic_set(space.along(visible, var).simple_hull())
+        lower, upper = stated_bounds(space, hull.gist(space.along(self.points, var)).simple_hull())
         start = extreme("max", lower or [index(0)])
-        stop = extreme("min", [canonical(end + 1) for end in upper] or [extent])
+        stop = extreme("min", [canonical(end + 1) for end in upper] or [level.extent])
         inside = self.assuming([canonical(start <= var), canonical(var < stop)])
         outside = simplified(space.without(visible, [var]))
         if inside.points.intersect(outside).is_subset(visible):
             before = inside.guard(outside)
             if var not in space.sources(before):
-                if not is_last and space.is_invariant(before) and visible.is_equal(wanted):
+                is_idle = before is not TRUE and not is_strict and space.is_invariant(before)
+                if is_idle and visible.is_equal(wanted) and not level.facts:
                     # Sizes at which there is nothing to do: an inner loop will be empty.
                     return [Run(TRUE, start, stop, 1, TRUE, inside)]
-                return [inside._and(outside)._run(before, start, stop, 1, wanted)]
-        return self._and(outside)._piecewise(self.guard(outside), wanted, visible, var, copies)
+                inside = inside if before is TRUE else inside._and(outside)
+                return [inside._run(before, start, stop, 1, level)]
+        return self._and(outside)._piecewise(self.guard(outside), level, visible, copies)
 
-    def _piecewise(
-        self, before: Expr, wanted: Set, visible: Set, var: Var, copies: int
-    ) -> list[Run]:
-        space = self.space
+    def _piecewise(self, before: Expr, level: Level, visible: Set, copies: int) -> list[Run]:
+        space, var = self.space, level.var
         line = space.along(visible, var)
-        start = piecewise_expr(space, line.dim_min(0))
-        stop = piecewise_expr(space, line.dim_max(0).add_constant_val(1))
         step = line.get_stride(0).to_python() if copies else 1
         # Between its first and its last point, without the cases of either.
         twin = space.twin(var)
@@ -114,9 +115,12 @@ class Known:
             return [
                 replace(run, before=all_of([before, run.before]))
                 for part, left in parts
-                for run in self._runs(wanted.intersect(part), var, stop, left, True)
+                for run in self._runs(replace(level, points=level.points & part), left, True)
             ]
-        return [Known(space, covered)._run(before, start, stop, step, wanted)]
+        start = piecewise_expr(space, line.dim_min(0))
+        stop = piecewise_expr(space, line.dim_max(0).add_constant_val(1))
+        covered = visible if holes.is_empty() else covered
+        return [Known(space, covered)._run(before, start, stop, step, level)]
 
     def _has_long_hole(self, holes: Set, var: Var) -> bool:
         if holes.is_empty():
@@ -125,7 +129,9 @@ class Known:
         length = self.space.maximum(pairs, canonical(var - self.space.twin(var)))
         return length is None or length > _LONGEST_GUARDED_HOLE
 
-    def _run(self, before: Expr, start: Expr, stop: Expr, step: int, wanted: Set) -> Run:
-        inside = self.guard(wanted)
-        known = self if inside is TRUE else self._and(wanted)
-        return Run(before, start, stop, step, inside, known)
+    def _run(self, before: Expr, start: Expr, stop: Expr, step: int, level: Level) -> Run:
+        known = self.assuming(level.facts)
+        inside = known.guard(level.points)
+        return Run(
+            before, start, stop, step, inside, known if inside is TRUE else known._and(level.points)
+        )

@@ -11,7 +11,7 @@ from ..ir.polynomial import canonical, difference
 from ..schedule.plan import Step
 from .boxes import box_of
 from .layouts import aligned
-from .region import Layout
+from .region import Layout, Region
 from .space import Set, Space, TooHard, simplified
 
 
@@ -58,7 +58,7 @@ def _slide_along(
     seen = simplified(space.without(seen, map(space.twin, times)))
     if seen.intersect(needed).is_empty():
         return None
-    box = box_of(space, simplified(space.without(needed, times)), point, shape)
+    box = box_of(space, Region(simplified(space.without(needed, times))), point, shape)
     extents = list(box.extents)
     indices = [canonical(var - origin) for var, origin in zip(point, box.origins, strict=True)]
     # Two elements share a slot only if they are a whole fold apart. If no element is that far

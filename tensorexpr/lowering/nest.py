@@ -92,9 +92,9 @@ class NestBuilder:
         level, deeper = levels[0], levels[1:]
         kind, width = self._kind(step, level)
         copies = self._copies
-        runs = known.runs(
-            level.points, level.var, level.extent, copies * (width is None), is_last and not deeper
-        )
+        # A range that is loaded from memory must not be read in a surplus iteration.
+        is_strict = (is_last and not deeper) or bool(self.bounds[step].frame.opens_at)
+        runs = known.runs(level, copies * (width is None), is_strict)
         self._copies = max(copies // max(len(runs), 1), 1)
         self._scope.append(level.var)
         loop = next((each for each in step.loops if each.var is level.var), None)

@@ -24,6 +24,8 @@ class AxisTree:
     """Where a fused axis that covers only part of its parents' box begins."""
     name: Callable[[str, Expr], Expr] = lambda name, value: value
     """May stand a variable in for a value, the same one each time."""
+    outer_fuses: frozenset[IterVar] = frozenset()
+    """The fused axes whose parents get such variables, as if they were still loops."""
 
     @cached_property
     def made_by(self) -> dict[IterVar, Relation]:

@@ -250,8 +250,13 @@ class Fuse(Relation):
         row = tree.extent(self.inner)
         return canonical(position // row if parent is self.outer else position % row)
 
+    def _named_digit(self, parent: IterVar, position: Expr, tree: AxisTree) -> Expr:
+        digit = self._digit(parent, position, tree)
+        return tree.name(parent.name, digit) if self.fused in tree.outer_fuses else digit
+
     def parent_value(self, parent: IterVar, tree: AxisTree) -> Expr:
-        return self._digit(parent, tree.value(self.fused) + tree.starts.get(self.fused, 0), tree)
+        position = tree.value(self.fused) + tree.starts.get(self.fused, 0)
+        return self._named_digit(parent, position, tree)
 
     def child_value(self, child: IterVar, tree: AxisTree, values: Values) -> Expr:
         return values(self.outer) * tree.extent(self.inner) + values(self.inner)
@@ -277,9 +282,9 @@ class Fuse(Relation):
             return None
         if span.whole:
             return whole(tree.extent(parent))
-        first = self._digit(parent, span.first, tree)
         if span.is_point:
-            return point(first)
+            return point(self._named_digit(parent, span.first, tree))
+        first = self._digit(parent, span.first, tree)
         if _is_multiple(span.first, row) and _is_multiple(span.last + 1, row):
             if parent is self.inner:
                 return whole(row)
