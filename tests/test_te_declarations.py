@@ -164,7 +164,7 @@ def test_math_functions_match_numpy():
     A = te.placeholder((3,), "float64")
     values = [lambda x, f=name: getattr(te, f)(x) for name in functions]
     wanted = [function(a) for function in functions.values()]
-    for name, twin in dict(power=np.power, atan2=np.arctan2, hypot=np.hypot).items():
+    for name, twin in {"power": np.power, "atan2": np.arctan2, "hypot": np.hypot}.items():
         values.append(lambda x, f=name: getattr(te, f)(x, 2))
         wanted.append(twin(a, 2))
     values += [lambda x: te.acosh(x + 1), lambda x: te.ldexp(te.copysign(x, -1), 3)]

@@ -114,11 +114,13 @@ def test_an_intrinsic_called_on_slices_is_a_compute():
     k, gemm = te.reduce_axis((0, 2), "k"), gemm_tile()
     C = te.compute((3, 2, 4), lambda i: gemm(A[i, k, 0:2, 0:5], B[k, :, :], reduce_axis=k), "C")
     s, a, b = schedule_of(C), numbers((3, 2, 2, 5)), numbers((2, 5, 4))
-    s[C].pragma(C.op.axis[0], "import_c", GEMM_C)
     want = np.einsum("ikxr,kry->ixy", a, b)
     assert isinstance(C.op, te.TensorComputeOp)
     assert loops(s, [A, B, C]) == ["i", "k"]
     np.testing.assert_array_equal(tx.evaluate([C], {A: a, B: b})[0], want)
+    s[s.cache_write(C, "local")].compute_at(s[C], C.op.axis[0])
+    s[C].pragma(C.op.axis[0], "import_c", GEMM_C)
+    assert "tile_add(&C.local" in str(tx.lower(s, [A, B, C]))
     assert_computes(s, [A, B, C], [a, b], want)
 
 

@@ -189,7 +189,8 @@ def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
         return type(a) is type(b) and str(a) == str(b)
     x, y = lift(a), lift(b)
     pairs = zip(expr.variables(x), expr.variables(y), strict=False) if map_free_vars else ()
-    return rewrite(x, lambda node: node, {u: v for u, v in pairs if u.dtype == v.dtype}) is y
+    renamed: dict[Expr, Expr] = {u: v for u, v in pairs if u.dtype == v.dtype}
+    return rewrite(x, lambda node: node, renamed) is y
 
 
 def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> None:

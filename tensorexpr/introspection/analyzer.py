@@ -18,7 +18,7 @@ from ..tensor.exact_terms import ExactTerms
 
 
 def simplified(expr: Expr, facts: Facts) -> Expr:
-    """An exact expression with what `facts` decide taken out. An index that is fixed is a number."""
+    """An exact expression with what `facts` decide taken out. A fixed index is a number."""
     (result,) = expressions(simplify(Evaluate(expr), facts))
     least, most = facts.range(result) if result.dtype == dtypes.INDEX else (None, None)
     return index(least) if least is not None and least == most else result

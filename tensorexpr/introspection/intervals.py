@@ -43,7 +43,7 @@ def interval_of(expr: Expr, ranging: Ranging, facts: Facts) -> Interval:
         elif isinstance(node, Select):
             done[node] = hull(parts[1:], facts)
         elif isinstance(node, Binary):
-            done[node] = _operation(node.op, *parts, facts=facts)
+            done[node] = _operation(node.op, parts[0], parts[1], facts)
         else:
             done[node] = Interval()
     return done[expr]

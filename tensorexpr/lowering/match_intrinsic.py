@@ -131,9 +131,9 @@ class Match:
     def _reduction_parts(self, ours: Reduce, theirs: Reduce) -> list[tuple[Expr, Expr]]:
         if (len(ours.source), ours.value_index) != (len(theirs.source), theirs.value_index):
             raise self._mismatch(ours, theirs)
+        inputs = theirs.accumulators, theirs.terms
         parts = [
-            (*each.source, each.condition, *each.start_values)
-            + each.step(theirs.accumulators, theirs.terms)
+            (*each.source, each.condition, *each.start_values, *each.step(*inputs))
             for each in (ours, theirs)
         ]
         return list(zip(*parts, strict=True))

@@ -85,7 +85,7 @@ class Tensorized:
     def _nest(self, domain: LoopDomain, known: Known, call: Stmt) -> Stmt:
         """The loops of `domain` from the first reduce axis to the covered ones, around `call`."""
         step = self._step
-        levels = domain.levels[step.start_position if domain is self._start else 0 :]
+        levels = self._levels(domain)[step.start_position :]
 
         def inside(known: Known) -> Stmt:
             running = self._check_full(domain, known)
@@ -93,6 +93,11 @@ class Tensorized:
 
         outer = [level for level in levels if level.axis not in self._covered]
         return self._loops(step, outer, known, inside, False)
+
+    def _levels(self, domain: LoopDomain) -> list[Level]:
+        """With the loops that the start and the update share."""
+        shared = [] if domain is self._start else self._start.levels[: self._step.start_position]
+        return [*shared, *domain.levels]
 
     def _reset(self, statement: Stmt) -> Stmt:
         """Moves a statement to the loops that start the reduction, as if at its first step."""
@@ -120,7 +125,7 @@ class Tensorized:
     def _check_full(self, domain: LoopDomain, known: Known) -> Expr:
         """The condition for the covered loops to run at all. Where they do, it must be in full."""
         space = self._bounds.space
-        covered = [level for level in domain.levels if level.axis in self._covered]
+        covered = [level for level in self._levels(domain) if level.axis in self._covered]
         running = space.without(domain.points, [level.var for level in covered])
         ranges = space.all(within(c.var, index(0), canonical(c.extent - 1)) for c in covered)
         guard = Known(space, known.points.intersect(running).intersect(ranges)).guard(domain.points)

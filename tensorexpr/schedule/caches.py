@@ -12,6 +12,7 @@ from ..ir.polynomial import canonical
 from ..tensor.axis import IterVar, spatial_axis
 from ..tensor.compute import ComputeOp
 from ..tensor.extern import ExternOp
+from ..tensor.intrinsic import TensorComputeOp
 from ..tensor.reduction import Reduce
 from ..tensor.tensor import Operation, Tensor
 from .axis_tree import AxisTree, descendants
@@ -85,6 +86,10 @@ def cache_write(schedule: Schedule, tensors: Sequence[Tensor], scope: str) -> li
     renamed = {axis.var: tree.value(axis) for axis in op.axis}
     body = [_only_where(real, substitute(value, renamed)) for value in op.body]
     cache = ComputeOp(f"{op.name}.{scope}", axes, body, op.tag, op.attrs)
+    if isinstance(called := stage.origin_op, TensorComputeOp) and _still_calls(stage, called):
+        moved = dict(zip(leaves, axes, strict=True))
+        covered = [moved.get(axis, axis) for axis in called.covered]
+        cache = TensorComputeOp(cache.name, axes, body, called.intrin.renamed(renamed), covered)
     schedule.insert(cache, schedule.stages.index(stage), stage, scope)
 
     roots: dict[IterVar, Expr] = {axis: axis.var for axis in op.axis}
@@ -92,6 +97,12 @@ def cache_write(schedule: Schedule, tensors: Sequence[Tensor], scope: str) -> li
     copy = ComputeOp(op.name, op.axis, [t(*indices) for t in cache.outputs], op.tag, op.attrs)
     schedule.rewrite(stage, copy, keep_loops=False)
     return [cache.output(tensor.value_index) for tensor in tensors]
+
+
+def _still_calls(stage: Stage, op: TensorComputeOp) -> bool:
+    """Whether the stage is tensorized as it was declared, so that its cache should be."""
+    is_tensorized = any(each.tensor_intrin is op.intrin for each in stage.iter_var_attrs.values())
+    return is_tensorized and set(op.covered) <= set(stage.leaf_iter_vars)
 
 
 def _writer(schedule: Schedule, tensors: Sequence[Tensor]) -> tuple[Stage, ComputeOp]:

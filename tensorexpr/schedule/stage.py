@@ -173,7 +173,7 @@ class Stage:
             if max(positions[:count]) - min(positions[:count]) >= count:
                 raise ScheduleError(
                     f"stage {self.name}: axes {axes[count - 2].name} and {axes[count - 1].name} "
-                    f"cannot be fused: they are not adjacent in {self._loops()}. Reorder them first."
+                    f"cannot be fused: they are not adjacent in {self._loops()}. Reorder them."
                 )
         fused = axes[0]
         for axis in axes[1:]:

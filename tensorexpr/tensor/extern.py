@@ -113,7 +113,8 @@ def decl_buffer(
     steps = tuple(map(lift, strides or ()))
     if steps and len(steps) != len(extents):
         raise ArgumentError(
-            f"buffer {name} has {len(extents)} dimensions but {len(steps)} strides. Give one for each."
+            f"buffer {name} has {len(extents)} dimensions but {len(steps)} strides. "
+            "Give one for each."
         )
     element = "float32" if dtype is None else dtypes.canonical(dtype)
     return BufferView(str(name), element, extents, steps, scope, offset_factor)

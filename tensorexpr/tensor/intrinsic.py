@@ -11,7 +11,7 @@ from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import Expr, Read, Var, cast, lift
 from ..ir.node import rewrite, substitute
 from ..ir.stmt import Stmt
-from .axis import IterVar, ranged_axis, spatial_axis
+from .axis import IterVar, reduce_axis, spatial_axis
 from .compute import ComputeOp, PlaceholderOp
 from .extern import BufferView, as_statement, decl_buffer
 from .reduction import Reduce
@@ -48,6 +48,12 @@ class TensorIntrin:
             )
         axes = reduce_axis if isinstance(reduce_axis, tuple | list) else [reduce_axis]
         return IntrinsicCall(self, slices, scalars, axes)
+
+    def renamed(self, values: Mapping[Var, Expr]) -> TensorIntrin:
+        """With the calling stage's axes replaced in its arguments."""
+        return replace(
+            self, arguments={v: substitute(e, values) for v, e in self.arguments.items()}
+        )
 
     def __repr__(self) -> str:
         return f"TensorIntrin({self.name})"
@@ -95,9 +101,8 @@ class IntrinsicCall:
                 if isinstance(size, Var):
                     arguments.setdefault(size, extent)
         summed = [
-            ranged_axis(each.name, *(substitute(end, arguments) for end in ends), each.iter_type)
+            reduce_axis([substitute(end, arguments) for end in each.bounds or ()], each.name)
             for each in op.reduce_axis
-            if (ends := each.bounds)
         ]
         renamed: dict[Expr, Expr] = {axis.var: lift(0) for axis in op.axis}
         for old, new in zip(

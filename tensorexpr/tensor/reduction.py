@@ -73,7 +73,8 @@ class Reduce(Expr):
 
     def describe(self) -> str:
         where = "" if self.condition is TRUE else f", where={self.condition}"
-        return f"reduce({list(self.combined)}, source={list(self.source)}, axis={list(self.axis)}{where})"
+        over = f"source={list(self.source)}, axis={list(self.axis)}"
+        return f"reduce({list(self.combined)}, {over}{where})"
 
 
 def _ranges(axes: Sequence[IterVar]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
@@ -106,8 +107,8 @@ class Reducer:
         if not isinstance(axis, IterVar | tuple | list):
             if where is not None or init is not None:
                 raise ArgumentError(
-                    f"{self.name}: {axis!r} is not a reduce axis, so where= and init= do not apply. "
-                    "Make the axis with te.reduce_axis."
+                    f"{self.name}: {axis!r} is not a reduce axis, so where= and init= do not "
+                    "apply. Make the axis with te.reduce_axis."
                 )
             return lift(reduce(self.fcombine, (axis, *more), expr))
         where, init = (*more, *(where, init)[len(more) :])

@@ -93,7 +93,8 @@ def _check_state(
 
     if not isinstance(state.op, PlaceholderOp) or not state.ndim:
         raise ArgumentError(
-            f"scan {name}: state {state.name} must be a te.placeholder whose first dimension is time."
+            f"scan {name}: state {state.name} must be a te.placeholder whose first dimension is "
+            "time."
         )
     if not init.dtype == update.dtype == state.dtype:
         raise ArgumentTypeError(

@@ -1,0 +1,24 @@
+"""The API reference is complete."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import tensorexpr as tx
+from tensorexpr import te
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+@pytest.mark.parametrize(
+    "owner",
+    [tx, te, te.schedule, te.Schedule, te.Stage, tx.Kernel, te.ir_builder.IRBuilder, tx.ops],
+    ids=lambda owner: owner.__name__,
+)
+def test_every_public_name_is_documented(owner):
+    page = (DOCS / ("ops.md" if owner is tx.ops else "reference.md")).read_text(encoding="utf-8")
+    prose = re.sub(r"```.*?```", "", page, flags=re.DOTALL)
+    documented = {re.match(r"\w*", span)[0] for span in re.findall(r"`([^`]+)`", prose)}
+    public = getattr(owner, "__all__", [name for name in vars(owner) if name[0] != "_"])
+    assert set(public) - documented == set()
