@@ -152,5 +152,5 @@ def test_bounds_of_any_rank_are_drawn_with_any_name(shape):
 def test_an_iteration_that_does_not_exist_is_refused_with_the_choices():
     pytest.importorskip("matplotlib")
     s, args, _ = chunked()
-    with pytest.raises(tx.Error, match="stage A1 has no iteration 8. Pass a number below 8"):
+    with pytest.raises(tx.Error, match=r"stage A1 has no iteration 8\. Pass a number below 8"):
         tx.plot_bounds(s, args, "A1", 8)

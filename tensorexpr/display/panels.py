@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
@@ -51,7 +52,8 @@ def draw(step: Step, snapshots: Sequence[Snapshot], reason: str) -> Figure:
     down = math.ceil(len(grids) / across)
     heading = 0.6 + 0.16 * max(len(step.path), 1)
     size = max(across * max(width + 0.2, 1.3) + 0.6, 7), down * (height + heading) + 1.0
-    figure = Picture(figsize=size, dpi=110, layout="constrained", facecolor=PAPER)
+    layout = ConstrainedLayoutEngine(w_pad=0.09, h_pad=0.08)
+    figure = Picture(figsize=size, dpi=100, layout=layout, facecolor=PAPER)
     is_same_view = len({snapshot.view for snapshot in snapshots}) == 1
     for at, (snapshot, grid) in enumerate(zip(snapshots, grids, strict=True)):
         axes = figure.add_subplot(down, across, at + 1)

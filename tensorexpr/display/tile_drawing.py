@@ -111,8 +111,8 @@ class _Drawing:
             for a, b in graph.edges(producer, consumer):
                 if a in sources and b in targets:
                     x, to = sources[a][0], targets[b][0]
-                    path = f"M{x:g} {top}C{x + bow:g} {middle:g} {to + bow:g} {middle:g} {to:g} {bottom}"
-                    yield _line(path, colours.get((a, b), MUTED))
+                    bends = f"{x + bow:g} {middle:g} {to + bow:g} {middle:g}"
+                    yield _line(f"M{x:g} {top}C{bends} {to:g} {bottom}", colours.get((a, b), MUTED))
 
     def _legend(self) -> Iterator[str]:
         x, y = self._lefts[0], self._bottom + 20

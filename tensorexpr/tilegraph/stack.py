@@ -78,7 +78,7 @@ def tile_stack(
         tile_axes = {
             step: _cut_tiles(rule, live[step], loops[step], counts[step]) for step in steps
         }
-        live[last].reorder(*dict.fromkeys([group_axis, *live[last].leaf_iter_vars]))
+        _outermost(live[last], [group_axis])
         extents = {tile_axes[step]: math.prod(counts[step]) for step in steps}
         extents[group_axis] = math.prod(group_counts)
         named = {step.tensors[0]: tile_axes[step] for step in steps}
@@ -100,8 +100,9 @@ def _cut_tiles(
 
 def _outermost(stage: Stage, axes: Sequence[IterVar]) -> IterVar:
     """Makes `axes` into one loop, outside the others. Of none, it makes a loop of one iteration."""
-    stage.reorder(*dict.fromkeys([*axes, *stage.leaf_iter_vars]))
-    return stage.fuse(*axes)
+    if any(axis is not leaf for axis, leaf in zip(axes, stage.leaf_iter_vars, strict=False)):
+        stage.reorder(*dict.fromkeys([*axes, *stage.leaf_iter_vars]))
+    return axes[0] if len(axes) == 1 else stage.fuse(*axes)
 
 
 @contextmanager
