@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+
 import numpy as np
 import pytest
 from contractions import HOST_TARGETS, INT8, contraction, values
@@ -79,3 +82,30 @@ def test_a_tiled_int8_product_uses_the_four_way_instruction(target, instruction)
     plan = tx.data_tile(contraction(types=INT8, m=2, n=64, k=8)[2], target)
     assert {node.depth for node in dot_products(plan.schedule, plan.args, target)} == {4}
     assert instruction in tx.build(plan.schedule, plan.args, target).get_source()
+
+
+@pytest.mark.parametrize("types", [INT8, ("uint8", "int8", "int32"), ("uint8", "uint8", "int32")])
+def test_arms_dot_products_are_exact_under_emulation(types, tmp_path):
+    if not all(map(shutil.which, ["aarch64-linux-gnu-gcc", "qemu-aarch64"])):
+        pytest.skip("needs aarch64-linux-gnu-gcc and qemu-aarch64")
+    plan = tx.data_tile(contraction(types=types, m=2, n=19, k=13)[2], "neon-dotprod")
+    kernel = tx.build(plan.schedule, plan.args, "neon-dotprod", "product")
+    kernel.export(tmp_path)
+    random = np.random.default_rng(0)
+    a, b = values(random, (2, 13), types[0]), values(random, (13, 19), types[1])
+    (tmp_path / "main.c").write_text(
+        f"""
+        #include <stdio.h>
+        #include "product.h"
+        int main(void) {{
+          {types[0]}_t a[] = {{{", ".join(map(str, a.flat))}}};
+          {types[1]}_t b[] = {{{", ".join(map(str, b.flat))}}};
+          int32_t c[2 * 19];
+          return product(a, b, c) || !fwrite(c, sizeof c, 1, stdout);
+        }}
+        """
+    )
+    compiler = ["aarch64-linux-gnu-gcc", "-O1", "-static", *kernel.target.flags]
+    subprocess.run([*compiler, "main.c", "product.c"], cwd=tmp_path, check=True)
+    output = subprocess.check_output(["qemu-aarch64", "-cpu", "max", "a.out"], cwd=tmp_path)
+    np.testing.assert_array_equal(np.frombuffer(output, "int32"), (a.astype("int32") @ b).flat)
