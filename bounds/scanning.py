@@ -13,7 +13,7 @@ from .loop_domains import Level
 from .space import MAX_PIECES, Set, Space, TooHard, simplified
 
 _LONGEST_GUARDED_HOLE = 8
-_MAX_OPERATIONS = 1_000_000
+_MAX_OPERATIONS = 500_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -151,8 +151,10 @@ def postorder(
         for node in pending:
             if node not in seen and node not in known:
                 seen.add(node)
-                stack.append((node, iter(operands(node))))
-                break
+                if inner := operands(node):
+                    stack.append((node, iter(inner)))
+                    break
+                order.append(node)
         else:
             stack.pop()
             if stack:

@@ -24,6 +24,7 @@ from ..ir.stmt import (
     children,
     statements_of,
     transform,
+    walk,
     when,
 )
 from .accesses import own_nodes
@@ -32,13 +33,15 @@ from .wishes import Wish, wishes
 
 _GROWTH = 40_000
 """How many expression nodes the copies may add, counted as unrolled."""
+_COPIES = 8
+"""How many copies may be made, beyond two for each loop."""
 _EDGE_DEPTH = 2
 """An edge of an edge of an edge runs too rarely to be worth its code."""
 _SEPARATE_TAILS = 2
 
 
 def partition(body: Stmt, facts: Facts, is_given: Callable[[Var], bool]) -> Stmt:
-    return _Partitioner(is_given).visit(body, facts, 0)
+    return _Partitioner(is_given, sum(isinstance(each, For) for each in walk(body))).visit(body, facts, 0)
 
 
 def _size(statement: Stmt) -> int:
@@ -47,15 +50,16 @@ def _size(statement: Stmt) -> int:
 
 
 class _Partitioner:
-    def __init__(self, is_given: Callable[[Var], bool]) -> None:
+    def __init__(self, is_given: Callable[[Var], bool], loops: int) -> None:
         self._is_given = is_given
-        self._budget = _GROWTH
+        self._budget, self._copies = _GROWTH, _COPIES + 2 * loops
 
     def _afford(self, body: Stmt, copies: int) -> bool:
         cost = copies * _size(body)
-        if cost > self._budget:
+        if cost > self._budget or copies > self._copies:
             return False
         self._budget -= cost
+        self._copies -= copies
         return True
 
     def visit(self, statement: Stmt, facts: Facts, depth: int) -> Stmt:
