@@ -90,6 +90,12 @@ def test_every_module_can_be_imported_or_reached_as_an_attribute(tvm):
     assert tvm.schedule.InferBound is te.schedule.InferBound and tvm.float32 == "float32"
 
 
+def test_topi_names_a_convolution_by_its_layout(tvm):
+    images, filters = te.placeholder((1, 6, 6, 3)), te.placeholder((3, 3, 3, 5))
+    result = tvm.topi.nn.conv2d_nhwc(images, filters, 2, 1, 1)
+    assert tvm.topi.utils.get_const_tuple(result.shape) == (1, 3, 3, 5)
+
+
 def test_what_is_absent_says_so_and_points_to_the_migration_page(tvm):
     with refused("tvm.relay is not available", "docs/tvm.md", kind=ImportError):
         from tvm import relay  # noqa: F401

@@ -148,6 +148,7 @@ def test_a_pickled_schedule_lowers_to_the_same_nest():
     local = s.cache_write(C, "local")
     s[local].compute_at(s[C], s[C].split(C.op.axis[0], 4)[0])
     s.rfactor(local, local.op.reduce_axis[0])
+    s[B].transform_layout(lambda k, j: [j, k])
     assert str(tx.lower(*pickle.loads(pickle.dumps((s, [A, B, C]))))) == str(tx.lower(s, [A, B, C]))
 
 

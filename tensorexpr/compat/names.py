@@ -40,7 +40,21 @@ def _simplify(expr: Any) -> Any:
     return Analyzer().simplify(expr)
 
 
+def _conv2d(
+    layout: str,
+    Input: Any,
+    Filter: Any,
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    out_dtype: Any = None,
+) -> Any:
+    return ops.conv2d(Input, Filter, stride, padding, dilation, layout, out_dtype=out_dtype)
+
+
 _ARITHMETIC = {"add": "+", "subtract": "-", "multiply": "*"}
+_ARITHMETIC |= {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
+_ARITHMETIC |= {"shift_left": "<<", "shift_right": ">>"}
 _TE = _public(te) | {name: partial(binary, op) for name, op in _ARITHMETIC.items()}
 _SCHEDULE = _public(te.schedule)
 _TIR = {
@@ -95,7 +109,10 @@ _TESTING = {
 }
 _UTILS = {"tempdir": contrib.TempDirectory, "TempDirectory": contrib.TempDirectory}
 _TOPI_UTILS = {"get_const_tuple": _const_tuple, "get_const_int": lambda n: int(_simplify(n))}
-_TOPI = {"": _public(ops), ".nn": _public(ops), ".utils": _TOPI_UTILS, ".util": _TOPI_UTILS}
+_NN = _public(ops) | {
+    f"conv2d_{layout.lower()}": partial(_conv2d, layout) for layout in ("NCHW", "NHWC")
+}
+_TOPI = {"": _public(ops), ".nn": _NN, ".utils": _TOPI_UTILS, ".util": _TOPI_UTILS}
 
 _CONTENTS: dict[str, Names] = {
     "tvm._ffi": _FUNCTIONS,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..ir import dtypes
@@ -15,6 +16,7 @@ from ..tensor.compute import ComputeOp, PlaceholderOp, axis_names
 from ..tensor.exact_terms import ExactTerms
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation
+from .history import recorded
 from .index_maps import IndexMap, NotInvertible
 
 if TYPE_CHECKING:
@@ -24,12 +26,29 @@ AXIS_SEPARATOR = "axis_separator"
 """May stand among the new indices. A CPU's memory has one dimension, so it changes nothing."""
 
 
-def transform_layout(stage: Stage, mapping: Callable[..., Any]) -> list[IterVar] | None:
+@dataclass(frozen=True, eq=False)
+class LayoutMap:
+    """A layout function as expressions, which unlike a lambda can be pickled."""
+
+    old: Sequence[Var]
+    results: Sequence[Expr]
+
+    @classmethod
+    def trace(cls, stage: Stage, mapping: Callable[..., Any]) -> LayoutMap:
+        old = [Var(name, "int32") for name in _parameters(stage, mapping)]
+        return cls(old, _new_indices(stage, mapping(*old)))
+
+    def __call__(self, *indices: Expr) -> tuple[Expr, ...]:
+        given = dict(zip(self.old, indices, strict=True))
+        return tuple(substitute(each, given) for each in self.results)
+
+
+@recorded
+def transform_layout(stage: Stage, layout: LayoutMap) -> list[IterVar] | None:
     op, shape = stage.op, stage.op.output(0).shape
     readers = _readers(stage)
     first = _first_spatial_loop(stage)
-    old = [Var(name, "int32") for name in _parameters(stage, mapping, len(shape))]
-    results = _new_indices(stage, mapping(*old))
+    old, results = layout.old, layout.results
     exact = ExactTerms()
     try:
         extents = {exact.index(v): exact.index(n) for v, n in zip(old, shape, strict=True)}
@@ -51,27 +70,20 @@ def transform_layout(stage: Stage, mapping: Callable[..., Any]) -> list[IterVar]
         stage.all_iter_vars[: len(op.axis)] = axes
     else:
         moved = PlaceholderOp(op.name, new_shape, op.output(0).dtype)
-    _move(stage, moved, readers, old, results)
+    _move(stage, moved, readers, layout)
     return axes if isinstance(op, ComputeOp) else None
 
 
-def _move(
-    stage: Stage,
-    moved: Operation,
-    readers: Sequence[Stage],
-    old: Sequence[Var],
-    results: Sequence[Expr],
-) -> None:
+def _move(stage: Stage, moved: Operation, readers: Sequence[Stage], layout: LayoutMap) -> None:
     tensors: dict[Any, Any] = dict(zip(stage.origin_op.outputs, moved.outputs, strict=True))
 
     def through_map(node: Expr) -> Expr:
         if not (isinstance(node, Read) and node.producer in tensors):
             return node
-        given = dict(zip(old, node.indices, strict=True))
-        return Read(tensors[node.producer], tuple(substitute(each, given) for each in results))
+        return Read(tensors[node.producer], layout(*node.indices))
 
     stage.schedule.rewrite(stage, moved, keep_loops=True)
-    stage.earlier_layouts += ((stage.origin_op, old, results),)
+    stage.earlier_layouts += ((stage.origin_op, layout.old, layout.results),)
     stage.origin_op = moved
     for reader in readers:
         op = reader.op
@@ -109,7 +121,8 @@ def _first_spatial_loop(stage: Stage) -> int:
     return min(positions, default=0)
 
 
-def _parameters(stage: Stage, mapping: Callable[..., Any], rank: int) -> list[str]:
+def _parameters(stage: Stage, mapping: Callable[..., Any]) -> list[str]:
+    rank = stage.op.output(0).ndim
     names = axis_names(mapping, rank, None, stage.name)
     if len(names) != rank:
         raise ArgumentError(

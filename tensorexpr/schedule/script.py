@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import builtins
-import inspect
 import json
 import keyword
 import numbers
 import re
 import textwrap
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..ir.expr import Binary, Cast, Const, Expr, Operand, Select, Var, lift
 from ..ir.node import postorder
 from ..tensor.axis import IterVar
-from ..tensor.compute import axis_names
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
 from .history import Call, StageKey
+from .layout import LayoutMap
 
 _RESERVED = frozenset({"s", "te", "_", "schedule", *keyword.kwlist, *vars(builtins)})
 _FUNCTIONS = frozenset({"min", "max", "truncdiv", "truncmod"})
@@ -117,7 +115,7 @@ class _Script:
                 return str(int(value))
             case Operand():
                 return self._expression(value.as_expr())
-            case _ if inspect.isroutine(value) or isinstance(value, partial):
+            case LayoutMap():
                 return self._layout(value)
         return self._parameter(value)
 
@@ -171,15 +169,9 @@ class _Script:
             return "_"
         return self._names.get(axis) or self._bind(axis, axis.name)
 
-    def _layout(self, mapping: Callable[..., Any]) -> str:
-        """A layout function, from what it makes of some variables."""
-        rank = next(iter(self._ops.values())).output(0).ndim
-        indices = [Var(name, "int32") for name in axis_names(mapping, rank, None, "")]
-        names = [self._bind(var, var.name) for var in indices]
-        results = [
-            "te.AXIS_SEPARATOR" if isinstance(each, str) else self._expression(lift(each))
-            for each in _leaves(mapping(*indices))
-        ]
+    def _layout(self, layout: LayoutMap) -> str:
+        names = [self._bind(var, var.name) for var in layout.old]
+        results = [self._expression(each) for each in layout.results]
         return f"lambda {', '.join(names)}: {_listed(results)}"
 
     def _expression(self, root: Expr) -> str:

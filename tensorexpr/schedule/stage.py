@@ -19,7 +19,7 @@ from ..tensor.intrinsic import TensorComputeOp, TensorIntrin
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor, tensors_read
 from .history import StageKey, recorded
-from .layout import transform_layout
+from .layout import LayoutMap, transform_layout
 from .relations import BalancedSplit, Fuse, Relation, Singleton, Split
 
 if TYPE_CHECKING:
@@ -316,13 +316,12 @@ class Stage:
         attributes = self.iter_var_attrs.setdefault(axis, IterVarAttr())
         attributes.dim_align_factor, attributes.dim_align_offset = modulus, remainder
 
-    @recorded
     def transform_layout(self, mapping_function: Callable[..., Any]) -> list[IterVar] | None:
         """Stores the element at some indices at `mapping_function` of them, in an argument too.
 
         A compute then loops over the new dimensions, which are returned.
         """
-        return transform_layout(self, mapping_function)
+        return transform_layout(self, LayoutMap.trace(self, mapping_function))
 
     @recorded
     def set_scope(self, scope: str) -> None:
