@@ -21,7 +21,7 @@ def test_random_contractions_match_numpy_on_every_target(seed):
 
 
 def test_random_contractions_are_clean_under_the_sanitizers():
-    command = [sys.executable, contractions.__file__, "14", "18", "19"]
+    command = [sys.executable, contractions.__file__, "15", "17", "18", "19", "27", "28"]
     result = subprocess.run(command, env=sanitizer_environment(), capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
@@ -107,6 +107,13 @@ def test_a_matvec_packs_only_a_prepacked_matrix():
     assert plan.layout.is_identity and plan.layout.lhs.shape == (100, 50)
     assert "pack" not in str(tx.lower(plan.schedule, plan.args))
     assert tx.data_tile(c, prepacked=[a]).layout.transposed
+
+
+@pytest.mark.parametrize(("form", "m", "n"), [("mk,nk->mn", 3, 21), ("bmk,bkn->bmn", 22, 2)])
+def test_a_few_long_dot_products_are_not_packed(form, m, n):
+    sizes = {"b": 2, "m": m, "n": n, "k": 259}
+    assert tx.data_tile(contraction(form, **sizes)[2]).layout.is_identity
+    check(form, FLOAT32, [sizes])
 
 
 def test_a_kernel_for_another_machine_is_refused_at_the_call():

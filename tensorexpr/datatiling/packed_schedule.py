@@ -150,9 +150,11 @@ class _PackedScheduler:
             if self.tile.depth > 1:
                 stage.vectorize(k0)
             else:
-                k1, lane = stage.split(k1, tuning.vector_lanes(self.layout.target, tensor.dtype))
-                stage.reorder(inner, k0, lane)
-                stage.vectorize(lane)
+                line = tuning.CACHE_LINE_BYTES // dtypes.itemsize(source.dtype)
+                k1, element = stage.split(k1, line)
+                stage.reorder(inner, k0, element)
+                if _is_computed(source):  # the stores are scattered, so a mere copy gains nothing
+                    stage.vectorize(element)
         else:
             first = k1
             stage.reorder(k1, outer)

@@ -17,9 +17,9 @@ from .contraction import Contraction
 from .encodings import Encoding
 from .fusion import find_contraction, fusible
 from .layout import Layout
-from .matvec_schedule import schedule_matvec
 from .packed_schedule import schedule_packed
 from .stages import Stages, make_stages
+from .unpacked_schedule import is_better_unpacked, schedule_unpacked
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +51,10 @@ def data_tile(
     s = create_schedule(out.op)
     for op in fusible(out, contraction):
         s[op].compute_inline()
-    is_matvec = narrow == 1 and layout.grid_roles[1] in contraction.extents
-    if is_matvec and tile is None and layout.columns.access.tensor not in given:
+    may_choose = tile is None and layout.columns.access.tensor not in given
+    if may_choose and is_better_unpacked(contraction, layout, narrow):
         layout = encoding.identity(target)
-        schedule_matvec(s, out, contraction, layout)
+        schedule_unpacked(s, out, contraction, layout)
         return TilingPlan(s, _arguments(out, _inputs(out)), layout, {})
 
     stages = make_stages(contraction, layout, given)

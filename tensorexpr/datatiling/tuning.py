@@ -15,6 +15,7 @@ _REGISTER_TILES: dict[int, dict[int | None, tuple[int, int]]] = {
 }
 """By the number of registers and the narrow size: the accumulators, as (rows, vectors)."""
 
+CACHE_LINE_BYTES = 64
 L2_SHARE = 0.45
 """How much of the L2 cache a task's block of packed columns may fill."""
 FEWEST_PANELS = 2
@@ -37,6 +38,9 @@ MOST_UNPACKED_ROWS = 8
 """A taller tile of rows is always packed: its rows could all fall in one set of the L1 cache."""
 WEIGHT_PREFETCH_BYTES = 8192
 PACK_PREFETCH_ROWS = 8
+MOST_DOT_PRODUCTS = 4
+LEAST_DOT_PRODUCT_DEPTH = 256
+"""A product this narrow and this deep reads an operand that runs along K where it lies."""
 MATVEC_ROWS = 4
 """Rows of an unpacked matrix that are read side by side."""
 MATVEC_BLOCK_BYTES = 8 << 10
