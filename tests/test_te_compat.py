@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import json
+import os
 import subprocess
 import sys
 import types
@@ -165,6 +166,14 @@ def test_lowered_modules_are_printed_and_built_under_their_names(tvm):
         assert_is_affine(tvm, tvm.driver.build([lowered])["affine"])
     with refused("args", kind=ValueError):
         tvm.build(s)
+
+
+def test_an_old_build_call_names_its_function_and_passes_on_the_thread_count(tvm, monkeypatch):
+    monkeypatch.setenv("TVM_NUM_THREADS", "3")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    A, _, C, s = two_stages(te.var("n"))
+    assert_is_affine(tvm, tvm.build(s, [A, C], "llvm", None, "affine")["affine"])
+    assert os.environ["OMP_NUM_THREADS"] == "3"
 
 
 def test_nodes_are_recognised_built_and_substituted(tvm):
