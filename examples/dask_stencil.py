@@ -13,9 +13,9 @@ from tensorexpr import te
 def define():
     """A blur of five columns, then a Laplacian. It shrinks an image of any size by its halo."""
     height, width = te.size_var("height"), te.size_var("width")
-    image = te.placeholder((height + 2, width + 6), name="image")
+    image = te.placeholder((height, width), name="image")
     smooth = te.compute(
-        (height + 2, width + 2),
+        (height, width - 4),
         lambda y, x: sum(image[y, x + d] for d in range(5)) * 0.2,
         name="smooth",
     )
@@ -24,7 +24,7 @@ def define():
         around = smooth[y, x + 1] + smooth[y + 1, x] + smooth[y + 1, x + 2] + smooth[y + 2, x + 1]
         return around - 4 * smooth[y + 1, x + 1]
 
-    return image, te.compute((height, width), laplacian, name="edges")
+    return image, te.compute((height - 2, width - 6), laplacian, name="edges")
 
 
 def halo(image, output):
@@ -35,7 +35,7 @@ def halo(image, output):
     for stage in s.stages:
         if stage.op.input_tensors and not stage.is_output:
             stage.compute_at(s[output], output.op.axis[-1])
-    box = tx.analyze(s, [image, output], sizes=dict.fromkeys(output.shape, 64))[window].box
+    box = tx.analyze(s, [image, output], sizes=dict.fromkeys(image.shape, 64))[window].box
     return tuple(extent // 2 for extent in box)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -33,8 +34,11 @@ class Index(NamedTuple):
         return math.inf if loop in self.scattered else dict(self.steps).get(loop, 0)
 
     def span(self, loops: Sequence[Span]) -> Span:
-        ends = [sorted(step * end for end in loops[loop]) for loop, step in self.steps]
-        return self.offset + sum(end[0] for end in ends), self.offset + sum(end[1] for end in ends)
+        first = last = self.offset
+        for loop, step in self.steps:
+            first += step * loops[loop][step < 0]
+            last += step * loops[loop][step > 0]
+        return first, last
 
     def through(self, indices: Sequence[Index]) -> Index:
         """This index, once each loop is replaced by one of `indices`."""
@@ -83,6 +87,20 @@ class Access(NamedTuple):
 
     def through(self, indices: Sequence[Index]) -> Access:
         return Access(self.tensor, tuple(index.through(indices) for index in self.indices))
+
+
+def corners(accesses: Iterable[Access]) -> list[Access]:
+    """Fewer accesses that span the same boxes: of the taps of a stencil, two are enough."""
+    families: dict[object, list[Access]] = defaultdict(list)
+    for access in accesses:
+        movement = tuple(index._replace(offset=0) for index in access.indices)
+        families[access.tensor, movement].append(access)
+    ends = (
+        Access(taps[0].tensor, tuple(map(end, zip(*(tap.indices for tap in taps), strict=True))))
+        for taps in families.values()
+        for end in (min, max)
+    )
+    return list(dict.fromkeys(ends))
 
 
 class IndexReader:

@@ -169,6 +169,9 @@ def choose_block(
         options += [16, 32, 64, 128]
     elif is_crossing:
         rows, vectors = 8, 1
+    elif not all(isinstance(extent, Const) for extent in node.op.shape[-2:]):
+        # Tails of unknown size take a copy of the body each, so a large one compiles slowly.
+        rows, vectors = 1, 4 if node.reducer else 1
     elif _rows_share_reads(node, block.row) or _producer_rows_share_reads(graph, node, block.row):
         rows, vectors = (8 if node.reducer else 4 if node.cost < 40 else 2), 1
     else:

@@ -17,8 +17,10 @@ from .choices import Choices
 from .graph import Graph, Node
 from .machine import WORTH_THREADS, Machine
 
-_MOST_MEMBERS = 16
-"""Bound inference takes longer with each stage in a chain."""
+_MOST_MEMBERS, _MOST_WINDOWS = 16, 6
+"""Lowering takes longer with each stage in a chain, and more so with each sliding window."""
+_MOST_PRICES = 12_000
+"""Of candidates, over all stages. A large graph gets a coarser search, to stay quick."""
 _ROW_START = 12
 _FAR_ROW_START = 150
 """The hardware's prefetcher has to find each new stretch of memory."""
@@ -81,7 +83,7 @@ class Footprints:
     def add(self, reader: Node, spans: Sequence[Span] | None = None) -> None:
         """Counts the reads of a stage whose own footprint is complete."""
         loops = [*(self._spans[reader] if spans is None else spans), *reader.ranges]
-        for access in reader.accesses:
+        for access in reader.corners:
             if producer := self._graph.producer(access):
                 new = [
                     (0, extent - 1) if index.scattered else index.span(loops)
@@ -144,7 +146,9 @@ class Grouper:
         return group
 
     def _candidates(self, block: Block) -> Iterator[tuple[Block, tuple[int, ...], Level]]:
-        for tile in dict.fromkeys(self._tiles(block)):
+        tiles = list(dict.fromkeys(self._tiles(block)))
+        allowed = max(_MOST_PRICES // len(Level) // len(self._graph.nodes), 4)
+        for tile in tiles[:: -(-len(tiles) // allowed)]:
             yield block, tile, Level.TILE
             if self._free and block.row is not None and block.style is not Style.CONTRACTION:
                 if tile[block.row] > block.rows:
@@ -199,8 +203,8 @@ class Grouper:
         of_tile, of_part = (Footprints(self._graph, node, box, each) for each in (tile, part))
         seen: set[Node] = set()
         read = {access.tensor for access in node.accesses}
-        held = 0
-        while len(group.members) < _MOST_MEMBERS:
+        held = windows = 0
+        while len(group.members) < _MOST_MEMBERS and windows < _MOST_WINDOWS:
             waiting = [each for each in of_tile if each not in seen]
             if not waiting:
                 break
@@ -221,14 +225,14 @@ class Grouper:
             local = math.prod(piece) * producer.element_bytes
             trip = 0 if level is Level.BLOCK else machine.round_trip(held + local)
             extra = (fused - alone) + size * (trip - machine.round_trip(size) - 0.02)
-            own_reads = {access.tensor for access in producer.accesses}
+            own_reads = {access.tensor for access in producer.corners}
             # What the group reads anyway need not be fetched a second time.
             shared = map(self._graph.bytes, own_reads & read)
             extra -= sum(each * machine.round_trip(each) / 2 for each in shared)
             if decide(producer, extra < 0):
                 group.members[producer] = Member(piece, slides)
                 group.cost, total, held = group.cost + extra, total + fused, held + local
-                read |= own_reads
+                read, windows = read | own_reads, windows + slides
                 of_tile.add(producer)
                 of_part.add(producer)
         if group.members and self._is_far and level is Level.TILE:
@@ -272,7 +276,7 @@ class Grouper:
         for reader in producer.readers:
             if reader is not self._node and reader not in group.members:
                 return False
-            reads = (a for a in reader.accesses if self._graph.producer(a) is producer)
+            reads = (a for a in reader.corners if self._graph.producer(a) is producer)
             if not all(access.is_affine for access in reads):
                 return False
         if group.level is not Level.BLOCK:

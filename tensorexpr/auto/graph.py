@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ..ir import dtypes
 from ..ir.expr import Binary, Call, Const, Expr, ExternCall, Read, Select
@@ -16,7 +17,7 @@ from ..schedule.stage import AttachType, Stage
 from ..tensor.compute import ComputeOp
 from ..tensor.reduction import Reduce
 from ..tensor.tensor import Tensor, tensors_read
-from .accesses import UNKNOWN_SIZE, Access, IndexReader, Span
+from .accesses import UNKNOWN_SIZE, Access, IndexReader, Span, corners
 from .choices import Choices
 from .commutativity import commutes
 
@@ -80,6 +81,10 @@ class Node:
         """The terms in one element."""
         return math.prod(self.reduce_extents)
 
+    @cached_property
+    def corners(self) -> list[Access]:
+        return corners(self.accesses)
+
     def is_term(self, access: Access) -> bool:
         return max(access.loops, default=-1) >= self.rank
 
@@ -100,6 +105,7 @@ class Graph:
         self.schedule, self._sizes = schedule, sizes
         self._fixed = IndexReader((), sizes)
         self.nodes: dict[Stage, Node] = {}
+        self._shapes: dict[Tensor, tuple[int, ...]] = {}
         self.inlined: list[Stage] = []
         uses: dict[Stage, dict[tuple[Node, Access], None]] = defaultdict(dict)
         places = Placement(schedule, set()).places
@@ -139,7 +145,9 @@ class Graph:
         return self.nodes.get(self.schedule[access.tensor])
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
-        return tuple(max(round(self._fixed(extent).offset), 1) for extent in tensor.shape)
+        if tensor not in self._shapes:
+            self._shapes[tensor] = tuple(max(round(self._fixed(n).offset), 1) for n in tensor.shape)
+        return self._shapes[tensor]
 
     def bytes(self, tensor: Tensor) -> int:
         return math.prod(self.shape(tensor)) * dtypes.itemsize(tensor.dtype)
@@ -157,6 +165,7 @@ class Graph:
         """Makes one node of a reduction and of its only reader, which has the same axes."""
         others = [each for each in epilogue.accesses if self.producer(each) is not reduction]
         epilogue.accesses = [*reduction.accesses, *others]
+        epilogue.corners = corners(epilogue.accesses)
         epilogue.cost = reduction.cost + epilogue.cost / reduction.depth
         epilogue.itemsize = reduction.itemsize
         epilogue.ranges, epilogue.ragged = reduction.ranges, reduction.ragged
