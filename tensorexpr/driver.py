@@ -15,6 +15,7 @@ from .codegen.target import Target, resolve_target
 from .ir.displayable import Displayable
 from .ir.errors import ArgumentError, ArgumentTypeError
 from .ir.stmt import Function
+from .lowering.depth import room_for_deep_nests
 from .lowering.nest import NestBuilder
 from .lowering.pipeline import Context, Trace, run_passes
 from .lowering.place_buffers import hoist_allocations
@@ -32,6 +33,7 @@ class Lowered(Displayable):
         self.program = program
 
     @property
+    @room_for_deep_nests()
     def function(self) -> Function:
         """The nest as the schedule describes it, with each buffer where it is allocated."""
         function = self.program.function
@@ -45,12 +47,14 @@ class Lowered(Displayable):
         optimize(self.program, resolve_target(target), scalarize, strict_fp, steps.__setitem__)
         return steps
 
+    @room_for_deep_nests()
     def __str__(self) -> str:
         return str(self.function)
 
     __repr__ = __str__
 
 
+@room_for_deep_nests()
 def make_program(
     schedule: Schedule, args: Sequence[Any] | None, name: str, checked: bool = True
 ) -> Program:
@@ -63,6 +67,7 @@ def make_program(
     return Program(NestBuilder(Bounds(Plan(schedule, args), checked)), str(name))
 
 
+@room_for_deep_nests()
 def optimize(
     program: Program, target: Target, scalarize: bool, strict_fp: bool, trace: Trace | None = None
 ) -> tuple[Function, Context]:
@@ -90,6 +95,7 @@ def lower(
     return Lowered(program)
 
 
+@room_for_deep_nests()
 def build(
     schedule: Schedule | Lowered,
     args: Sequence[Any] | None = None,
