@@ -94,7 +94,8 @@ class Snapshots:
         in_box = (within(v, *ends) for v, ends in box_hull(bounds.box, step.point).items())
         has_place = all_of([*in_box, in_shape(bounds.layout.indices, bounds.layout.shape)])
         shift: dict[Expr, Expr] = {v: v + r.start for v, r in zip(step.point, view, strict=True)}
-        fixed = {**self._sizes, **dict(zip(self._extents, map(index, values), strict=True))}
+        fixed = dict(self._sizes)
+        fixed.update(zip(self._extents, map(index, values), strict=True))
         grid = Grid(self._bounds.space, dict(zip(step.point, box.shape, strict=True)), fixed)
         column = grid.column(substitute(has_place, shift))
         return box if column is None else column.reshape(box.shape).astype(bool) & box.any()

@@ -92,7 +92,8 @@ class Tiles:
     def reads(self, tiled: Container[Step]) -> dict[Step, Region]:
         """What a tile reads of the `tiled` steps, directly or by way of other steps."""
         needs, space = self._bounds.needs, self._bounds.space
-        passing, found = {self.step: self._region}, {}
+        passing = {self.step: self._region}
+        found: dict[Step, Region] = {}
         for step in reversed(self._bounds.plan.steps):
             images = [
                 needs.image(reader, passing[reader], access)

@@ -105,6 +105,14 @@ def test_a_schedule_prints_as_its_loop_tree():
     assert "no loop tree yet: stage P cannot be computed inside axis r" in str(s)
 
 
+def test_a_scans_update_stands_inside_its_time_loop():
+    X, state = te.placeholder((5, 4), name="X"), te.placeholder((5, 4), name="state")
+    init = te.compute((1, 4), lambda _, i: X[0, i], name="init")
+    update = te.compute((5, 4), lambda t, i: state[t - 1, i] + X[t, i], name="update")
+    s = te.create_schedule(te.scan(init, update, state, inputs=[X]).op)
+    assert "   ├─ update [1, 4]" in str(s).splitlines()
+
+
 def test_a_drawing_of_a_large_graph_shows_its_first_groups():
     A = te.placeholder((4000,), name="A")
     P = te.compute((4000,), lambda i: A[i] * 2, name="P")

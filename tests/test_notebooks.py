@@ -16,7 +16,7 @@ MACHINE_PATH = re.compile(r"(?<![\w.<])/(home|root|tmp|usr|var|opt|work|Users)/"
 
 def executed(path):
     notebook = nbformat.read(path, as_version=4)
-    return nbclient.NotebookClient(notebook, timeout=300, record_timing=False).execute()
+    return nbclient.execute(notebook, timeout=300, record_timing=False, coalesce_streams=True)
 
 
 def outputs(notebook):

@@ -85,7 +85,8 @@ def _cells(axes: Axes, snapshot: Snapshot, grid: Any) -> None:
     colours = ListedColormap([_UNTOUCHED, *_KINDS.values()])
     if grid.size:
         axes.imshow(grid, colours, vmin=-0.5, vmax=4.5, aspect="auto", interpolation="nearest")
-    for rule, count, length in ((axes.hlines, *grid.shape), (axes.vlines, *grid.shape[::-1])):
+    rows, columns = grid.shape
+    for rule, count, length in ((axes.hlines, rows, columns), (axes.vlines, columns, rows)):
         if max(grid.shape) <= 2 * _MAX_RULED_CELLS and count <= _MAX_RULED_CELLS:
             rule(np.arange(1, count) - 0.5, -0.5, length - 0.5, colors=PAPER, linewidth=0.8)
     if len(snapshot.view) > 2 and grid.size and len(grid) <= 4 * _MAX_RULED_CELLS:

@@ -59,12 +59,12 @@ class _Drawing:
             first += count
 
     def svg(self) -> str:
-        width, height = max(self._lefts[-1], 560), self._bottom + 32
+        width, height = max(self._lefts[-1], self._lefts[0] + 420), self._bottom + 32
         parts = [*self._bands(), *self._edges(), *self._tiles(), *self._legend()]
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:g}" height="{height}" '
             f'viewBox="0 0 {width:g} {height}" font-family="sans-serif" font-size="11" '
-            f'text-anchor="middle" style="max-width:100%;height:auto">'
+            'text-anchor="middle">'
             f'<rect width="100%" height="100%" fill="{PAPER}"/>{"".join(parts)}</svg>'
         )
 
@@ -106,13 +106,12 @@ class _Drawing:
             sources, targets = self._places[producer], self._places[consumer]
             top, bottom = self._rows[producer] + _TILE_HEIGHT, self._rows[consumer]
             middle = (top + bottom) / 2
-            # An edge that passes a row bows out, so that it does not hide behind a straight one.
-            bow = _COLUMN * 0.7 * (bottom - top > _ROW)
+            passes_a_row = bottom - top > _ROW
             for a, b in graph.edges(producer, consumer):
                 if a in sources and b in targets:
                     x, to = sources[a][0], targets[b][0]
-                    bends = f"{x + bow:g} {middle:g} {to + bow:g} {middle:g}"
-                    yield _line(f"M{x:g} {top}C{bends} {to:g} {bottom}", colours.get((a, b), MUTED))
+                    path = f"M{x:g} {top}C{x:g} {middle:g} {to:g} {middle:g} {to:g} {bottom}"
+                    yield _line(path, colours.get((a, b), MUTED), passes_a_row)
 
     def _legend(self) -> Iterator[str]:
         x, y = self._lefts[0], self._bottom + 20
@@ -132,6 +131,7 @@ def _differ(ranges: tuple[range, ...]) -> bool:
     return len(set(filter(None, ranges))) > 1
 
 
-def _line(path: str, colour: str) -> str:
+def _line(path: str, colour: str, dashed: bool = False) -> str:
     width = 1.1 if colour == MUTED else 2.2
-    return f'<path d="{path}" fill="none" stroke="{colour}" stroke-width="{width}"/>'
+    dashes = ' stroke-dasharray="3 3"' * dashed
+    return f'<path d="{path}" fill="none" stroke="{colour}" stroke-width="{width}"{dashes}/>'

@@ -53,7 +53,8 @@ def tile_stack(
     """See `Schedule.tile_stack`."""
     plan = plan_of(schedule)
     steps = _steps(plan, stages)
-    last, axes = steps[-1], list(axis) if isinstance(axis, list | tuple) else [axis]
+    last = steps[-1]
+    axes: list[Any] = list(axis) if isinstance(axis, list | tuple) else [axis]
     alignment = Alignment(plan, steps)
     _check_axes(last, axes)
     if not isinstance(policy, str) or policy not in POLICIES:

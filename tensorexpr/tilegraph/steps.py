@@ -9,12 +9,15 @@ from ..schedule.plan import Plan, Step
 from ..schedule.schedule import Schedule
 from ..schedule.stage import Stage
 from ..tensor.compute import ComputeOp, PlaceholderOp
+from ..tensor.scan import ScanOp
 
 
 def plan_of(schedule: Schedule) -> Plan:
     """The plan of a kernel that takes the schedule's inputs and gives its outputs."""
     ends = (s for s in schedule.stages if s.is_output or isinstance(s.op, PlaceholderOp))
-    return Plan(schedule, [tensor for stage in ends for tensor in stage.origin_op.outputs])
+    scans = (stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp))
+    states = {state for scan in scans for state in scan.state_placeholder}
+    return Plan(schedule, [t for stage in ends for t in stage.origin_op.outputs if t not in states])
 
 
 def tiled_step(plan: Plan, key: Any) -> Step:
