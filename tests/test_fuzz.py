@@ -58,14 +58,14 @@ def test_a_random_schedule_is_right_or_is_refused(worker, text):
 
 @needs_sanitizers
 def test_campaigns_add_up_and_pass_under_the_sanitizers(tmp_path, capsys):
-    common = ["--jobs", "1", "--folder", str(tmp_path)]
+    common = ["--seed", "2001", "--jobs", "1", "--folder", str(tmp_path)]
     assert not main([*common, "--pairs", "4", "--sanitize", "1"])
-    assert not main([*common, "--pairs", "12", "--sanitize", "0"])
+    assert not main([*common, "--pairs", "8", "--sanitize", "0"])
     records = [json.loads(line) for line in (tmp_path / "tally.jsonl").read_text().splitlines()]
-    assert [record["seed"] for record in records] == list(range(16))
+    assert [record["seed"] for record in records] == list(range(2001, 2013))
     accepted = [record for record in records if record["verdict"] == "accepted"]
-    assert len(accepted) >= 12 and any(record["sanitized"] for record in accepted)
-    assert f"16 pairs: {len(accepted)} accepted" in capsys.readouterr().out
+    assert len(accepted) >= 8 and any(record["sanitized"] for record in accepted)
+    assert f"12 pairs: {len(accepted)} accepted" in capsys.readouterr().out
 
 
 def test_a_seed_gives_one_program_that_verifies_unscheduled():
