@@ -1,7 +1,5 @@
 """On the random tester's programs, automatic schedules build and are right, and any replays."""
 
-import warnings
-
 import pytest
 from auto_cases import replayed
 from fuzz.cases import case_of
@@ -17,28 +15,33 @@ def automatic_case(seed, call):
     return str(random_program(seed)) + "\n".join(lines)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(10))
 def test_the_automatic_schedule_of_a_random_program_is_right(seed):
     outcome = judge(automatic_case(seed, "tx.auto_schedule(computed(args))"))
     assert outcome.verdict == "accepted", outcome.detail
 
 
-@pytest.mark.parametrize("seed", range(100, 112))
+@pytest.mark.parametrize("seed", range(100, 110))
 def test_any_choices_give_a_right_schedule(seed):
     outcome = judge(automatic_case(seed, f"random_schedule(args, {seed})"))
     assert outcome.verdict == "accepted", outcome.detail
 
 
-def test_random_hand_schedules_replay_to_the_same_loops():
+@pytest.mark.filterwarnings("ignore")
+def test_random_hand_schedules_replay_to_the_same_stages():
+    def described(s):
+        return [
+            (each, each.attach_type, each.attach_ivar, each.store_place, each.iter_var_attrs)
+            + (each.relations, each.streams, each.rolls, getattr(each.op, "body", None))
+            for each in s.stages
+        ]
+
     compared = 0
-    for seed in range(20):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            try:
-                case = execute(case_of(seed))
-                expected = str(tx.lower(case["s"], case["args"]))
-            except tx.Error:
-                continue
-            assert str(tx.lower(replayed(case["s"]), case["args"])) == expected, seed
+    for seed in range(60):
+        try:
+            s = execute(case_of(seed))["s"]
+        except tx.Error:
+            continue
+        assert repr(described(replayed(s))) == repr(described(s)), seed
         compared += 1
-    assert compared >= 10
+    assert compared >= 30

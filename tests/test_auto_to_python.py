@@ -4,6 +4,7 @@ import inspect
 
 import pytest
 from auto_cases import replayed
+from test_te_tensorize import gemm_tile, tiled_product
 
 import tensorexpr as tx
 from examples.kernels import EXAMPLES
@@ -64,6 +65,13 @@ def test_symbolic_factors_groups_and_layouts_replay():
     s.create_group(B, A).compute_at(s[C], outer)
     assert "def schedule(C, parts):" in s.to_python()
     assert_replays(s, [parts, A, C], parts)
+
+
+def test_an_intrinsic_becomes_a_parameter_and_c_source_stays_text():
+    intrinsic = gemm_tile()
+    s, args = tiled_product(intrinsic, steps=True)
+    assert "def schedule(C, gemm):" in s.to_python()
+    assert_replays(s, args, intrinsic)
 
 
 def test_a_refused_call_and_calls_on_a_copy_are_not_recorded():

@@ -46,24 +46,21 @@ class Log:
             text = self.path.read_text(encoding="utf-8-sig", errors="replace")
         except OSError as error:
             raise self._unusable("read", error) from None
-        lines = {n: line.strip("\ufeff\0 \t") for n, line in enumerate(text.split("\n"), 1)}
-        records, unknown = [], []
-        for number, line in lines.items():
+        records, unknown, is_log = [], [], False
+        for number, padded in enumerate(text.split("\n"), 1):
+            line = padded.strip("\ufeff\0 \t")
             try:
                 entry = json.loads(line)
             except (ValueError, RecursionError):
-                if not line or _is_torn(line):
+                if _is_torn(line):
                     continue
                 entry = None
+            is_log |= isinstance(entry, dict) and {"version", "computation"} <= entry.keys()
             if record := _record(entry):
                 records.append(record)
             else:
                 unknown.append(number)
-        if (
-            unknown
-            and not records
-            and not any('"computation"' in line[:64] for line in lines.values())
-        ):
+        if unknown and not is_log:
             raise ArgumentError(
                 f"{self.path} is not a tuning log in UTF-8: line {unknown[0]} is no record. "
                 "Pass a log that tx.tune wrote, or the path of a new file."
@@ -102,8 +99,9 @@ class Log:
 
 
 def _is_torn(line: str) -> bool:
+    """Whether it is the beginning of a record, be it an empty one, without the end."""
     start = '{"version": '
-    return line.startswith(start) or start.startswith(line)
+    return (line.startswith(start) and '"}' not in line) or start.startswith(line)
 
 
 def _record(entry: Any) -> Record | None:
