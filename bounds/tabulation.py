@@ -178,7 +178,7 @@ class Table:
         steps = [1] * len(self.element)
         if not all(piece.is_box for piece in pieces):
             points = self._union(iteration)
-            steps = [points.get_stride(at).to_python() for at in range(len(steps))]
+            steps = [_step_along(points, at) for at in range(len(steps))]
         return tuple(map(range, firsts.tolist(), (lasts + 1).tolist(), steps))
 
     def size(self, iteration: int) -> int:
@@ -204,6 +204,12 @@ class Table:
             else:
                 found[tuple((np.array(members(piece.at(iteration))) - origin).T)] = True
         return found
+
+
+def _step_along(points: Set, at: int) -> int:
+    """Projects first, or isl would count from an offset that moves with other dimensions."""
+    line = points.project_out(DIM, at + 1, points.dim(DIM) - at - 1).project_out(DIM, 0, at)
+    return int(line.get_stride(0).to_python())
 
 
 def with_dimensions(space: Space, points: Set, variables: Sequence[Var]) -> Set:
