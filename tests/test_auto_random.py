@@ -31,8 +31,10 @@ def test_any_choices_give_a_right_schedule(seed):
 def test_random_hand_schedules_replay_to_the_same_stages():
     def described(s):
         return [
-            (each, each.attach_type, each.attach_ivar, each.store_place, each.iter_var_attrs)
-            + (each.relations, each.streams, each.rolls, getattr(each.op, "body", None))
+            [
+                (each, each.attach_type, each.attach_ivar, each.store_place, each.iter_var_attrs),
+                (each.relations, each.streams, each.rolls, getattr(each.op, "body", None)),
+            ]
             for each in s.stages
         ]
 

@@ -74,6 +74,14 @@ def test_an_intrinsic_becomes_a_parameter_and_c_source_stays_text():
     assert_replays(s, args, intrinsic)
 
 
+def test_a_data_tiled_schedule_replays_with_later_calls():
+    A, B = te.placeholder((24, 40), name="A"), te.placeholder((40, 32), name="B")
+    plan = tx.data_tile(tx.ops.matmul(A, B), "sse", tile=(4, 4, 1))
+    s = plan.schedule
+    s[s.cache_read(A, "local", [plan.stages["lhs"]])].compute_inline()
+    assert_replays(s, plan.args)
+
+
 def test_a_refused_call_and_calls_on_a_copy_are_not_recorded():
     s, _, B, C = pipeline()
     before = s.to_python()

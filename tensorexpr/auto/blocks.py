@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from ..ir.expr import Const
-from ..tensor.tensor import Tensor
 from .accesses import own_index
 from .choices import Choices
 from .graph import Graph, Node
@@ -199,15 +197,27 @@ def _producer_rows_share_reads(graph: Graph, node: Node, row: int | None) -> boo
 
 
 def _rows_share_reads(node: Node, row: int | None) -> bool:
-    """Whether neighbouring rows read the same elements, as those of a vertical stencil do."""
-    taps: dict[tuple[Tensor, int], set[float]] = defaultdict(set)
-    for access in node.accesses:
-        for dimension, index in enumerate(access.indices):
-            if row is not None and index.step(row) == 1:
-                taps[access.tensor, dimension].add(index.offset)
-                if max(index.loops) >= node.rank:
-                    return True
-    return any(len(offsets) > 1 for offsets in taps.values())
+    """Whether a few rows together load much less than apart, as those of a vertical stencil do."""
+    if row is None:
+        return False
+    if any(
+        index.step(row) == 1 and max(index.loops) >= node.rank
+        for access in node.accesses
+        for index in access.indices
+    ):
+        return True
+    rows = range(4)
+    moving = [access for access in node.accesses if row in access.loops]
+    loads = {
+        (
+            access.tensor,
+            *(i._replace(offset=i.offset + at * (i.step(row) == 1)) for i in access.indices),
+        )
+        for access in moving
+        for at in rows
+    }
+    is_unit = all(any(index.step(row) == 1 for index in access.indices) for access in moving)
+    return is_unit and len(loads) < 0.75 * len(rows) * len(moving)
 
 
 def _register_tile(

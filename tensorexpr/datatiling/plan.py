@@ -10,6 +10,7 @@ from ..codegen.target import Target
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import Var, variables
 from ..ir.node import postorder
+from ..schedule.history import start_history
 from ..schedule.schedule import Schedule, create_schedule, upstream
 from ..tensor.compute import ComputeOp, PlaceholderOp
 from ..tensor.tensor import Tensor
@@ -60,6 +61,8 @@ def data_tile(
     stages = make_stages(contraction, layout, given)
     _replace_contraction(s, contraction.result.tensor, stages)
     schedule_packed(s, out, contraction, layout, stages, narrow is not None)
+    # No primitive adds these stages, so `to_python` has to start from this call.
+    start_history(s, "data_tile", out, str(target), given, tile)
     lhs, rhs = (stages.columns, stages.rows) if layout.transposed else (stages.rows, stages.columns)
     args = _arguments(out, _packed_inputs(s, out, contraction, lhs, rhs))
     return TilingPlan(

@@ -14,7 +14,7 @@ from ..tensor.axis import IterVar
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
 from . import caches, inlining, placement, rfactor, script
-from .history import Call, recorded
+from .history import Call, Origin, recorded
 from .stage import AttachType, Stage
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ class Schedule(Displayable):
         self.outputs = list(dict.fromkeys(outputs))
         self.groups: list[Stage] = []
         self.history: list[Call] = []
+        self.origin: Origin | None = None
         self.stage_map = {stage.origin_op: stage for stage in self.stages}
         self._rewritten: dict[Operation, Stage] = {}
         for op in self.outputs:
@@ -177,7 +178,7 @@ class Schedule(Displayable):
 
         What has no source, such as a tensor intrinsic, becomes a further parameter.
         """
-        return SourceText.of("python", script.to_python(self.outputs, self.history))
+        return SourceText.of("python", script.to_python(self.outputs, self.origin, self.history))
 
     def copy(self) -> Schedule:
         """An independent schedule of the same tensors, with the same axes."""
