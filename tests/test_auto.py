@@ -58,7 +58,27 @@ def running_sum():
     return [X, te.compute(X.shape, body)]
 
 
+def around_an_extern():
+    def negate(ins, outs):
+        ib = te.ir_builder.create()
+        with ib.for_range(0, 50) as i:
+            ib.buffer_ptr(outs[0])[i] = -ins[0].vload(i)
+        return ib.get()
+
+    X = te.placeholder((50,), name="X")
+    negated = te.extern((50,), [X + 1.0], negate, dtype="float32")
+    return [X, te.compute((49,), lambda i: negated[i] * negated[i + 1])]
+
+
+def colour_blur():
+    X = te.placeholder((6, 42, 3), name="X")
+    return [X, te.compute((5, 41, 3), lambda y, x, c: X[y, x, c] + X[y + 1, x + 1, c])]
+
+
 GRAPHS = {
+    "extern": around_an_extern,
+    "colour channels": colour_blur,
+    "argmax": lambda: applied(ops.argmax, (3, 150), axis=1, dtype="int8"),
     "transposed weights": lambda: applied(ops.dense, (29, 70), (37, 70), (37,)),
     "few rows": lambda: applied(ops.dense, (3, 70), (37, 70)),
     "gram matrix": lambda: applied(lambda x: ops.matmul(x, x, transp_b=True), (70, 21)),

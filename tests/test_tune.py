@@ -25,7 +25,7 @@ import tensorexpr as tx
 from tensorexpr import te
 
 print("the script runs", flush=True)
-X = te.placeholder((64, 128), name="X")
+X = te.placeholder((2, 48), name="X")
 Y = te.compute(X.shape, lambda i, j: X[i, j] * 2, name="Y")
 tx.tune(Y, [X, Y], seconds=60, log=sys.argv[1], workers=1)
 """
@@ -193,8 +193,8 @@ def test_a_script_without_a_guard_is_stopped_and_resumed(ending, tmp_path):
     before = entries(log)
     assert {entry["status"] for entry in before} == {"ok"}
 
-    args, executor = doubling(), Scripted(lambda _, ok: ok)
-    tx.tune(args[-1], args, 0.3, log, executor, progress=False)
+    args, executor = doubling((2, 48)), Scripted(lambda _, ok: ok)
+    tx.tune(args[-1], args, 60, log, executor, progress=False)
     assert entries(log)[: len(before)] == before and len(entries(log)) > len(before)
     assert not any(entry["choices"] in executor.asked[1:] for entry in before)
 

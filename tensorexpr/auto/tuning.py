@@ -135,7 +135,7 @@ class _Run:
     def search(
         self, executor: futures.Executor, workers: int, seconds: float, progress: bool
     ) -> list[Record]:
-        from tqdm.auto import tqdm
+        from tqdm import tqdm
 
         layout = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}"
         try:
