@@ -92,11 +92,12 @@ class MarkingBuilder(NestBuilder):
 class Memory:
     def __init__(self, name, shape, values=None):
         self.name, self.shape = name, [max(extent, 0) for extent in shape]
+        self.size = math.prod(self.shape)
         self.values, self.elements = {} if values is None else dict(enumerate(values)), {}
 
     def position(self, indices):
-        position = 0
-        for index, extent in zip(indices, self.shape, strict=True):
+        position, is_flat = 0, len(indices) == 1  # an intrinsic's accesses are
+        for index, extent in zip(indices, [self.size] if is_flat else self.shape, strict=True):
             if not 0 <= index < extent:
                 raise StrayAccess(f"{self.name}{list(indices)} is outside its buffer {self.shape}")
             position = position * extent + index
@@ -120,7 +121,7 @@ class Enumeration:
     def values(self, buffer):
         """What an argument holds at the end, in row-major order; None where nothing was written."""
         memory = self._scope[buffer]
-        return [memory.values.get(at) for at in range(math.prod(memory.shape))]
+        return [memory.values.get(at) for at in range(memory.size)]
 
     def enter(self, step):
         self._running.append(step)

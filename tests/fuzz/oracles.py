@@ -14,11 +14,13 @@ from tensorexpr.codegen.c import emit
 from tensorexpr.codegen.kernel import compile_kernel
 from tensorexpr.codegen.target import resolve_target
 from tensorexpr.ir import errors
-from tensorexpr.ir.expr import variables
+from tensorexpr.ir.expr import Select, variables
+from tensorexpr.ir.node import postorder
 from tensorexpr.ir.stmt import Allocate, walk
 from tensorexpr.lowering.program import Program
 from tensorexpr.report import Report, size_values
 from tensorexpr.schedule.plan import Plan
+from tensorexpr.tensor.tensor import tensors_read
 from tensorexpr.verify import compare, random_trial
 
 from .enumeration import Enumeration, MarkingBuilder, TooLong
@@ -146,7 +148,10 @@ def _check_nest(builder, report, trial):
         except errors.MismatchError as error:
             raise Fault("wrong value in the nest", error) from None
     # Where a region depends on data, the report gives the most that it can be.
-    follows_data = any(arg.name.startswith(INDEX_INPUT) for arg in plan.args)
+    nodes = postorder(value for step in plan.steps for value in step.body)
+    follows_data = any(arg.name.startswith(INDEX_INPUT) for arg in plan.args) or bool(
+        tensors_read(node.condition for node in nodes if isinstance(node, Select))
+    )
     for step in plan.steps:
         stage = report[step.tensors[0]]
         if not (stage.exact and isinstance(step.op, te.ComputeOp)) or step.is_tensorized:
