@@ -73,10 +73,12 @@ def largest_box(space: Space, bounds: StageBounds, sizes: Values) -> tuple[int, 
     return tuple(extents)
 
 
-def evaluations(space: Space, bounds: StageBounds, sizes: Values) -> int:
-    """Over all iterations. Where the region depends on data, the most that it can be."""
+def evaluations(space: Space, bounds: StageBounds, sizes: Values) -> int | None:
+    """Over all iterations. Where the region depends on data, the most that it can be, if any."""
     step, total = bounds.step, 0
     loops = {loop.var for loop in step.path}
+    if bounds.step.path and not _has_bounded_loops(space, bounds, sizes):
+        return None
     for part in _affine_parts(space, bounds, bounds.region.points, sizes):
         counts = [count(space, part, {*loops, *step.point})]
         if any(map(space.is_data, space.terms_of(part))):  # it may only be its origin that does
@@ -86,6 +88,17 @@ def evaluations(space: Space, bounds: StageBounds, sizes: Values) -> int:
             counts.append(count(space, at_values(space, part, sizes), {*loops, *offsets}))
         total += min(counts)
     return total
+
+
+def _has_bounded_loops(space: Space, bounds: StageBounds, sizes: Values) -> bool:
+    """A loop over a range that is loaded from memory may have any number of iterations."""
+    ranges = (end for loop in bounds.step.path for end in loop.step.sequential_ranges.values())
+    if not any(space.is_data(start) or space.is_data(stop) for start, stop in ranges):
+        return True
+    points = at_values(space, bounds.region.points, sizes)
+    return points.is_empty() or all(
+        space.maximum(points, loop.var) is not None for loop in bounds.step.path
+    )
 
 
 def count(space: Space, points: Set, variables: set[Var]) -> int:

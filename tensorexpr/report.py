@@ -56,7 +56,7 @@ class StageReport(Displayable):
             return tuple(map(self._report.evaluate, self._bounds.box.extents))
         return counting.largest_box(self._space, self._bounds, self._report.sizes)
 
-    @cached_property
+    @property
     def evaluations(self) -> int:
         """The elements computed in one call. A reduction's element counts once."""
         if self._missing_sizes:
@@ -64,8 +64,20 @@ class StageReport(Displayable):
             raise ArgumentError(
                 f"stage {self.name}: its evaluations depend on sizes. Pass sizes={{{names}}}."
             )
+        if self._count is None:
+            raise ArgumentError(
+                f"stage {self.name}: it is computed inside a loop whose range is loaded from a "
+                "tensor, so its evaluations depend on data. Count them with build(profile=True)."
+            )
+        return self._count
+
+    @cached_property
+    def _count(self) -> int | None:
+        if self._missing_sizes:
+            return None
         count = counting.evaluations(self._space, self._bounds, self._report.sizes)
-        return count if isinstance(self._step.op, ComputeOp) else count * math.prod(self.box)
+        is_compute = isinstance(self._step.op, ComputeOp)
+        return count if count is None or is_compute else count * math.prod(self.box)
 
     @property
     def allocation(self) -> Any:
@@ -119,7 +131,7 @@ class StageReport(Displayable):
     def row(self) -> tuple[str, ...]:
         """The text for each of `COLUMNS`."""
         box = f"({', '.join(map(str, self.box))})"
-        count = "?" if self._missing_sizes else f"{self.evaluations:,}"
+        count = "?" if self._count is None else f"{self._count:,}"
         size = f"{self.allocation:,}" if isinstance(self.allocation, int) else str(self.allocation)
         verdict = ("yes" if self.exact else "no") + (self.reason and f": {self.reason}")
         return self.name, self.place, box, count, size, self.storage, verdict

@@ -223,3 +223,20 @@ def test_the_report_is_keyed_by_tensor_or_unique_name():
         _ = report[P].evaluations
     assert A not in report
     assert tx.analyze(te.create_schedule(B.op), [A, B], {"n": np.int64(9)})[P].evaluations == 9
+
+
+def test_evaluations_inside_a_loaded_range_are_not_guessed():
+    A, P = doubled((5,))
+    ends = te.placeholder((5,), "int32", name="ends")
+
+    def repeated(i):
+        k = te.reduce_axis((0, ends[i]), name="k")
+        return te.sum(P[i], axis=k)
+
+    B = te.compute((5,), repeated, name="B")
+    s = te.create_schedule(B.op)
+    s[P].compute_at(s[B], B.op.reduce_axis[0])
+    report = tx.analyze(s, [A, ends, B])
+    assert "?" in str(report)
+    with pytest.raises(tx.Error, match="depend on data"):
+        _ = report[P].evaluations

@@ -156,7 +156,11 @@ def _check_nest(builder, report, trial):
         stage = report[step.tensors[0]]
         if not (stage.exact and isinstance(step.op, te.ComputeOp)) or step.is_tensorized:
             continue
-        spare = stage.evaluations - run.computed[step]
+        try:
+            spare = stage.evaluations - run.computed[step]
+        except errors.ArgumentError:  # it stands in a loop whose range is loaded
+            assert follows_data
+            spare = 0
         if spare < 0 or (spare and not follows_data):
             counts = f"{stage.evaluations} evaluations, but makes {run.computed[step]}"
             raise Fault("wrong count", f"{step.name} reports {counts}, for sizes {sizes}")
