@@ -68,8 +68,8 @@ def outline(node: Node, box: Sequence[int], machine: Machine) -> Block:
         if box[column] >= min(lanes // 2, 4):
             return Block(Style.CONTRACTION, lanes, row, column)
     if _has_channels(node, box, lanes):
-        row = axes[-3] if len(axes) > 2 else None
-        return Block(Style.ACROSS, lanes, row, axes[-2], channels=box[-1])
+        above = axes[-3] if len(axes) > 2 else None
+        return Block(Style.ACROSS, lanes, above, axes[-2], channels=box[-1])
     extents = [*box, *node.reduce_extents]
     loops = [axis for axis in axes[-1:] if axis not in node.ragged]
     if node.is_orderless:
@@ -172,6 +172,8 @@ def choose_block(
         rows, vectors = 1, 4 if node.reducer else 1
     elif _rows_share_reads(node, block.row) or _producer_rows_share_reads(graph, node, block.row):
         rows, vectors = (8 if node.reducer else 4 if node.cost < 40 else 2), 1
+    elif not node.reducer and len(node.accesses) > len({each.tensor for each in node.accesses}):
+        rows, vectors = 1, 2 if node.cost < 48 else 1  # a stencil's taps need registers too
     else:
         # Several vectors, so that one's operations run while another's wait for their operands.
         rows, vectors = 1, 4 if node.reducer or node.cost < 48 else 1

@@ -15,7 +15,8 @@ from ..tensor.compute import ComputeOp
 from .accesses import IndexReader, own_index
 from .blocks import LONGEST_WINDOW, Block, Style, choose_block, outline
 from .choices import Choices
-from .fusion import Footprints, Group, Grouper, Level, is_worth_threads
+from .footprints import Footprints
+from .fusion import Group, Grouper, Level, is_worth_threads
 from .graph import Graph, Node
 from .loops import Nest, lay_out
 from .machine import Machine, thread_count

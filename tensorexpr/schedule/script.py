@@ -147,8 +147,8 @@ class _Script:
                     path.append((tensor, read, f"op.output({tensor.value_index})"))
                 path.append((read, reader.output(0), f"op.input_tensors[{position}]"))
             elif tensor.op in self._added:
-                source = f"s.stages[{self._added[tensor.op]}].op.output({tensor.value_index})"
-                self.lines.insert(1, f"{self._bind(tensor, tensor.name)} = {source}")
+                added = f"s.stages[{self._added[tensor.op]}].op.output({tensor.value_index})"
+                self.lines.insert(1, f"{self._bind(tensor, tensor.name)} = {added}")
                 continue
             else:
                 return self._parameter(tensor)
