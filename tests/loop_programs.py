@@ -24,6 +24,7 @@ from tensorexpr.ir.stmt import NOTHING, Allocate, For, If, Let, Store, all_nodes
 from tensorexpr.lowering.fit_vectors import fit_vectors
 from tensorexpr.lowering.flatten import flatten
 from tensorexpr.lowering.fold_lanes import fold_lanes, unroll_lane_reductions
+from tensorexpr.lowering.join_tails import join_tails
 from tensorexpr.lowering.promote import promote_accumulators
 from tensorexpr.lowering.scalarize import scalarize
 from tensorexpr.lowering.share_taps import share_taps
@@ -115,6 +116,7 @@ def late_passes(vector_bytes):
         unroll_lane_reductions,
         unroll,
         vectorize,
+        join_tails,
         lambda body: share_taps(body, vector_bytes),
         lambda body: scalarize(body)[0],
         promote_accumulators,

@@ -109,3 +109,22 @@ def test_a_prefetch_is_kept_for_a_stage_with_several_outputs():
     s = te.create_schedule(P.op)
     s[P].prefetch(A, P.op.axis[0], 1)
     assert "prefetch A[y + 1, x]" in str(tx.lower(s, [A, P, Q]))
+
+
+def test_the_vectors_of_a_symbolic_tail_share_one_test():
+    n = te.var("n")
+    A, scale = te.placeholder((n,), name="A"), te.placeholder((1,), name="scale")
+    B = te.compute((n,), lambda i: A[i] * scale[0], name="B")
+    s = te.create_schedule(B.op)
+    s[B].vectorize(s[B].split(B.op.axis[0], 32)[1])
+    args = [A, scale, B]
+    before, joined = (
+        sum(isinstance(each, If) for each in walk(after(name, s, args)))
+        for name in ("vectorize", "join_tails")
+    )
+    assert (before, joined) == (4, 1)
+    kernel = tx.build(s, args, "portable")
+    for size in range(70):
+        a, out = np.arange(size, dtype="float32"), np.full(size + 32, -1, "float32")
+        kernel(a, np.array([3], "float32"), out[:size])
+        np.testing.assert_array_equal(out, [*(a * 3), *[-1] * 32])

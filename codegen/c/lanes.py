@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from .instructions import AVX512, as_operand, builtin, gcc_only, has
 from .prelude import Prelude, Type
-from .syntax import ATOM, LOOSE, Code, Lines, bind, c_cast, call, conditional
+from .syntax import ATOM, LOOSE, Code, Lines, bind, c_cast, call, conditional, guarded
 
 
 def broadcast(c: Prelude, t: Type, value: str) -> str:
@@ -46,6 +47,9 @@ def lane(c: Prelude, t: Type, vector: str, position: int) -> str:
 def shuffle(c: Prelude, t: Type, a: str, b: str, positions: Sequence[int]) -> str:
     result = Type(t.dtype, len(positions))
     if not c.is_wide(t) and not c.is_wide(result):
+        is_window = list(positions) == list(range(positions[0], positions[0] + t.lanes))
+        if is_window and t.size == 64 and t.bits >= 32 and 0 < positions[0] < t.lanes:
+            return _window(c, t, a, b, positions)
         return c.pick("shuffle", t, positions, a, b)
 
     def gather(part: Type, chosen: Sequence[int]) -> str:
@@ -65,6 +69,21 @@ def shuffle(c: Prelude, t: Type, a: str, b: str, positions: Sequence[int]) -> st
 
     name = c.numbered(f"tx_shuffle_halves_{t.tag}", tuple(positions))
     return call(c.function(name, c.type(result), dict.fromkeys("ab", c.type(t)), lines), a, b)
+
+
+def _window(c: Prelude, t: Type, a: str, b: str, positions: Sequence[int]) -> str:
+    """gcc would use a general permutation, which needs a copy and a register of indices."""
+
+    def lines() -> Lines:
+        words = Type("int32", t.size // 4)
+        low, high = (as_operand(c, words, name) for name in "ab")
+        aligned = builtin("alignd512_mask", high, low, positions[0] * t.bits // 32, low, -1)
+        general = [f"return {c.pick('shuffle', t, positions, 'a', 'b')};"]
+        native = [f"return {c_cast(c.type(t), aligned)};"]
+        return guarded(gcc_only(has(c, *AVX512)), native, general)
+
+    name = f"tx_window_{t.tag}_from_{positions[0]}"
+    return call(c.function(name, c.type(t), dict.fromkeys("ab", c.type(t)), lines), a, b)
 
 
 def select(c: Prelude, t: Type, mask: str, a: str, b: str) -> str:

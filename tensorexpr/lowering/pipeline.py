@@ -14,6 +14,7 @@ from .dot_products import form_dot_products
 from .fit_vectors import fit_vectors
 from .flatten import flatten
 from .fold_lanes import fold_lanes, unroll_lane_reductions
+from .join_tails import join_tails
 from .partition import partition
 from .place_buffers import place_buffers
 from .prefetch import thin_prefetches
@@ -55,7 +56,7 @@ def _scalarize(body: Stmt, context: Context) -> Stmt:
     if not context.scalarize:
         return body
     body, context.verdicts = scalarize(body)
-    return promote_accumulators(body)
+    return promote_accumulators(body, context.facts)
 
 
 PASSES: list[tuple[str, Pass]] = [
@@ -69,6 +70,7 @@ PASSES: list[tuple[str, Pass]] = [
     ("partition", _on_body(lambda body, c: partition(body, c.facts, c.is_given))),
     ("unroll", _on_body(lambda body, c: simplify(unroll(unroll_lane_reductions(body)), c.facts))),
     ("vectorize", _plain(vectorize)),
+    ("join_tails", _plain(join_tails)),
     # Before any pass hides which elements the lanes of a vector come from.
     ("dot_products", _plain(form_dot_products)),
     ("thin_prefetches", _plain(thin_prefetches)),

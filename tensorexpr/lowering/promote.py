@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations, pairwise
 from typing import TypeAlias
 
+from ..bounds.facts import Facts
 from ..ir.expr import FALSE, TRUE, Expr, all_of, chain, logical_not, variables
 from ..ir.memory import Address, Buffer, Load
 from ..ir.polynomial import split_constant, tidy
@@ -19,7 +20,6 @@ from ..ir.stmt import (
     Store,
     block,
     children,
-    map_children,
     rewrite_expressions,
     transform,
     walk,
@@ -27,6 +27,7 @@ from ..ir.stmt import (
 )
 from .accesses import Access, access_of, defined_variables, freeze, is_arithmetic, own_parts
 from .scalarize import MAX_VARIABLES
+from .simplify import map_with_facts
 
 _MAX_RUNTIME_TESTS = 32
 
@@ -53,18 +54,21 @@ class _Cell:
         return None
 
 
-def promote_accumulators(body: Stmt) -> Stmt:
+def promote_accumulators(body: Stmt, facts: Facts | None = None) -> Stmt:
     """Where only the sizes can tell whether rows overlap, a test picks one of two loops."""
-    return _visit(body, may_test=True)
+    return _visit(body, facts or Facts(), may_test=True)
 
 
-def _visit(statement: Stmt, may_test: bool) -> Stmt:
+def _visit(statement: Stmt, facts: Facts, may_test: bool) -> Stmt:
     if isinstance(statement, For) and statement.kind == "serial":
         cells, apart = _accumulators(statement, may_test)
         if cells:
-            promoted = _promote(statement, cells, may_test)
-            return promoted if apart is TRUE else when(apart, promoted, _visit(statement, False))
-    return map_children(statement, lambda child: _visit(child, may_test))
+            promoted = _promote(statement, cells, facts, may_test)
+            apart = all_of(test for test in chain("&", apart) if not facts.implies(test))
+            if apart is TRUE:
+                return promoted
+            return when(apart, promoted, _visit(statement, facts, may_test=False))
+    return map_with_facts(statement, facts, lambda child, known: _visit(child, known, may_test))
 
 
 def _accumulators(loop: For, may_test: bool) -> tuple[dict[Expr, tuple[_Cell, Expr]], Expr]:
@@ -144,7 +148,9 @@ def _disjoint(accesses: list[Access]) -> Expr:
     return all_of(tests) if len(tests) <= _MAX_RUNTIME_TESTS else FALSE
 
 
-def _promote(loop: For, cells: dict[Expr, tuple[_Cell, Expr]], may_test: bool) -> Stmt:
+def _promote(
+    loop: For, cells: dict[Expr, tuple[_Cell, Expr]], facts: Facts, may_test: bool
+) -> Stmt:
     registers: dict[Expr, Buffer] = {}
     before: list[Stmt] = []
     after: list[Stmt] = []
@@ -167,5 +173,5 @@ def _promote(loop: For, cells: dict[Expr, tuple[_Cell, Expr]], may_test: bool) -
     bounds: list[Stmt] = []
     start = freeze(f"{loop.var.name}.start", loop.start, bounds)
     stop = freeze(f"{loop.var.name}.stop", loop.stop, bounds)
-    loop = replace(loop, start=start, stop=stop, body=_visit(body, may_test))
+    loop = replace(loop, start=start, stop=stop, body=_visit(body, facts, may_test))
     return block([*bounds, when(tidy(start < stop), block([*before, loop, *after]))])
