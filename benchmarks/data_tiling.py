@@ -26,9 +26,9 @@ from .harness import (
     random_array,
 )
 
-MATMUL = Group("matmul", "Matrix products, packing included", mean_target=1.05)
+MATMUL = Group("tiled", "Data-tiled products, packing included", mean_target=1.05)
 NARROW = Group("narrow", "Narrow products with a prepacked 2048x2048 operand")
-FUSED = Group("matmul_variants", "Batched, fused and int8 products")
+FUSED = Group("tiled-variants", "Batched, fused and int8 products")
 
 SHAPES = [
     *((size, size, size) for size in (256, 512, 1024, 2048)),

@@ -25,7 +25,9 @@ def find_groups() -> dict[str, Group]:
     names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
     modules = [importlib.import_module(f"{__package__}.{n}") for n in names if n != "__main__"]
     values = (value for module in modules for value in vars(module).values())
-    groups = {value.name: value for value in values if isinstance(value, Group)}
+    groups: dict[str, Group] = {}
+    for group in (value for value in values if isinstance(value, Group)):
+        assert groups.setdefault(group.name, group) is group, f"two groups are named {group.name}"
     return {name: groups[name] for name in _SHOWN_FIRST} | groups
 
 
