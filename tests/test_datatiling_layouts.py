@@ -170,6 +170,8 @@ def test_bad_arguments_are_refused():
         (lambda: tx.encoding(c).specialize(tile=(4, 0, 1)), "three positive integers"),
         (lambda: tx.encoding(c).specialize("cuda"), "no target"),
         (lambda: tx.encoding(c).specialize(sizes={"n": 3}), "te.var"),
+        (lambda: encode(99, 99).rhs.nbytes([layout]), "layout of another contraction"),
+        (lambda: layout.lhs.pack([[1.0], [1.0, 2.0]]), "is not an array"),
         (lambda: tx.data_tile(c, prepacked=[A]), "not an operand of C"),
         (lambda: tx.data_tile(te.compute((8, 8), lambda i, j: c[j, i])), "not an elementwise"),
         (lambda: layout.lhs.pack(np.zeros((4, 8), a.dtype)), r"has shape \(8, 4\)"),
@@ -206,3 +208,22 @@ def test_a_buffer_packed_for_another_layout_is_refused_even_if_its_shape_matches
         plan.layout.rhs.unpack(other_role)
     with pytest.raises(tx.Error, match="must have rank 4"):
         kernel.apply(ones, ones.T)
+
+
+def test_sizes_may_be_given_by_name():
+    encoding = encode(100, te.var("n"))
+    assert encoding.specialize("avx2", (8, 8, 1), {"n": 500}).rhs.nbytes == 504000
+    assert encoding.rhs.nbytes("avx2", (8, 8, 1), {"n": 500}) == 504000
+
+
+def test_prepacked_may_be_a_set_or_none():
+    _, b, c = contraction(m=20, n=20, k=5)
+    assert tx.data_tile(c, prepacked={b}).args[1].name == "B.packed"
+    assert tx.data_tile(c, prepacked=None).args[1] is b
+
+
+def test_a_product_that_wraps_before_its_cast_is_refused_with_the_remedy():
+    a, k = te.placeholder((4, 4), "int8"), te.reduce_axis((0, 4))
+    c = te.compute((4, 4), lambda i, j: te.sum((a[i, k] * a[k, j]).astype("int32"), axis=k))
+    with pytest.raises(tx.Error, match=r"multiplies in int8.*Cast each factor"):
+        tx.encoding(c)

@@ -120,6 +120,12 @@ def _check_plain_sum(tensor: Tensor, reduction: Reduce) -> None:
 
 
 def _factors(tensor: Tensor, term: Expr) -> list[Read]:
+    if isinstance(term, Cast) and isinstance(term.value, Binary) and term.value.op == "*":
+        raise _refusal(
+            tensor,
+            f"it multiplies in {term.value.dtype} and only then casts to {term.dtype}",
+            f'Cast each factor instead, as in A[i, k].astype("{term.dtype}")',
+        )
     if not (isinstance(term, Binary) and term.op == "*"):
         raise _refusal(tensor, f"it adds up {term}, so it is not a sum of products")
     reads = []

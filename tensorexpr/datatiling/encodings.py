@@ -10,7 +10,7 @@ from typing import Any
 
 from ..codegen.target import Target, resolve_target
 from ..ir.errors import ArgumentError, ArgumentTypeError
-from ..ir.expr import Var, maximum
+from ..ir.expr import Var, maximum, variables
 from ..tensor.tensor import Tensor
 from . import tuning
 from .contraction import Access, Contraction, Role, recognize
@@ -72,12 +72,12 @@ class Encoding:
         self,
         target: str | Target = "native",
         tile: tuple[int, int, int] | None = None,
-        sizes: Mapping[Var, int] | None = None,
+        sizes: Mapping[Any, int] | None = None,
     ) -> Layout:
         """The packed layouts on `target`.
 
         `tile` replaces the target's full (M0, N0, K0), and is then narrowed. `sizes` gives values
-        to symbolic sizes in shapes; it does not change the tile.
+        to symbolic sizes in shapes, by variable or by name; it does not change the tile.
         """
         machine, narrow = resolve_target(target), self.narrow_m or self.narrow_n
         wide = self.contraction.size("M" if self.narrow_n else "N")
@@ -88,7 +88,7 @@ class Encoding:
         m, n = (columns, rows) if self.narrow_n else (rows, columns)
         result: dict[Role, int] = {"N": n, "M": m} if self.narrow_n else {"M": m, "N": n}
         tiles: list[dict[Role, int]] = [{"M": m, "K": depth}, {"N": n, "K": depth}, result]
-        return self._layout(machine, (m, n, depth), tiles, _checked_sizes(sizes))
+        return self._layout(machine, (m, n, depth), tiles, _checked_sizes(self.contraction, sizes))
 
     def identity(self, target: str | Target = "native") -> Layout:
         """The layout that leaves all three tensors as they are declared."""
@@ -136,16 +136,22 @@ class OperandEncoding:
         self,
         targets: str | Target | Iterable[str | Target | Layout] = "native",
         tile: tuple[int, int, int] | None = None,
-        sizes: Mapping[Var, int] | None = None,
+        sizes: Mapping[Any, int] | None = None,
     ) -> Size:
         """The size of a buffer that can hold this operand for any of the targets or layouts."""
         totals: list[Any] = []
         is_list = isinstance(targets, Iterable) and not isinstance(targets, str)
         listed: Any = targets if is_list else [targets]
+        values = _checked_sizes(self.encoding.contraction, sizes)
         for each in listed:
             layout = each if isinstance(each, Layout) else self.encoding.specialize(each, tile)
             operand = (layout.lhs, layout.rhs, layout.result)[self.operand_index]
-            totals.append(resolved(operand.nbytes, _checked_sizes(sizes)))
+            if operand.access.tensor is not self.tensor:
+                raise ArgumentError(
+                    f"nbytes of {self.tensor.name} is given a layout of another contraction, which "
+                    f"holds {operand}. Use this encoding's own specialize."
+                )
+            totals.append(resolved(operand.nbytes, values))
         if not totals:
             raise ArgumentError(f"nbytes of {self.tensor.name} is given no target. List some.")
         return resolved(reduce(maximum, totals))
@@ -170,13 +176,23 @@ def _checked_tile(tile: Any) -> tuple[int, int, int]:
     return int(tile[0]), int(tile[1]), int(tile[2])
 
 
-def _checked_sizes(sizes: Any) -> dict[Var, int]:
+def _checked_sizes(contraction: Contraction, sizes: Any) -> dict[Var, int]:
     given = {} if sizes is None else sizes
     if not isinstance(given, Mapping) or not all(
-        isinstance(var, Var) and isinstance(size, numbers.Integral) and int(size) >= 0
-        for var, size in given.items()
+        isinstance(key, Var | str) and isinstance(size, numbers.Integral) and int(size) >= 0
+        for key, size in given.items()
     ):
         raise ArgumentTypeError(
             f"sizes is {sizes!r}. Map each te.var to an integer of 0 or more, as in {{n: 12}}."
         )
-    return {var: int(size) for var, size in given.items()}
+    known = variables(*contraction.extents.values())
+    values = {}
+    for key, size in given.items():
+        named = [key] if isinstance(key, Var) else [var for var in known if var.name == key]
+        if len(named) != 1:
+            raise ArgumentError(
+                f"sizes holds {key!r}, which names {len(named)} of the sizes of "
+                f"{contraction.result.tensor.name}. Use the te.var itself as the key."
+            )
+        values[named[0]] = int(size)
+    return values

@@ -130,7 +130,13 @@ class OperandLayout:
         return *(tile_count(n, self.tiles.get(role, 1)) for role, n in pairs), *self.tiles.values()
 
     def _with_dtype(self, array: Any, action: str) -> Array:
-        plain = np.asarray(array)
+        try:
+            plain = np.asarray(array)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ArgumentTypeError(
+                f"{action}: the {type(array).__name__} given for {self.access.tensor.name} is not "
+                f"an array ({error}). Pass a NumPy array of {self.dtype}."
+            ) from None
         if plain.dtype.name != self.dtype:
             raise ArgumentTypeError(
                 f"{action}: {self.access.tensor.name} has dtype {self.dtype}, but the array has "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +38,7 @@ class TilingPlan:
 def data_tile(
     out: Tensor,
     target: str | Target = "native",
-    prepacked: Sequence[Tensor] = (),
+    prepacked: Collection[Tensor] | None = (),
     tile: tuple[int, int, int] | None = None,
 ) -> TilingPlan:
     """A fast schedule for `out`, which is a contraction or an elementwise function of one.
@@ -71,7 +71,9 @@ def data_tile(
 
 
 def _checked_prepacked(prepacked: Any, contraction: Contraction) -> list[Tensor]:
-    given = list(prepacked) if isinstance(prepacked, list | tuple) else [prepacked]
+    if prepacked is None:
+        return []
+    given = list(prepacked) if isinstance(prepacked, list | tuple | Set) else [prepacked]
     lhs, rhs = contraction.lhs.tensor, contraction.rhs.tensor
     for tensor in given:
         if not isinstance(tensor, Tensor):
