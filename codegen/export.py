@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from . import manifest
-from .header import header_text
+from .header import entry_points, header_text
 from .kernel import Kernel
 from .manifest import Manifest
 from .options import Libraries, PathLike, resolve_libraries
@@ -34,6 +34,7 @@ def export(kernel: Kernel, folder: PathLike) -> Path:
     try:
         path.mkdir(parents=True, exist_ok=True)
         _check_replaceable(kernel, path, files)
+        _check_linkable(kernel, path)
         _write_all(path, files)
     except OSError as error:
         raise ArgumentError(
@@ -55,6 +56,8 @@ def load(
     `target` and `libraries` replace those that it was built with. Its C is compiled and run in this
     process, so load only what you would trust as a program.
     """
+    if not isinstance(name, str | None):
+        raise ArgumentTypeError(f"name is {name!r}. Pass the name of one kernel, as a str.")
     path = _find_manifest(_as_path(folder), name)
     data, texts = _read_manifest(path), {}
     with _refusing_damage(path):
@@ -179,6 +182,19 @@ def _check_replaceable(kernel: Kernel, folder: Path, files: Mapping[str, str]) -
             f"kernel {kernel.name} is not exported, because that would overwrite {file}, which is "
             "not an unedited export of it. Move that file, or use another folder or kernel name."
         )
+
+
+def _check_linkable(kernel: Kernel, folder: Path) -> None:
+    """A kernel `f` also defines `f_run`, which a kernel of that name would define again."""
+    symbol = kernel.source.symbol
+    for path in filter(_is_manifest, folder.iterdir()):
+        other = path.name.removesuffix(_MANIFEST)
+        if other != symbol and (shared := set(entry_points(symbol)) & set(entry_points(other))):
+            raise ArgumentError(
+                f"kernel {kernel.name} is not exported, because {other} in {folder} also defines "
+                f"the C function {min(shared)}, so they could not be linked together. "
+                "Use another kernel name."
+            )
 
 
 def _write_all(folder: Path, files: Mapping[str, str]) -> None:

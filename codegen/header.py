@@ -8,17 +8,22 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from ..ir.expr import Expr, Var
+from ..ir.memory import Buffer
 from ..ir.node import substitute
 from ..ir.stmt import Scalar
 from .c.syntax import declare
 from .manifest import c_names
 from .options import Options
-from .signature import Signature
+from .signature import Signature, format_shape
 from .source import CALLBACK_FAILED, FIRST_FAILURE, OUT_OF_MEMORY, SUCCESS, CSource
 from .target import ANY_ARCH
 
 _WIDTH = 96
 _STORAGE_NOTES = {"float16": ", as IEEE half-precision bits", "bool": ", one byte each"}
+_PACKING_NOTE = (
+    "An array packed in tiles of X0 by K0 holds the element (x, k) of its operand at "
+    "[x / X0][k / K0][x % X0][k % K0], after any batch index. The rest of it must be zero."
+)
 _CALLBACK_TYPES = """\
 #ifndef TENSOREXPR_CALLBACK_TYPES
 #define TENSOREXPR_CALLBACK_TYPES
@@ -27,8 +32,14 @@ typedef int (*tx_callback)(int site, const tx_value *values);
 #endif"""
 
 
+def entry_points(symbol: str) -> tuple[str, str, str]:
+    """The C functions that a kernel defines."""
+    return symbol, f"{symbol}_run", f"{symbol}_scratch_bytes"
+
+
 def header_text(signature: Signature, source: CSource, options: Options) -> str:
-    symbol, guard = source.symbol, f"TENSOREXPR_KERNEL_{source.symbol}_H"
+    symbol, run, scratch_bytes = entry_points(source.symbol)
+    guard = f"TENSOREXPR_KERNEL_{symbol}_H"
     everything = [declare(*each) for each in source.declarations]
     numbers = [
         declared
@@ -37,7 +48,7 @@ def header_text(signature: Signature, source: CSource, options: Options) -> str:
     ]
     scratch_note = (
         "The same, without allocating. tx_scratch is aligned to 64 bytes, holds at least "
-        f"{symbol}_scratch_bytes(...) of them, and may be NULL if that is 0. Its contents do not "
+        f"{scratch_bytes}(...) of them, and may be NULL if that is 0. Its contents do not "
         "matter. Calls that run at the same time need a block each."
     )
     size_note = "For the calling thread's OpenMP setting. SIZE_MAX if the size overflows."
@@ -48,8 +59,8 @@ def header_text(signature: Signature, source: CSource, options: Options) -> str:
         '#ifdef __cplusplus\nextern "C" {\n#endif',
         *[_CALLBACK_TYPES] * bool(source.callbacks),
         _prototype(_manual(signature, source), f"int {symbol}", everything),
-        _prototype([scratch_note], f"int {symbol}_run", [*everything, "void *tx_scratch"]),
-        _prototype([size_note], f"size_t {symbol}_scratch_bytes", numbers),
+        _prototype([scratch_note], f"int {run}", [*everything, "void *tx_scratch"]),
+        _prototype([size_note], f"size_t {scratch_bytes}", numbers),
         "#ifdef __cplusplus\n}\n#endif",
         "#endif",
     ]
@@ -91,9 +102,15 @@ def _manual(signature: Signature, source: CSource) -> Iterator[str]:
         else:
             role = "output" if param in signature.outputs else "input"
             layout = f"{param.dtype}[{', '.join(spelled(param.shape))}]"
-            yield f"  {names[param]:{width}}  {role}, {layout}{_STORAGE_NOTES.get(param.dtype, '')}"
+            layout += _STORAGE_NOTES.get(param.dtype, "")
+            if param.packing:
+                form, extents = param.packing
+                layout += f", packed as {form}, from sizes {format_shape(spelled(extents))}"
+            yield f"  {names[param]:{width}}  {role}, {layout}"
     for size in signature.sizes:
         yield f"  {names[size]:{width}}  a size, at least 0"
+    if any(isinstance(param, Buffer) and param.packing for param in signature.params):
+        yield from ("", _PACKING_NOTE)
     if source.callbacks:
         yield from _callback_manual(source)
     yield ""

@@ -291,3 +291,31 @@ def test_the_example_builds_and_runs(tmp_path):
         shutil.copy(TESTS.parent / "examples" / "export" / name, tmp_path)
     printed = run(tmp_path, "make", "-s", f"PYTHON={sys.executable}").splitlines()
     assert printed[1:] == ["blurred[3][4] = 405", "picked[0][5] = 705", "pick refused row 40"]
+
+
+@pytest.mark.parametrize("names", [("f", "f_run"), ("f_scratch_bytes", "f")])
+def test_kernels_that_could_not_be_linked_do_not_share_a_folder(names, tmp_path):
+    A = te.placeholder((4,), name="A")
+    B = te.compute((4,), lambda i: A[i] * 2, name="B")
+    first, second = (tx.build(te.create_schedule(B.op), [A, B], name=name) for name in names)
+    before = contents(first.export(tmp_path))
+    with pytest.raises(ArgumentError, match=f"also defines the C function {max(names)}"):
+        second.export(tmp_path)
+    assert contents(tmp_path) == before
+
+
+def test_a_name_that_is_no_text_is_refused(folder):
+    with pytest.raises(Error, match="Pass the name of one kernel"):
+        load(folder, ["gather"])
+
+
+def test_the_header_says_how_to_pack_a_prepacked_operand(tmp_path):
+    A, B = te.placeholder((20, 3), name="A"), te.placeholder((3, 5), name="B")
+    plan = tx.data_tile(ops.matmul(A, B), prepacked=[B], tile=(4, 4, 2))
+    tx.build(plan.schedule, plan.args, name="f").export(tmp_path)
+    header = " ".join((tmp_path / "f.h").read_text().replace("\n *", "").split())
+    assert "packed as the rhs in tiles of 4 N by 2 K, from sizes (5, 3)" in header
+    assert "[x / X0][k / K0][x % X0][k % K0]" in header
+    b = np.arange(15, dtype="float32").reshape(3, 5)
+    packed = plan.layout.rhs.pack(b)
+    assert all(packed[x // 4, k // 2, x % 4, k % 2] == b[k, x] for k, x in np.ndindex(3, 5))
