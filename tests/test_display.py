@@ -162,3 +162,21 @@ def test_an_iteration_that_does_not_exist_is_refused_with_the_choices():
     s, args, _ = chunked()
     with pytest.raises(tx.Error, match=r"stage A1 has no iteration 8\. Pass a number below 8"):
         tx.plot_bounds(s, args, "A1", 8)
+
+
+def test_iterations_may_be_an_array_and_a_stage_that_never_runs_is_refused():
+    pytest.importorskip("matplotlib")
+    s, args, A1 = chunked((te.var("m"), 6))
+    assert len(tx.plot_bounds(s, args, A1, np.arange(2), {"m": 12}).axes) == 2
+    with pytest.raises(tx.Error, match="stage A1 has nothing to plot"):
+        tx.plot_bounds(s, args, sizes={"m": 0})
+    with pytest.raises(tx.Error, match=r"no stage is named B\. Choose from A, A1, A2"):
+        tx.plot_bounds(s, args, "B")
+
+
+def test_long_names_that_differ_at_the_end_stay_apart_in_a_drawing():
+    A = te.placeholder((8,), name="A")
+    P = te.compute((8,), lambda i: A[i] * 2, name="encoder.block0.attention.layer1")
+    C = te.compute((8,), lambda i: P[i] + 1, name="encoder.block0.attention.layer2")
+    svg = te.create_schedule(C.op).tile_stack([P, C], C.op.axis[0], 2)._repr_svg_()
+    assert all(f">encoder.blo…ntion.layer{n}<" in svg for n in (1, 2))

@@ -7,6 +7,8 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..bounds.snapshots import Snapshots
 from ..driver import make_program
 from ..ir.errors import ArgumentError, ArgumentTypeError, Error
@@ -51,6 +53,13 @@ def plot_bounds(
 
 
 def _numbers(step: Step, snapshots: Snapshots, iterations: Any) -> list[int]:
+    if not snapshots.count:
+        raise ArgumentError(
+            f"stage {step.name} has nothing to plot: the loops around it never run. "
+            "Use larger sizes."
+        )
+    if isinstance(iterations, np.ndarray):
+        iterations = iterations.tolist()
     if iterations is None:
         iterations = range(min(snapshots.count, _DEFAULT_PANELS))
     if not isinstance(iterations, list | tuple | range):

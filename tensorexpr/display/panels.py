@@ -30,6 +30,7 @@ _KINDS = {
 }
 _PAGE_INCHES, _CELL_INCHES, _MAX_PANEL_INCHES = 11.0, 0.19, 3.2
 _MAX_RULED_CELLS = 80
+_TITLE_LETTERS = 72
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 """Users' names are text, whatever dollars they hold."""
 
@@ -61,7 +62,8 @@ def draw(step: Step, snapshots: Sequence[Snapshot], reason: str) -> Figure:
         _cells(axes, snapshot, grid)
         _labels(axes, step, snapshot, with_rows=not (is_same_view and at % across))
     title = f"{step.name}, computed at {step.place or 'the root'}"
-    title = "\n".join([title, *textwrap.wrap(reason and f"Not exact: {reason}.", 80)])
+    paragraphs = title, reason and f"Not exact: {reason}."
+    title = "\n".join(line for each in paragraphs for line in textwrap.wrap(each, _TITLE_LETTERS))
     figure.suptitle(title, fontsize=11, color=INK, **_PLAIN)
     shown = {int(kind) for grid in grids for kind in np.unique(grid)}
     keys = [Patch(color=c, label=k) for at, (k, c) in enumerate(_KINDS.items(), 1) if at in shown]

@@ -16,7 +16,7 @@ MAX_COLUMNS = 24
 """How many tiles of one stage are drawn. Later groups are left out."""
 
 _COLUMN, _ROW, _TILE_HEIGHT, _GAP, _PAD, _TOP = 48, 72, 26, 10, 6, 44
-_LETTER = 7.5
+_LETTER, _DIGIT = 7.5, 6.5
 _MAX_NAME = 24
 
 
@@ -27,6 +27,18 @@ def as_svg(graph: TileGraph) -> str:
 def _text(value: str) -> str:
     """XML has no way to write most control characters."""
     return escape("".join(char if char.isprintable() else " " for char in value))
+
+
+def _short(name: str) -> str:
+    """Without its middle, since related stages differ at the end."""
+    half = _MAX_NAME // 2
+    return name if len(name) <= _MAX_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def _name_width(name: str) -> float:
+    """An estimate, since the viewer chooses the font."""
+    wide = sum(char.isupper() or char in "mw" or not char.isascii() for char in name)
+    return (len(name) + 0.8 * wide) * _LETTER
 
 
 def _label(x: float, y: float, value: str, colour: str = INK, more: str = "") -> str:
@@ -42,8 +54,8 @@ class _Drawing:
         self._columns = min(most, MAX_COLUMNS)
         self._width = max(self._columns, 2) * _COLUMN + 2 * _PAD
         self._groups = min(graph.group_count, MAX_COLUMNS // max(self._columns, 2))
-        self._names = {stage: stage.op.name[:_MAX_NAME] for stage in graph.stages}
-        left = max(map(len, self._names.values())) * _LETTER + 24
+        self._names = {stage: _short(stage.op.name) for stage in graph.stages}
+        left = max(map(_name_width, self._names.values())) + 24
         self._lefts = list(accumulate([self._width + _GAP] * self._groups, initial=left))
         self._bottom = max(self._rows.values()) + _TILE_HEIGHT + 28
         self._places = {stage: dict(self._place(stage)) for stage in graph.stages}
@@ -91,7 +103,7 @@ class _Drawing:
                 look = look if size else f'fill="{PAPER}" stroke="{MUTED}" stroke-dasharray="3 3"'
                 hint = f"{stage.op.name} {tile}: {format_ranges(ranges)}, {size:,} elements"
                 label = format_ranges([ranges[at] for at in cut])[1:-1] if size else "empty"
-                label = label if 0 < len(label) * 6 <= width else f"#{tile}"
+                label = label if 0 < len(label) * _DIGIT <= width else f"#{tile}"
                 yield (
                     f'<g><title>{_text(hint)}</title><rect x="{x - width / 2:g}" y="{top}" '
                     f'width="{width:g}" height="{_TILE_HEIGHT}" rx="4" {look}/>'

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from ..tables import format_table
+from ..tensor.tensor import Tensor
 
 if TYPE_CHECKING:
     from .graph import TileGraph
@@ -104,7 +105,7 @@ def table(graph: TileGraph) -> str:
     return "\n".join([format_table(header, rows[:_MAX_ROWS]), *notes])
 
 
-def _tile_sizes(graph: TileGraph, stage: Any) -> list[str]:
+def _tile_sizes(graph: TileGraph, stage: Tensor) -> list[str]:
     """For each group, the elements of its tiles: "5 + 3x4" is a tile of 5 and three of 4."""
     sizes: list[list[int]] = [[] for _ in range(graph.group_count)]
     for group, size in zip(graph.groups(stage), graph.elements(stage), strict=True):

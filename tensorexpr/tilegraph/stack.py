@@ -119,7 +119,6 @@ def _undone_on_error(schedule: Schedule) -> Iterator[None]:
             stage.attach_type, stage.attach_ivar = old.attach_type, old.attach_ivar
             stage.attach_stage = parent
         schedule.history = before.history
-        schedule.history = before.history
         raise
 
 

@@ -24,7 +24,10 @@ def tiled_step(plan: Plan, key: Any) -> Step:
     """The step of a tensor, an operation, a stage or a unique name. It must have loops to cut."""
     if isinstance(key, str):
         named = [stage for stage in plan.schedule.stages if stage.name == key]
-        if len(named) != 1:
+        if not named:
+            names = ", ".join(stage.name for stage in plan.schedule.stages)
+            raise UnknownNameError(f"no stage is named {key}. Choose from {names}.")
+        if len(named) > 1:
             raise UnknownNameError(f"{len(named)} stages are named {key}. Pass the tensor itself.")
         key = named[0]
     stage = plan.schedule[key.origin_op if isinstance(key, Stage) else key]
