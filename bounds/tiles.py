@@ -68,7 +68,7 @@ class Tiles:
             )
         names = ", ".join(f"{var.name}: ..." for var in variables(value))
         raise ArgumentError(
-            f"stage {self.step.name}: its tiles depend on sizes. Pass sizes={{{names}}}."
+            f"stage {self.step.name}: its loops depend on sizes. Pass sizes={{{names}}}."
         )
 
     def _table(self, region: Region, step: Step) -> Table:

@@ -180,3 +180,9 @@ def test_long_names_that_differ_at_the_end_stay_apart_in_a_drawing():
     C = te.compute((8,), lambda i: P[i] + 1, name="encoder.block0.attention.layer2")
     svg = te.create_schedule(C.op).tile_stack([P, C], C.op.axis[0], 2)._repr_svg_()
     assert all(f">encoder.blo…ntion.layer{n}<" in svg for n in (1, 2))
+
+
+def test_a_line_break_in_a_name_does_not_break_a_row():
+    (s, _, A1), (plain, _, _) = chunked(name="A\n1"), chunked(name="A 1")
+    assert str(s) == str(plain)
+    assert "A 1 tiles" in str(tx.tile_graph(s, {A1: s[A1].attach_ivar}))

@@ -10,6 +10,7 @@ from ..bounds.inference import Bounds
 from ..ir.errors import Error
 from ..schedule.plan import Loop, Step
 from ..schedule.schedule import Schedule
+from ..tilegraph.formats import printable
 from ..tilegraph.steps import plan_of
 from . import markup
 from .palette import AMBER, BLUE, INK, MUTED, RED
@@ -25,7 +26,7 @@ _Line = list[_Word]
 
 
 def as_text(schedule: Schedule) -> str:
-    return "\n".join("".join(word.text for word in line) for line in _lines(schedule))
+    return "\n".join("".join(printable(word.text) for word in line) for line in _lines(schedule))
 
 
 def as_html(schedule: Schedule) -> str:

@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from ..tensor.tensor import Tensor
 from ..tilegraph import TileGraph
-from ..tilegraph.formats import format_ranges
+from ..tilegraph.formats import format_ranges, printable
 from .palette import AMBER, BLUE, INK, MUTED, PALE_BLUE, PANEL, PAPER, RED, RULE
 
 MAX_COLUMNS = 24
@@ -25,8 +25,7 @@ def as_svg(graph: TileGraph) -> str:
 
 
 def _text(value: str) -> str:
-    """XML has no way to write most control characters."""
-    return escape("".join(char if char.isprintable() else " " for char in value))
+    return escape(printable(value))
 
 
 def _short(name: str) -> str:

@@ -22,6 +22,11 @@ def format_ranges(tile: Sequence[range]) -> str:
     return f"[{', '.join(slices)}]"
 
 
+def printable(name: str) -> str:
+    """A line break would break a row apart, and XML cannot hold most control characters."""
+    return "".join(char if char.isprintable() else " " for char in name)
+
+
 def plain_data(graph: TileGraph) -> dict[str, Any]:
     position = {stage: at for at, stage in enumerate(graph.stages)}
     return {
@@ -74,8 +79,7 @@ def dot(graph: TileGraph) -> str:
 
 def _dot_text(text: str) -> str:
     """Inside quotes, Graphviz reads backslashes and HTML entities."""
-    text = "".join(char if char.isprintable() else " " for char in text)
-    return text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+    return printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
 
 def table(graph: TileGraph) -> str:
@@ -98,7 +102,7 @@ def table(graph: TileGraph) -> str:
     for row, run in groupby(range(graph.group_count), cells):
         first, *rest = run
         rows.append([f"{first}-{rest[-1]}" if rest else str(first), *row])
-    names = (f"{stage.op.name} tiles" for stage in graph.stages)
+    names = (f"{printable(stage.op.name)} tiles" for stage in graph.stages)
     header = ["groups", "phase", *names, "edges", "crossing", "backward", "live bytes"]
     notes = [f"... and {len(rows) - _MAX_ROWS:,} more rows"] * (len(rows) > _MAX_ROWS)
     notes += [f"Some edges may carry no value: {graph.reason}."] * bool(graph.reason)
