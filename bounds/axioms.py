@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 
 from ..ir import dtypes
 from ..ir.dtypes import BOOL, INDEX
-from ..ir.expr import TRUE, Binary, Cast, Expr, Var, cast, index
+from ..ir.expr import TRUE, Binary, Cast, Const, Expr, Var, cast, index
 from ..ir.inequalities import within
+from ..ir.node import postorder
 from ..ir.polynomial import canonical, from_terms, terms
 from .space import Set, Space
 
@@ -46,22 +47,45 @@ def _axioms(
         yield TRUE, _in_type(value, term.dtype)
     elif not dtypes.is_signed(term.dtype):
         yield TRUE, value >= 0
+    if _cannot_wrap(term):
+        yield TRUE, value.equal(_as_index(term))
     match term:
         case Cast(_, inner) if inner.dtype == BOOL:
             pass
         case Cast(dtype, inner) if dtypes.is_integer(inner.dtype) and inner.dtype != "uint64":
-            yield _in_type(cast(inner, INDEX), dtype), value.equal(cast(inner, INDEX))
+            yield _in_type(_as_index(inner), dtype), value.equal(_as_index(inner))
         case Binary("+" | "-" | "*" as op, a, b) if term.dtype != INDEX:
-            exact = Binary(op, cast(a, INDEX), cast(b, INDEX))
+            exact = Binary(op, _as_index(a), _as_index(b))
             yield _in_type(exact, term.dtype), value.equal(exact)
         case Binary("*"):
             yield from _product_axioms(space, points, term, hull)
         case Binary("%" | "truncmod" as op, a, b):
-            a, b = cast(a, INDEX), cast(b, INDEX)
+            a, b = _as_index(a), _as_index(b)
             yield (b > 0) & (TRUE if op == "%" else a >= 0), (value >= 0) & (value < b)
             yield (b > 0) & (a >= 0), value <= a
         case Binary("//" | "truncdiv", a, b):
-            yield from _quotient_axioms(value, cast(a, INDEX), cast(b, INDEX), hull, present)
+            yield from _quotient_axioms(value, _as_index(a), _as_index(b), hull, present)
+
+
+def _cannot_wrap(term: Expr) -> bool:
+    """Whether `term` is an int64 operation that means the same on indices."""
+    match term:
+        case Binary("min" | "max"):
+            return term.dtype == "int64"
+        case Binary("//" | "%" | ">>" | "&", _, Const(number)):
+            return term.dtype == "int64" and number >= 0
+    return False
+
+
+def _as_index(term: Expr) -> Expr:
+    """The value of `term`, in operations that isl sees into as far as possible."""
+    done: dict[Expr, Expr] = {}
+    for node in postorder([term], operands=lambda n: n.operands if _cannot_wrap(n) else ()):
+        if isinstance(node, Binary) and _cannot_wrap(node):
+            done[node] = Binary(node.op, done[node.a], done[node.b])
+        else:
+            done[node] = cast(node, INDEX)
+    return done[term]
 
 
 def _in_type(value: Expr, dtype: str) -> Expr:

@@ -16,7 +16,7 @@ from .space import Set, Space
 class Domains:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.space = Space(plan.is_given)
+        self.space = Space(plan.is_given, follows_int64=False)
         self.restricted: dict[Tensor, Set] = {}
         """The elements whose reads are in range, for tensors in which not all are."""
         self._elements: dict[Tensor, tuple[Var, ...]] = {}

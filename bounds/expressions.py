@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import reduce
+from itertools import permutations
 
 import islpy as isl
 
@@ -49,9 +50,11 @@ def piecewise_expr(space: Space, function: isl.PwAff) -> Expr:
         return index(0)
     values = [affine_expr(space, affine) for _, affine in pieces]
     if len(pieces) > 1:
-        for op, holds in (("min", isl.PwAff.le_set), ("max", isl.PwAff.ge_set)):
-            others = (isl.PwAff.from_aff(affine) for _, affine in pieces)
-            if all(function.domain().is_subset(holds(function, other)) for other in others):
+        for op, is_beaten in (("min", isl.Aff.gt_set), ("max", isl.Aff.lt_set)):
+            if all(
+                domain.is_disjoint(is_beaten(affine, other))
+                for (domain, affine), (_, other) in permutations(pieces, 2)
+            ):
                 return extreme(op, values)
     order = sorted(range(len(pieces)), key=lambda at: -pieces[at][0].n_basic_set())
     result, covered = values[order[0]], pieces[order[0]][0]

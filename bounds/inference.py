@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from ..ir.expr import Expr
 from ..schedule.plan import Plan, Step
 from ..tensor.compute import ComputeOp
 from ..tensor.extern import ExternOp
@@ -15,7 +16,7 @@ from .layouts import box_layout, smallest_layout
 from .needs import Needs
 from .proofs import Findings, ReadProofs
 from .region import Box, Layout, Region, StageBounds
-from .sliding import Slide, slide
+from .sliding import CannotSlide, slide
 
 
 class Bounds:
@@ -39,42 +40,55 @@ class Bounds:
         return self.needs.bounds[step]
 
     def _infer(self, step: Step) -> StageBounds:
-        space, is_compute = self.space, isinstance(step.op, ComputeOp)
-        shape = self.plan.shape(step.tensors[0]) if is_compute else ()
-        layout: Layout | None = None
-        follows_readers_to, note = len(step.path), ""
+        region, box = self._wanted(step)
+        follows_readers_to = 0 if region.reason or step.computes_box else len(step.path)
+        if not self._has_own_layout(step):
+            return self._framed(step, region, box, None, follows_readers_to)
+        note = ""
+        if step.store_depth is not None:
+            try:
+                return self._sliding(step, region, follows_readers_to)
+            except CannotSlide as why:
+                note = str(why)
+        layout = self._layout(step, region, box)
+        return replace(self._framed(step, region, box, layout, follows_readers_to), reuse_note=note)
+
+    def _wanted(self, step: Step) -> tuple[Region, Box]:
+        """What must be in the step's buffer after each iteration, and the box around that."""
         if step.is_whole and step.place is None:
-            region, box = Region(self.domains.declared(step)), whole_box(shape)
-        else:
-            region = self.needs.needed(step, step.place)
-            box = box_of(space, region, step.point, shape)
-            if step.computes_box:
-                region = self._filled(step, region, box)
-            if region.reason or step.computes_box:
-                follows_readers_to = 0
-            if self._has_own_layout(step):
-                slid = (
-                    None if step.store_depth is None else slide(space, step, region.points, shape)
-                )
-                if isinstance(slid, Slide):
-                    region, layout = Region(slid.new_points, region.reason), slid.layout
-                    box = box_of(space, region, step.point, shape)
-                    follows_readers_to = min(follows_readers_to, slid.depth + 1)
-                else:
-                    layout, note = self._layout(step, region, box), slid or ""
-        hull = box_hull(box, step.point)
+            return Region(self.domains.declared(step)), whole_box(self._shape(step))
+        region = self.needs.needed(step, step.place)
+        box = box_of(self.space, region, step.point, self._shape(step))
+        return self._filled(step, region, box) if step.computes_box else region, box
+
+    def _sliding(self, step: Step, wanted: Region, follows_readers_to: int) -> StageBounds:
+        if loop := self.needs.uncertain_loop(step.path):
+            raise CannotSlide(f"it is not known which iterations of {loop} run")
+        slid = slide(self.space, step, wanted.points, self._shape(step))
+        new = Region(slid.new_points, wanted.reason)
+        box = box_of(self.space, new, step.point, self._shape(step))
+        return self._framed(step, new, box, slid.layout, min(follows_readers_to, slid.depth + 1))
+
+    def _framed(
+        self, step: Step, region: Region, box: Box, layout: Layout | None, follows_readers_to: int
+    ) -> StageBounds:
         # The box's origin may be a variable that isl sees nothing of.
-        region = replace(
-            region, points=region.points.intersect(box_points(space, box, step.point)), hull=hull
-        )
-        frame = frame_of(space, step, region, box)
-        return StageBounds(step, region, box, frame, layout, follows_readers_to, note)
+        points = region.points.intersect(box_points(self.space, box, step.point))
+        region = replace(region, points=points, hull=box_hull(box, step.point))
+        frame = frame_of(self.space, step, region, box)
+        return StageBounds(step, region, box, frame, layout, follows_readers_to)
+
+    def _shape(self, step: Step) -> tuple[Expr, ...]:
+        """A scan or an extern is one point."""
+        return self.plan.shape(step.tensors[0]) if isinstance(step.op, ComputeOp) else ()
 
     def _has_own_layout(self, step: Step) -> bool:
         in_scan = any(tensor in self.plan.stored_in for tensor in step.tensors)
-        is_argument = not set(self.plan.args).isdisjoint(step.tensors)
+        is_whole = step.is_whole and (
+            step.place is None or not set(self.plan.args).isdisjoint(step.tensors)
+        )
         is_extern_input = any(isinstance(user.op, ExternOp) for user in self._users(step))
-        return isinstance(step.op, ComputeOp) and not (in_scan or is_argument or is_extern_input)
+        return isinstance(step.op, ComputeOp) and not (in_scan or is_whole or is_extern_input)
 
     def _users(self, step: Step) -> list[Step]:
         return [step, *(reader for t in step.tensors for reader, _ in self.needs.readers[t])]

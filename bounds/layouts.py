@@ -50,9 +50,8 @@ def smallest_layout(space: Space, step: Step, region: Region, box: Box) -> Layou
                     linearize(plain.indices, plain.shape) - linearize(best.indices, best.shape)
                 )
             ]
-    if not all(isinstance(extent, Const) for extent in box.extents):
-        return best
-    if sum(extent.value > 1 for extent in box.extents) < 2:  # type: ignore[attr-defined]
+    lengths = [extent.value for extent in box.extents if isinstance(extent, Const)]
+    if len(lengths) < len(box.extents) or sum(length > 1 for length in lengths) < 2:
         return best
     try:
         with space.budget():

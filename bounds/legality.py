@@ -7,10 +7,9 @@ from ..ir.polynomial import canonical
 from ..schedule.axis_tree import descendants
 from ..schedule.plan import Loop, Step
 from ..schedule.relations import Split
-from ..tensor.compute import ComputeOp
 from ..tensor.scan import ScanOp
 from .domains import Domains
-from .needs import Needs
+from .needs import RUNS_WHOLE, Needs
 from .proofs import Findings, require
 from .space import Set, Space
 
@@ -82,7 +81,7 @@ def _check_unpredicated_splits(
 def _check_cover(domains: Domains, needs: Needs, findings: Findings, step: Step) -> None:
     written = needs.computed(step, None)
     missed = domains.declared(step).subtract(written.points)
-    if written.reason and isinstance(step.op, ComputeOp):
+    if written.reason not in ("", RUNS_WHOLE) or needs.uncertain_loop(step.path):
         missed = domains.declared(step)  # an estimate from above proves nothing
     text = (
         f"stage {step.name} is an argument, so all of it must be computed, but inside {step.place} "

@@ -9,9 +9,12 @@ from ..ir.inequalities import within
 from ..ir.node import postorder
 from ..ir.polynomial import canonical
 from .expressions import extreme, piecewise_expr, stated_bounds
-from .space import Set, Space, simplified
+from .space import DIV, Set, Space, TooHard, simplified
 
 _MAX_CANDIDATES = 12
+_MAX_DIVISIONS = 6
+_MAX_JOINT_CASES = 9
+"""A difference of two piecewise values has a case for each pair of theirs."""
 
 
 class Measure:
@@ -33,11 +36,13 @@ class Measure:
         return upper_bound(space, pairs, canonical(var - space.twin(var) + 1))
 
     def origin(self, extent: Expr, name: str, hints: Iterable[Expr] = ()) -> Expr:
-        """A start from which `extent` covers every iteration's values. Simple ones are preferred."""
+        """A start from which `extent` covers every iteration's values, a simple one if any."""
         for start in self._candidates(extent, hints):
             covered = within(self._var, start, canonical(start + extent - 1))
             if self._space.implies(self._space.defined(self._defined, start), covered):
                 return start
+        if sum(piece.dim(DIV) for piece in self._values.get_basic_sets()) > _MAX_DIVISIONS:
+            raise TooHard  # isl's count of steps does not bound the time of such a minimum
         return self.first(name)
 
     def _candidates(self, extent: Expr, hints: Iterable[Expr]) -> Iterator[Expr]:
@@ -60,8 +65,12 @@ class Measure:
     def count(self, name: str) -> Expr:
         """This iteration's last - first + 1."""
         line = self._space.along(self._values, self._var)
-        count = canonical(piecewise_expr(self._space, line.dim_max(0).sub(line.dim_min(0))) + 1)
-        return self._space.define(f"{name}.count", count)
+        first, last = line.dim_min(0).coalesce(), line.dim_max(0).coalesce()
+        if first.n_piece() * last.n_piece() <= _MAX_JOINT_CASES:
+            span = piecewise_expr(self._space, last.sub(first))
+        else:
+            span = piecewise_expr(self._space, last) - piecewise_expr(self._space, first)
+        return self._space.define(f"{name}.count", canonical(span + 1))
 
 
 def upper_bound(space: Space, points: Set, value: Expr) -> Expr | None:

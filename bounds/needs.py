@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 
-from ..ir.expr import Expr, Read, variables, Var
+from ..ir.expr import Expr, Read, Var, variables
 from ..ir.node import postorder
 from ..ir.polynomial import canonical, constant_stride
 from ..schedule.plan import Loop, Step
@@ -22,6 +22,7 @@ from .region import Region, StageBounds
 from .space import DIV, MAX_PIECES, Set, TooHard, convex_if_possible, simplified
 
 _MAX_DIVISIONS = 8
+RUNS_WHOLE = "only part of it is read, but a scan or an extern always runs whole"
 
 
 class Needs:
@@ -36,11 +37,35 @@ class Needs:
                 self.readers[access.tensor].append((step, access))
         self._needed: dict[tuple[Step, Loop | None], Region] = {}
         self._iterations: dict[Loop, Iteration] = {}
+        self._widened_at: set[Loop | None] = set()
 
     def iteration(self, loop: Loop) -> Iteration:
         if loop not in self._iterations:
             self._iterations[loop] = pass_up(self._space, self.bounds[loop.step], loop.position)
         return self._iterations[loop]
+
+    def uncertain_loop(self, loops: Iterable[Loop]) -> Loop | None:
+        """One of `loops` in which a region may have points at an iteration that never runs.
+
+        Nothing may count on what is computed there.
+        """
+        for loop in loops:
+            is_estimate = loop in self._widened_at or (
+                loop in self._iterations and self._iterations[loop].region.reason
+            )
+            if is_estimate or self._is_steered_by_stages(loop):
+                return loop
+        return None
+
+    def _is_steered_by_stages(self, loop: Loop) -> bool:
+        """Whether it is inside a reduction whose range or `where=` depends on computed values."""
+        reduction = loop.step.reduction
+        if reduction is None or loop.position < loop.step.start_position:
+            return False
+        controls = (reduction.condition, *reduction.starts, *reduction.stops)
+        return not all(
+            self._is_available(s) for each in controls for s in self._space.sources(each)
+        )
 
     def needed(self, step: Step, loop: Loop | None) -> Region:
         """The points of `step` that its readers need in one iteration of `loop`."""
@@ -101,16 +126,18 @@ class Needs:
             fixed = {var: first for var, (first, last) in computed.hull.items() if first is last}
             touched = space.all(access.given(fixed).touches(element))
         points, reason = computed.points.intersect(touched), computed.reason
+        hull = self._domains.hull(reader) | computed.hull
         if lost := lost_terms(points):
             cause = "depends on data" if any(map(space.is_data, lost)) else "is not affine"
             reason = f"{reader.name} reads it at an index or under a condition that {cause}"
-            points = with_axioms(space, points, self._domains.hull(reader) | computed.hull)
+            stated = set(space.terms_of(points))
+            points = with_axioms(space, points, hull)
+            points = space.eliminate(points, lambda t: t.dtype == "int64" and t not in stated)
         footprint = computed.footprint
         footprint = footprint and footprint.through(space, computed.points, access, element)
         points = space.eliminate(points, is_lost)
         if reason or any(map(space.is_data, space.terms_of(points))):
             points = points.intersect(self._domains.valid(access.tensor))
-        hull = self._domains.hull(reader) | computed.hull
         lowest = {var: _lowest(at, hull) for var, at in zip(element, access.first, strict=True)}
         starts: dict[Expr, list[Expr]] = {
             var: [at] for var, at in lowest.items() if at is not None and not is_lost(at)
@@ -131,6 +158,7 @@ class Needs:
                     images += (self._as_points(step, tensor, r) for r in self.read(tensor, loop))
                 return self._union(images, loop)
         except TooHard:
+            self._widened_at.add(loop)
             return self._widened(step, loop, images)
 
     def _as_points(self, step: Step, tensor: Tensor, image: Region) -> Region:
@@ -139,8 +167,7 @@ class Needs:
         element = self._domains.element(tensor)
         wanted = self._space.without(image.points, element)
         is_whole = wanted.intersect(self._domains.shape(tensor)).is_subset(image.points)
-        partial = "only part of it is read, but a scan or an extern always runs whole"
-        return Region(wanted, image.reason or ("" if is_whole else partial))
+        return Region(wanted, image.reason or ("" if is_whole else RUNS_WHOLE))
 
     def _union(self, images: list[Region], loop: Loop | None) -> Region:
         exact = points = self._space.nothing
@@ -157,7 +184,7 @@ class Needs:
         starts: dict[Expr, list[Expr]] = defaultdict(list)
         for var, found in (item for image in images for item in image.starts.items()):
             starts[var] += found
-        reason = reasons[0] if reasons else ""
+        reason = min(reasons, key=RUNS_WHOLE.__eq__, default="")  # an estimate matters more
         return Region(points, reason, _common_footprint(images), starts=dict(starts))
 
     def _widened(self, step: Step, loop: Loop | None, images: list[Region]) -> Region:

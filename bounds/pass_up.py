@@ -123,16 +123,15 @@ class _PassUp:
     def _add_loose(self, points: Set, loose: list[IterVar]) -> tuple[Set, str]:
         space, step, tree = self._space, self._step, self._tree
         pieces = descendants(loose, step.relations)
-        equations = space.all([
-            *(step.coordinates[a].equal(canonical(self._origins[a] + tree.value(a))) for a in loose),
-            *(_in_extent(step.vars[a], tree.extent(a)) for a in step.leaves if a in pieces),
-            *(
-                canonical(test)
-                for relation in step.relations
-                if not pieces.isdisjoint(relation.children)
-                for test in relation.conditions(tree)
-            ),
-        ])  # fmt: skip
+        values = {step.coordinates[a]: canonical(self._origins[a] + tree.value(a)) for a in loose}
+        relations = (each for each in step.relations if not pieces.isdisjoint(each.children))
+        equations = space.all(
+            [
+                *(var.equal(value) for var, value in values.items()),
+                *(_in_extent(step.vars[a], tree.extent(a)) for a in step.leaves if a in pieces),
+                *(canonical(test) for each in relations for test in each.conditions(tree)),
+            ]
+        )
         subject = f"the loops of {step.name} visit axis {loose[0].name} in an order that"
         try:
             with space.budget():

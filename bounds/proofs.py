@@ -51,44 +51,52 @@ class ReadProofs:
     def prove(self, step: Step) -> None:
         """Call it on producers first. It adds the checks to the step's body."""
         reads = accesses(self._plan, step)
-        doubtful = {access.tensor for access in merged(reads) if self._strays(step, access)}
+        doubtful = {each.tensor for each in merged(reads) if not self._is_in_range(step, each)}
         unsettled: set[Expr] = set()
         stray = self._space.nothing
-        for access in (each for each in reads if each.tensor in doubtful):
-            found = self._strays(step, access)
-            if found is None:
+        for access in reads:
+            if access.tensor not in doubtful or self._is_in_range(step, access):
                 continue
-            if isinstance(found, bool) and access.read is not None:
-                unsettled.add(access.read)
-            else:
-                points = self._stray_points(step, access) if isinstance(found, bool) else found[0]
-                if stray.is_empty():
-                    self._blame(step, access, points)
-                stray = stray.union(points)
+            if (points := self._exact_strays(step, access)) is None:
+                if access.read is not None:
+                    unsettled.add(access.read)
+                    continue
+                points = self._stray_points(step, access)  # a whole tensor has no place for a check
+            if stray.is_empty():
+                self._blame(step, access, points)
+            stray = stray.union(points)
         if unsettled and self._checked:
             self._add_checks(step, unsettled)
         if not stray.is_empty():
             self._restrict(step, stray)
 
     def _stray_points(self, step: Step, access: Access) -> Set:
+        """Where the read may be out of range."""
         domains = self._domains
         touched = self._space.all(access.touches(domains.element(access.tensor)))
-        return domains.declared(step).intersect(touched).subtract(domains.valid(access.tensor))
+        stray = domains.declared(step).intersect(touched).subtract(domains.valid(access.tensor))
+        return stray.drop_unused_params()
 
-    def _strays(self, step: Step, access: Access) -> tuple[Set] | bool | None:
-        """None if the read is in range, the points at which it is not, or True if unknown."""
+    def _is_in_range(self, step: Step, access: Access) -> bool:
+        """Whether that can be proven."""
+        try:
+            with self._space.budget():
+                points = self._stray_points(step, access)
+                hull = self._domains.hull(step)
+                return points.is_empty() or with_axioms(self._space, points, hull).is_empty()
+        except TooHard:
+            return False
+
+    def _exact_strays(self, step: Step, access: Access) -> Set | None:
+        """Just where the read is out of range. None if only the running kernel can tell."""
         space = self._space
         try:
             with space.budget():
-                points = self._stray_points(step, access).drop_unused_params()
-                if points.is_empty():
-                    return None
-                if with_axioms(space, points, self._domains.hull(step)).is_empty():
-                    return None
-                opaque = (term for term in space.terms_of(points) if space.is_opaque(term))
-                return (simplified(points),) if all(map(space.is_invariant, opaque)) else True
+                points = self._stray_points(step, access)
+                opaque = filter(space.is_opaque, space.terms_of(points))
+                return simplified(points) if all(map(space.is_invariant, opaque)) else None
         except TooHard:
-            return True
+            return None
 
     def _add_checks(self, step: Step, reads: set[Expr]) -> None:
         done: dict[Expr, Expr] = {}

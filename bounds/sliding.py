@@ -15,6 +15,10 @@ from .region import Layout, Region
 from .space import Set, Space, TooHard, simplified
 
 
+class CannotSlide(Exception):
+    """Says why a stage is recomputed in each iteration instead."""
+
+
 @dataclass(frozen=True, eq=False)
 class Slide:
     new_points: Set
@@ -23,12 +27,12 @@ class Slide:
     """How many of the loops around the stage stand outside the one along which it slides."""
 
 
-def slide(space: Space, step: Step, needed: Set, shape: Sequence[Expr]) -> Slide | str:
-    """Slides along the innermost loop that allows it, or says why none does."""
+def slide(space: Space, step: Step, needed: Set, shape: Sequence[Expr]) -> Slide:
+    """Slides along the innermost loop that allows it. Every iteration with a need must run."""
     assert step.store_depth is not None
     between = step.path[step.store_depth :]
     if not between:
-        return "no serial loop lies between where it is stored and where it is computed"
+        raise CannotSlide("no serial loop lies between where it is stored and where it is computed")
     loop_vars = [loop.var for loop in between]
     try:
         with space.budget():
@@ -37,16 +41,18 @@ def slide(space: Space, step: Step, needed: Set, shape: Sequence[Expr]) -> Slide
                 t for t in space.terms_of(defined) if not space.sources(t).isdisjoint(loop_vars)
             ]
             if not all(isinstance(term, Var) for term in moving):
-                return f"what it needs is not affine in {between[-1]}"
+                raise CannotSlide(f"what it needs is not affine in {between[-1]}")
             named = {term for term in moving if space.is_opaque(term)}
             defined = simplified(space.eliminate(defined, named.__contains__))
             for at in reversed(range(len(between))):
                 if found := _slide_along(space, step, defined, shape, step.store_depth + at):
                     return found
     except TooHard:
-        return f"what it needs in each iteration of {between[-1]} is too intricate to follow"
+        raise CannotSlide(
+            f"what it needs in each iteration of {between[-1]} is too intricate to follow"
+        ) from None
     loops = ", ".join(loop.axis.name for loop in between)
-    return f"no two iterations of {loops} need the same element"
+    raise CannotSlide(f"no two iterations of {loops} need the same element")
 
 
 def _slide_along(

@@ -41,9 +41,13 @@ class Space:
     """The isl context of one lowering, and the parameter that stands for each term."""
 
     def __init__(
-        self, is_given: Callable[[Var], bool] = lambda var: False, follows_selects: bool = True
+        self,
+        is_given: Callable[[Var], bool] = lambda var: False,
+        follows_selects: bool = True,
+        follows_int64: bool = True,
     ) -> None:
-        self._follows_selects = follows_selects
+        """Sets that become loop bounds must not follow int64: their sums could overflow."""
+        self._follows_selects, self._follows_int64 = follows_selects, follows_int64
         self.context = isl.Context()
         self._empty_space = isl.Space.set_alloc(self.context, 0, 0)
         self.universe = isl.Set.universe(self._empty_space)
@@ -176,6 +180,8 @@ class Space:
                 return self._linear({}, int(value))
             case Binary("+" | "-" | "*") if expr.dtype == INDEX:
                 return self._polynomial(expr)
+            case Binary() if expr.dtype == "int64" and not self._follows_int64:
+                return None
             case Binary("min" | "max" as op, a, b):
                 pair = self.value(a), self.value(b)
                 return isl.PwAff.min(*pair) if op == "min" else isl.PwAff.max(*pair)

@@ -31,7 +31,9 @@ def reference(B, inputs, arrays):
 
 def test_a_cross_leaves_out_the_corners_of_a_tile():
     A, P = doubled((10, 10))
-    B = te.compute((8, 8), lambda i, j: P[i, j + 1] + P[i + 2, j + 1] + P[i + 1, j] + P[i + 1, j + 2])
+    B = te.compute(
+        (8, 8), lambda i, j: P[i, j + 1] + P[i + 2, j + 1] + P[i + 1, j] + P[i + 1, j + 2]
+    )
     s, count = with_count(B)
     s[P].compute_at(s[B], s[B].tile(*B.op.axis, 4, 4)[1])
     assert check(s, [A], B, count, 4 * (36 - 4)).exact
@@ -240,3 +242,57 @@ def test_evaluations_inside_a_loaded_range_are_not_guessed():
     assert "?" in str(report)
     with pytest.raises(tx.Error, match="depend on data"):
         _ = report[P].evaluations
+
+
+def plus_one(length):
+    A = te.placeholder((length,), name="A")
+    return A, te.compute((length,), lambda i: A[i] + 1, name="P")
+
+
+def test_nothing_slides_over_iterations_that_another_stage_may_cancel():
+    A, P = plus_one(12)
+    N = te.placeholder((3,), "int32", name="N")
+    R = te.compute((3,), lambda i: te.min(N[i], 12), name="R")
+    C = te.compute((3,), lambda i: te.sum(P[k := te.reduce_axis((0, R[i]), "k")], k), name="C")
+    s = te.create_schedule(C.op)
+    s[P].compute_at(s[C], C.op.reduce_axis[0])
+    s[P].rolling_buffer()
+    result = tx.build(s, [A, N, C]).apply(np.arange(12, dtype="float32"), np.int32([0, 3, 7]))
+    assert result.tolist() == [0, 6, 28]
+    assert "which iterations of axis k of C run" in tx.analyze(s, [A, N, C])[P].reason
+
+
+def test_an_argument_is_not_left_to_iterations_that_where_skips():
+    A, P = plus_one(12)
+    k = te.reduce_axis((0, 12), "k")
+    C = te.compute((1,), lambda i: te.sum(A[k], k, where=te.all(k % 2 == 0, P[k] > 3)))
+    s = te.create_schedule(C.op)
+    s[P].compute_at(s[C], k)
+    with pytest.raises(tx.Error, match="P is an argument, so all of it must be computed"):
+        tx.build(s, [A, C, P])
+
+
+def test_a_scan_in_args_is_not_left_to_a_condition_on_data():
+    X, state = te.placeholder((4, 3), name="X"), te.placeholder((4, 3), name="state")
+    first = te.compute((1, 3), lambda t, i: X[0, i])
+    S = te.scan(first, te.compute((4, 3), lambda t, i: state[t - 1, i] + X[t, i]), state, [X])
+    C = te.compute((3,), lambda i: te.if_then_else(X[0, i] > 0, S[3, i], 0.0))
+    s = te.create_schedule(C.op)
+    s[S].compute_at(s[C], C.op.axis[0])
+    with pytest.raises(tx.Error, match="is an argument, so all of it must be computed"):
+        tx.build(s, [X, C, S])
+
+
+@pytest.mark.parametrize(
+    ("bucket", "expected"),
+    [(lambda v: (v >> 61) & 7, [3, 4, 0]), (lambda v: te.max(te.min(v, 10), 0), [10, 0, 3])],
+)
+def test_extreme_int64_data_does_not_overflow_a_loop_bound(bucket, expected):
+    A, P = plus_one(12)
+    keys = te.placeholder((3,), "int64", name="keys")
+    C = te.compute((3,), lambda i: P[bucket(keys[i])] + P[bucket(keys[i]) + 1])
+    s = te.create_schedule(C.op)
+    s[P].compute_at(s[C], C.op.axis[0])
+    assert "index_error" not in str(tx.lower(s, [A, keys, C]))
+    values = np.arange(12, dtype="float32"), np.int64([2**63 - 1, -(2**63), 3])
+    assert tx.build(s, [A, keys, C]).apply(*values).tolist() == [2 * at + 3 for at in expected]
