@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 
+def printable(name: str) -> str:
+    """A line break would break a row apart, and XML cannot hold most control characters."""
+    return "".join(char if char.isprintable() else " " for char in name)
+
+
 def is_numeric(cells: Sequence[str]) -> bool:
     return all(cell[:1].isdigit() or cell == "?" for cell in cells)
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Columns that hold only numbers are aligned to the right."""
+    rows = [list(map(printable, row)) for row in rows]
     columns = list(zip(header, *rows, strict=True))
     widths = [max(map(len, column)) for column in columns]
     numeric = [is_numeric(column[1:]) for column in columns]

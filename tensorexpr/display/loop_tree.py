@@ -10,7 +10,7 @@ from ..bounds.inference import Bounds
 from ..ir.errors import Error
 from ..schedule.plan import Loop, Step
 from ..schedule.schedule import Schedule
-from ..tilegraph.formats import printable
+from ..tables import printable
 from ..tilegraph.steps import plan_of
 from . import markup
 from .palette import AMBER, BLUE, INK, MUTED, RED

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from html import escape
 from itertools import accumulate
 
+from ..tables import printable
 from ..tensor.tensor import Tensor
 from ..tilegraph import TileGraph
-from ..tilegraph.formats import format_ranges, printable
+from ..tilegraph.formats import format_ranges
 from .palette import AMBER, BLUE, INK, MUTED, PALE_BLUE, PANEL, PAPER, RED, RULE
 
 MAX_COLUMNS = 24

@@ -14,6 +14,7 @@ from .dot_products import form_dot_products
 from .fit_vectors import fit_vectors
 from .flatten import flatten
 from .fold_lanes import fold_lanes, unroll_lane_reductions
+from .hoist_divisions import hoist_divisions
 from .join_tails import join_tails
 from .partition import partition
 from .place_buffers import place_buffers
@@ -82,6 +83,7 @@ PASSES: list[tuple[str, Pass]] = [
     ("place_buffers", lambda function, context: place_buffers(function)),
     # Late, because no other pass knows these operators.
     ("plain_division", _on_body(lambda body, c: use_plain_division(body, c.facts))),
+    ("hoist_divisions", _plain(hoist_divisions)),
     ("share_terms", _plain(share_terms)),
 ]
 

@@ -24,7 +24,9 @@ def add_prefetches(body: Stmt, buffer: Buffer, var: Var, offset: Expr) -> Stmt:
     for statement in walk(body):
         if isinstance(statement, Let) and is_arithmetic(statement.value):
             later[statement.var] = rewrite(statement.value, tidy, later)
-    workers = [statement for statement in walk(body) if isinstance(statement, Store | Let)]
+    workers: list[Stmt] = [
+        statement for statement in walk(body) if isinstance(statement, Store | Let)
+    ]
     hints = {worker: _hints(worker, buffer, var, later) for worker in workers}
     work = {worker: len(own_nodes(worker)) for worker in workers if hints[worker]}
     most = max(work.values(), default=0)

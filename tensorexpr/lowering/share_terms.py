@@ -29,17 +29,12 @@ from ..ir.stmt import (
     statements_of,
 )
 from ..ir.vector import Broadcast, FirstLanes
-from .hoist_divisions import hoist_divisions
 
 _MAX_DEPTH = 32
 _MAX_INLINE_INDEX_NODES = 24
 
 
 def share_terms(body: Stmt) -> Stmt:
-    return _share(hoist_divisions(body))
-
-
-def _share(body: Stmt) -> Stmt:
     result: list[Stmt] = []
     for group in _groups(statements_of(body)):
         lets, trees = _Sharing([e for statement in group for e in expressions(statement)]).run()
@@ -47,7 +42,9 @@ def _share(body: Stmt) -> Stmt:
         for statement in group:
             changed = map_own_expressions(statement, trees.__getitem__) if lets else statement
             result.append(
-                _share(changed) if isinstance(changed, Block) else map_children(changed, _share)
+                share_terms(changed)
+                if isinstance(changed, Block)
+                else map_children(changed, share_terms)
             )
     return block(result)
 

@@ -32,9 +32,9 @@ from ..ir.node import postorder, rewrite
 from ..ir.polynomial import constant_stride, evaluate_index, from_terms, terms, tidy
 from ..ir.vector import Broadcast, FirstLanes, Pack
 from .accesses import is_arithmetic
-from .intervals import Interval, Intervals
 from .masks import Mask, only_if
 from .shuffles import lane_of
+from .value_ranges import Interval, Intervals
 from .vector_memory import gather, load_pattern
 
 _NARROW_INDEX = "int32"

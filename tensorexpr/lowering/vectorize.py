@@ -40,8 +40,8 @@ from ..ir.stmt import (
     when,
 )
 from .accesses import bind, defined_variables, freeze, is_arithmetic
-from .intervals import Interval, Intervals
 from .masks import Mask
+from .value_ranges import Interval, Intervals
 from .vector_memory import scatter, store_pattern
 from .vector_values import NotVectorizable, VectorValues, lane_offsets
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
-from ..tables import format_table
+from ..tables import format_table, printable
 from ..tensor.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -20,11 +20,6 @@ def format_ranges(tile: Sequence[range]) -> str:
     """As a NumPy subscript."""
     slices = (f"{r.start}:{r.stop}" + f":{r.step}" * (r.step != 1) for r in tile)
     return f"[{', '.join(slices)}]"
-
-
-def printable(name: str) -> str:
-    """A line break would break a row apart, and XML cannot hold most control characters."""
-    return "".join(char if char.isprintable() else " " for char in name)
 
 
 def plain_data(graph: TileGraph) -> dict[str, Any]:
