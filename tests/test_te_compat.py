@@ -230,3 +230,21 @@ def test_callbacks_get_ndarrays_beside_topi_blas_and_imported_source(tvm):
     s[C].pragma(C.op.axis[0], "import_llvm", source)
     tvm.build(s, [A, C])(tvm.nd.array(a), c)
     tvm.testing.assert_allclose(c.numpy(), -(a @ a.T).sum(1) / 2)
+
+
+def test_lowered_statements_have_the_fields_of_tvms(tvm):
+    A, B, C, s = two_stages(12)
+    outer, _ = s[C].split(C.op.axis[0], 4)
+    s[B].compute_at(s[C], outer)
+    s[C].parallel(outer)
+    nest, tir = tvm.lower(s, [A, C])["main"].body, tvm.tir
+    assert (nest.min.value, nest.extent.value, nest.kind) == (0, 3, tir.ForKind.PARALLEL)
+    assert nest.loop_var.name == outer.name and isinstance(nest.body, tir.Allocate)
+    assert nest.body.extents[0].value == 4 and isinstance(nest.body.body, tir.SeqStmt)
+    assert [loop.body.buffer.name for loop in nest.body.body] == ["B", "C"]
+    seen = []
+    tir.stmt_functor.post_order_visit(tvm.te.schedule.ScheduleOps(s, {}), seen.append)
+    kinds = tir.For, tir.BufferStore, tir.AttrStmt, tir.BufferLoad
+    assert [sum(isinstance(node, kind) for node in seen) for kind in kinds] == [3, 2, 0, 2]
+    with refused("a For cannot be built", "ir_builder"):
+        tir.For(outer.var, 0, 3, tir.ForKind.SERIAL, nest)

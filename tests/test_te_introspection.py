@@ -171,3 +171,17 @@ def test_the_analyzer_uses_ranges_and_leaves_floats_alone():
     with analyzer.constraint_scope(te.all(x >= 0, x < 4)):
         assert analyzer.simplify(x % 4) is x
     assert analyzer.simplify(x % 4) is x % 4
+
+
+def test_a_readers_loop_stands_still_if_its_thread_is_fixed_further_out():
+    _, B, C, _ = two_stages(te.var("m"))
+    D = C * 3
+    s, thread = te.create_schedule(D.op), te.thread_axis("threadIdx.x")
+    _, inner = s[D].split(D.op.axis[0], 32)
+    for tensor, axis, scope in ((C, C.op.axis[0], "shared"), (D, inner, "global")):
+        s[tensor].bind(axis, thread)
+        s[tensor].set_scope(scope)
+    for tensor in (B, C):
+        s[tensor].compute_at(s[D], inner)
+    bounds = te.schedule.InferBound(s)
+    assert [bounds[tensor.op.axis[0]].extent.value for tensor in (B, C)] == [1, 32]

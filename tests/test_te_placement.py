@@ -130,9 +130,37 @@ def test_groups_nest_and_move_their_members_together():
     report, a = tx.analyze(s, [A, D], sizes={A.shape[0]: 3}), numbers((3, 4))
     assert (report[B].box, report[C].box) == ((1, 1), (1, 4))
     assert_computes(s, [A, D], [a], 6 * a + 3)
-    s[C].compute_at(s[D], D.op.axis[1])
     with refused("stage C is in group", "attach the whole group"):
-        tx.lower(s, [A, D])
+        s[C].compute_at(s[D], D.op.axis[1])
+
+
+def test_a_group_made_around_an_attached_stage_is_refused_at_lowering():
+    A, B, C, s = two_stages(3, 4)
+    s[B].compute_at(s[C], C.op.axis[0])
+    s.create_group(outputs=B, inputs=A)
+    with refused("stage B is in group", "attach the whole group"):
+        tx.lower(s, [A, C])
+
+
+def test_the_steps_of_a_scan_are_a_group_in_which_others_nest():
+    X, state = (te.placeholder((5, 4), name=name) for name in ("X", "state"))
+    init = te.compute((1, 4), lambda _, i: X[0, i], name="init")
+    cell = te.compute((5, 4), lambda t, i: state[t - 1, i] + X[t, i], name="cell")
+    update = te.compute((5, 4), lambda t, i: cell[t, i], name="update")
+    sums = te.scan(init, update, state)
+    s, x = schedule_of(sums), numbers((5, 4))
+    (steps,) = s.groups
+    assert (s[init].group, s[cell].group, s[update].group) == (None, steps, steps)
+    with refused("stage cell depends on the state", "inside each time step"):
+        s[cell].compute_at(s[init], init.op.axis[1])
+    inner = s.create_group(outputs=cell, inputs=state)
+    inner.compute_at(s[update], update.op.axis[1])
+    assert inner.group is steps and tx.analyze(s, [X, sums])[cell].box == (1, 1)
+    assert_computes(s, [X, sums], [x], x.cumsum(axis=0))
+    with pytest.warns(UserWarning, match="state is part of scan"):
+        tx.lower(s, [X, state])
+    with refused("state is part of scan", "Use scan"):
+        tx.build(s, [X, state])
 
 
 @pytest.mark.parametrize(

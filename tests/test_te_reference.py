@@ -7,13 +7,24 @@ import pytest
 
 import tensorexpr as tx
 from tensorexpr import te
+from tensorexpr.schedule.loops import StageLoops
+from tensorexpr.tensor.ir_builder import IRBuilder
 
 DOCS = Path(__file__).parents[1] / "docs"
 
 
 @pytest.mark.parametrize(
     "owner",
-    [tx, te, te.schedule, te.Schedule, te.Stage, tx.Kernel, te.ir_builder.IRBuilder, tx.ops],
+    [tx, te, te.schedule, te.Schedule, te.Stage, StageLoops, tx.Kernel, IRBuilder, tx.ops],
+        tx,
+        te,
+        te.schedule,
+        te.Schedule,
+        *te.Stage.__mro__[:-1],
+        tx.Kernel,
+        te.ir_builder.IRBuilder,
+        tx.ops,
+    ],
     ids=lambda owner: owner.__name__,
 )
 def test_every_public_name_is_documented(owner):

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import driver
+from ..introspection.infer_bound import ScheduleOps
 from ..ir.errors import ArgumentError
-from ..ir.stmt import Stmt
 from ..schedule.schedule import Schedule
 from .contrib import CSource
 from .devices import machine_for
 from .modules import Module, share_thread_count
+from .statements import Statement, view
 
 
 class _Printable:
@@ -28,8 +29,8 @@ class PrimFunc(_Printable, driver.Lowered):
     """One lowered schedule."""
 
     @property
-    def body(self) -> Stmt:
-        return self.function.body
+    def body(self) -> Statement:
+        return view(self.function.body)
 
     @property
     def params(self) -> Sequence[Any]:
@@ -70,6 +71,10 @@ def lower(
         return inp
     lowered = driver.lower(_with_c_imports(inp), _tensors(args, binds), name)
     return IRModule({name: PrimFunc(lowered.program)})
+
+
+def schedule_ops(sch: Schedule, *args: Any, **options: Any) -> Statement:
+    return view(ScheduleOps(sch, *args, **options))
 
 
 def build(

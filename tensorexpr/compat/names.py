@@ -56,7 +56,7 @@ _ARITHMETIC = {"add": "+", "subtract": "-", "multiply": "*"}
 _ARITHMETIC |= {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 _ARITHMETIC |= {"shift_left": "<<", "shift_right": ">>"}
 _TE = _public(te) | {name: partial(binary, op) for name, op in _ARITHMETIC.items()}
-_SCHEDULE = _public(te.schedule)
+_SCHEDULE = _public(te.schedule) | {"ScheduleOps": driver.schedule_ops}
 _TIR = {
     **_TE,
     **nodes.EXPRESSIONS,
@@ -67,6 +67,8 @@ _TIR = {
     "call_pure_extern": te.call_extern,
     "call_pure_intrin": nodes.call_intrin,
     "likely": lift,
+    "bitwise_not": lambda x: ~lift(x),
+    "infinity": partial(te.const, float("inf")),
     "stmt_seq": lambda *parts: block(as_statement(part, "stmt_seq") for part in parts),
     "Buffer": te.schedule.Buffer,
     "PrimFunc": driver.PrimFunc,
@@ -126,7 +128,7 @@ _CONTENTS: dict[str, Names] = {
     "tvm.contrib.util": _UTILS,
     "tvm.contrib.utils": _UTILS,
     "tvm.driver": _DRIVER,
-    "tvm.driver.build_module": _DRIVER,
+    "tvm.driver.build_module": _DRIVER | {"schedule_to_module": driver.lower},
     "tvm.error": _ERRORS,
     "tvm.expr": nodes.EXPRESSIONS,
     "tvm.ir": {
@@ -168,6 +170,7 @@ _CONTENTS: dict[str, Names] = {
     "tvm.te.tensor": _TE,
     "tvm.tensor": _TE,
     "tvm.testing": _TESTING,
+    "tvm.testing.utils": _TESTING,
     "tvm.tir": _TIR,
     "tvm.tir.analysis": {"expr_deep_equal": nodes.structural_equal},
     "tvm.tir.expr": nodes.EXPRESSIONS,

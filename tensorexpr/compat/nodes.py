@@ -15,6 +15,7 @@ from ..ir.memory import Load
 from ..ir.node import postorder, rewrite
 from ..tensor import axis, math, scalar
 from ..tensor.reduction import Reduce, Reducer
+from .statements import ForKind, Statement, view
 
 
 class NodeClass(type):
@@ -113,14 +114,29 @@ EXPRESSIONS: dict[str, Any] = {each.__name__: each for each in _MADE} | {
     "CommReducer": Reducer,
     "BufferLoad": Load,
 }
+
+
+def _statement(name: str, make: Callable[..., Any] | None = None) -> NodeClass:
+    def test(node: Any) -> bool:
+        node = _viewed(node)
+        return isinstance(node, Statement) and name in ("Stmt", node.type_name)
+
+    def refuse(*args: Any, **options: Any) -> None:
+        raise ArgumentTypeError(f"a {name} cannot be built directly. Use ir_builder.")
+
+    return _node_class(name, test, make or refuse)
+
+
+def _viewed(node: Any) -> Any:
+    return view(node) if isinstance(node, stmt.Stmt) else node
+
+
+_STATEMENT_NAMES = "Stmt For IfThenElse Allocate LetStmt BufferStore Prefetch AttrStmt".split()
 STATEMENTS: dict[str, Any] = {
-    "Stmt": stmt.Stmt,
-    "For": stmt.For,
-    "IfThenElse": stmt.If,
-    "SeqStmt": _node_class("SeqStmt", _is(stmt.Block), stmt.block),
-    "Allocate": stmt.Allocate,
-    "BufferStore": stmt.Store,
-    "Evaluate": _node_class("Evaluate", _is(stmt.Evaluate), lambda v: stmt.Evaluate(lift(v))),
+    **{name: _statement(name) for name in _STATEMENT_NAMES},
+    "SeqStmt": _statement("SeqStmt", stmt.block),
+    "Evaluate": _statement("Evaluate", lambda value: stmt.Evaluate(lift(value))),
+    "ForKind": ForKind,
 }
 Range = _node_class(
     "Range",
@@ -158,6 +174,8 @@ def call_intrin(dtype: Any, func_name: str, *args: Any) -> Expr:
 
 def substitute(node: Any, vmap: Mapping[Any, Any]) -> Any:
     values = {lift(var): expr.cast(value, var.dtype) for var, value in vmap.items()}
+    if isinstance(node, Statement):
+        return view(stmt.specialize(node.source, values))
     if isinstance(node, stmt.Stmt):
         return stmt.specialize(node, values)
     return rewrite(lift(node), _folded, values)
@@ -169,11 +187,12 @@ def _folded(node: Expr) -> Expr:
 
 def post_order_visit(node: Any, fvisit: Callable[[Any], Any]) -> None:
     def parts(each: Any) -> Any:
-        if isinstance(each, stmt.Stmt):
-            return [*stmt.expressions(each), *stmt.children(each)]
+        if isinstance(each, Statement):
+            return [part for part in each.parts() if isinstance(part, Statement | Expr)]
         return each.operands
 
-    for each in postorder([lift(node) if isinstance(node, Operand) else node], operands=parts):
+    root = lift(node) if isinstance(node, Operand) else _viewed(node)
+    for each in postorder([root], operands=parts):
         fvisit(each)
 
 

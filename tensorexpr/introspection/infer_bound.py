@@ -100,6 +100,8 @@ class _Boxes:
     def _box(self, step: Step, reader: Step, indices: Indices) -> list[Interval]:
         """What one read covers in one iteration of the loop that `step` stands in."""
         fixed = {loop for loop in step.path if not _is_shared(step, loop)}
+        threads = {_thread(loop) for loop in fixed} - {None}
+        fixed |= {loop for loop in (*reader.path, *reader.loops) if _thread(loop) in threads}
         facts = self._around(reader.path if reader.path[len(step.path) :] else step.path)
         coordinates = self._coordinates(reader, fixed, facts)
         box = [
@@ -148,8 +150,12 @@ def _reads(step: Step) -> Iterator[tuple[Any, Indices]]:
         yield tensor, [stepped.get(tensor) if at == 0 else None for at in range(tensor.ndim)]
 
 
+def _thread(loop: Loop) -> IterVar | None:
+    return loop.step.attributes(loop.axis).bind_thread
+
+
 def _is_shared(step: Step, loop: Loop) -> bool:
-    thread, prefix = loop.step.attributes(loop.axis).bind_thread, _SHARED_BY.get(step.stage.scope)
+    thread, prefix = _thread(loop), _SHARED_BY.get(step.stage.scope)
     return thread is not None and prefix is not None and thread.thread_tag.startswith(prefix)
 
 

@@ -46,6 +46,7 @@ class Program:
             tuple(dict.fromkeys(code for step in self.plan.steps for code in _imported_c(step))),
         )
         self.refusals: list[Error] = [
+            *self.plan.refusals,
             *self._missing_tensors(),
             *self._missing_variables({*sizes, *scalars}),
             *(refusal for step in self.plan.steps for refusal in _unbuildable(step)),

@@ -10,7 +10,7 @@ from ..tensor.axis import IterVar
 from ..tensor.compute import PlaceholderOp
 from ..tensor.scan import ScanOp
 from .relations import Fuse
-from .stage import AttachType, Stage
+from .stage import AttachType, Stage, check_group, enclosing_groups, outside_scan_error
 
 if TYPE_CHECKING:
     from .schedule import Schedule
@@ -24,11 +24,6 @@ class Place(NamedTuple):
 
     def __str__(self) -> str:
         return f"axis {self.stage.leaf_iter_vars[self.position].name} of {self.stage.name}"
-
-
-def enclosing_groups(stage: Stage) -> list[Stage]:
-    """The innermost first."""
-    return [] if stage.group is None else [stage.group, *enclosing_groups(stage.group)]
 
 
 def moved_axis(stage: Stage, parent: Stage, axis: IterVar) -> IterVar:
@@ -50,12 +45,29 @@ def resolve_place(stage: Stage, parent: Stage, axis: IterVar) -> Place:
     return Place(parent, parent.position(moved_axis(stage, parent, axis), "attach"))
 
 
+def find_cells(schedule: Schedule) -> dict[Stage, Stage]:
+    """For each stage that depends on the state of a scan, the innermost such scan."""
+    scans = {stage: stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp)}
+    open_scans: dict[Stage, set[Stage]] = {
+        schedule[state]: {scan}
+        for scan, op in scans.items()
+        for state in op.state_placeholder
+        if state in schedule
+    }
+    for stage in schedule.stages if scans else ():
+        inherited = (open_scans.get(producer, ()) for producer in schedule.producers(stage))
+        open_scans[stage] = open_scans.get(stage, set()).union(*inherited) - {stage}
+    return {
+        stage: min(around, key=list(scans).index) for stage, around in open_scans.items() if around
+    }
+
+
 class Placement:
     """Where each stage that has loops is computed: in a `Place`, or at the root for None."""
 
     def __init__(self, schedule: Schedule, inlined: set[Stage]) -> None:
         self._schedule, self._inlined = schedule, inlined
-        self._scan_of = self._find_cells()
+        self._scan_of = find_cells(schedule)
         self._readers = self._find_readers()
         self.places = {
             stage: self._place(stage)
@@ -65,23 +77,6 @@ class Placement:
         self._paths: dict[Stage, tuple[Place, ...]] = {}
         for stage in reversed(self.places):
             self._check(stage)
-
-    def _find_cells(self) -> dict[Stage, Stage]:
-        """For each stage that depends on the state of a scan, the innermost such scan."""
-        schedule = self._schedule
-        scans = [stage for stage in schedule.stages if isinstance(stage.op, ScanOp)]
-        open_scans: dict[Stage, set[Stage]] = {
-            schedule[state]: {scan}
-            for scan in scans
-            for state in scan.op.state_placeholder  # type: ignore[attr-defined]
-            if state in schedule
-        }
-        for stage in schedule.stages if scans else ():
-            inherited = (open_scans.get(producer, ()) for producer in schedule.producers(stage))
-            open_scans[stage] = open_scans.get(stage, set()).union(*inherited) - {stage}
-        return {
-            stage: min(around, key=scans.index) for stage, around in open_scans.items() if around
-        }
 
     def _find_readers(self) -> dict[Stage, dict[Stage, None]]:
         """The stages with loops that read each stage, seeing through inlined ones."""
@@ -102,21 +97,14 @@ class Placement:
                     "nothing yet. Compute the init from other tensors."
                 )
             return self._place(scan)
-        groups = enclosing_groups(stage)
-        for placed in (stage, *groups):
+        for placed in (stage, *enclosing_groups(stage)):
+            if placed.attach_type == AttachType.SCAN_UPDATE:
+                break
             if placed.attach_stage is not None and placed.attach_ivar is not None:
-                self._check_group(placed, placed.attach_stage)
+                check_group(placed, placed.attach_stage)
                 return resolve_place(stage, placed.attach_stage, placed.attach_ivar)
         scan = self._scan_of.get(stage)
         return None if scan is None else Place(scan, len(scan.leaf_iter_vars) - 1)
-
-    @staticmethod
-    def _check_group(stage: Stage, parent: Stage) -> None:
-        if stage.group is not None and stage.group not in enclosing_groups(parent):
-            raise ScheduleError(
-                f"stage {stage.name} is in {stage.group.name} but is attached to {parent.name}, "
-                "which is not. Attach it to a member, or attach the whole group."
-            )
 
     def path(self, stage: Stage) -> tuple[Place, ...]:
         """The loops around a stage, the outermost first."""
@@ -162,10 +150,7 @@ class Placement:
     def _check(self, stage: Stage) -> None:
         place, path, scan = self.places[stage], self.path(stage), self._scan_of.get(stage)
         if scan is not None and Place(scan, len(scan.leaf_iter_vars) - 1) not in path:
-            raise ScheduleError(
-                f"stage {stage.name} depends on the state of scan {scan.name}, so it must run "
-                "inside each time step. Attach it to the scan's update, or leave it unplaced."
-            )
+            raise outside_scan_error(stage, scan)
         if place is None:
             return
         if stage.is_output:

@@ -17,10 +17,11 @@ from ..tensor.reduction import Reduce
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
 from .inlining import Inliner, inlined_stages
+from .loops import IterVarAttr, root_axes
 from .placement import Place, Placement, resolve_place
 from .relations import Relation
 from .schedule import Schedule
-from .stage import IterVarAttr, Stage, root_axes
+from .stage import Stage
 
 _KINDS: dict[int, LoopKind] = {
     IterVar.Unrolled: "unrolled",
@@ -177,6 +178,8 @@ class Plan:
                     f"stage {step.name} is inlined, so the argument {step.name} would be left "
                     "unwritten. Drop it from args, or use compute_root."
                 )
+        self.refusals: list[ArgumentError] = []
+        """Why the plan can be printed but not built."""
         self.stored_in = dict(self._scan_storage(listed))
         """For a scan's states, inits and updates, the result whose buffer they share."""
 
@@ -259,10 +262,13 @@ class Plan:
                 ):
                     for part in parts:
                         if part in listed or (part in self.step_of and self.step_of[part].is_whole):
-                            raise ArgumentError(
+                            error = ArgumentError(
                                 f"{part.name} is part of scan {step.name} and lives in its buffer, "
                                 f"so it cannot be an argument or an output. Use {result.name}."
                             )
+                            if part in self.step_of:
+                                raise error
+                            self.refusals.append(error)
                         yield part, result
 
 

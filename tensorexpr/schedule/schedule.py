@@ -11,11 +11,12 @@ from ..ir.errors import ArgumentError, ArgumentTypeError, LimitError, ScheduleEr
 from ..ir.limits import MAX_STAGES
 from ..ir.node import postorder
 from ..tensor.axis import IterVar
+from ..tensor.compute import PlaceholderOp
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
 from . import caches, inlining, placement, rfactor, script
 from .history import Call, Origin, recorded
-from .stage import AttachType, Stage
+from .stage import AttachType, Stage, enclosing_groups
 
 if TYPE_CHECKING:
     from ..tilegraph import TileStack
@@ -52,6 +53,27 @@ class Schedule(Displayable):
             for tensor in (*op.init, *op.update) if isinstance(op, ScanOp) else ():
                 self[tensor].attach_type = AttachType.SCAN_UPDATE
                 self[tensor].attach_stage = self[op]
+        self._group_scans()
+
+    def _group_scans(self) -> None:
+        """The stages that run in each time step of a scan are a group."""
+        groups: dict[Stage, Stage] = {}
+        cells = placement.find_cells(self)
+        for stage in reversed(self.stages):  # an inner scan comes before its own cells
+            if (scan := cells.get(stage)) is None or isinstance(stage.op, PlaceholderOp):
+                continue
+            if scan not in groups:
+                group = groups[scan] = Stage(self, Operation(f"steps({scan.name})", ()))
+                group.attach_type, group.attach_stage = AttachType.SCAN_UPDATE, scan
+                group.group = scan.group
+            self._join(stage, groups[scan])
+        self.groups += groups.values()
+
+    @staticmethod
+    def _join(stage: Stage, group: Stage | None) -> None:
+        stage.group = group
+        for around in enclosing_groups(stage):
+            around.num_child_stages += 1
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
         op = key.op if isinstance(key, Tensor) else key
@@ -143,7 +165,7 @@ class Schedule(Displayable):
         return self._group(members)
 
     def _group(self, members: list[Stage]) -> Stage:
-        chains = [placement.enclosing_groups(member) for member in members]
+        chains = [enclosing_groups(member) for member in members]
         shared = [g for g in (chains[0] if chains else []) if all(g in c for c in chains)]
         parent = shared[0] if shared else None
         inside = [[member, *chain][: len(chain) + 1 - len(shared)] for member, chain in zip(
@@ -204,9 +226,8 @@ class Schedule(Displayable):
     def insert(self, op: Operation, position: int, beside: Stage, scope: str = "") -> Stage:
         """Adds a stage for `op`, in the group of the stage `beside`."""
         stage = self.stage_map[op] = Stage(self, op)
-        stage.scope, stage.group = scope, beside.group
-        for group in placement.enclosing_groups(stage):
-            group.num_child_stages += 1
+        stage.scope = scope
+        self._join(stage, beside.group)
         self.stages.insert(position, stage)
         return stage
 
