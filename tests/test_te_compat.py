@@ -237,7 +237,10 @@ def test_lowered_statements_have_the_fields_of_tvms(tvm):
     outer, _ = s[C].split(C.op.axis[0], 4)
     s[B].compute_at(s[C], outer)
     s[C].parallel(outer)
-    nest, tir = tvm.lower(s, [A, C])["main"].body, tvm.tir
+    function = tvm.lower(s, [A, C], name="f")["f"]
+    nest, tir = function.body, tvm.tir
+    assert [function.buffer_map[param].name for param in function.params] == ["A", "C"]
+    assert function.attrs["global_symbol"] == "f"
     assert (nest.min.value, nest.extent.value, nest.kind) == (0, 3, tir.ForKind.PARALLEL)
     assert nest.loop_var.name == outer.name and isinstance(nest.body, tir.Allocate)
     assert nest.body.extents[0].value == 4 and isinstance(nest.body.body, tir.SeqStmt)

@@ -61,6 +61,7 @@ def test_an_operation_tells_what_it_reads_and_loops_over():
     A, B, k, _ = row_sums(3, 4)
     C = te.compute((3,), lambda i: B[i] + A[i, 0] + B[0], tag="mine", attrs={"x": 1})
     assert C.op.input_tensors == [B, A] and (C.op.tag, C.op.attrs) == ("mine", {"x": 1})
+    assert C.op.attrs["x"].value == 1
     assert isinstance(A.op, te.PlaceholderOp) and isinstance(C.op, te.ComputeOp)
     assert B.op.reduce_axis == [k] and B.op.body[0].combiner.identity_element[0].value == 0
     late = te.reduce_axis((2, 7), "late")

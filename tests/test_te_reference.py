@@ -16,15 +16,6 @@ DOCS = Path(__file__).parents[1] / "docs"
 @pytest.mark.parametrize(
     "owner",
     [tx, te, te.schedule, te.Schedule, te.Stage, StageLoops, tx.Kernel, IRBuilder, tx.ops],
-        tx,
-        te,
-        te.schedule,
-        te.Schedule,
-        *te.Stage.__mro__[:-1],
-        tx.Kernel,
-        te.ir_builder.IRBuilder,
-        tx.ops,
-    ],
     ids=lambda owner: owner.__name__,
 )
 def test_every_public_name_is_documented(owner):

@@ -8,6 +8,7 @@ from typing import Any
 from .. import driver
 from ..introspection.infer_bound import ScheduleOps
 from ..ir.errors import ArgumentError
+from ..ir.memory import Buffer
 from ..schedule.schedule import Schedule
 from .contrib import CSource
 from .devices import machine_for
@@ -35,6 +36,14 @@ class PrimFunc(_Printable, driver.Lowered):
     @property
     def params(self) -> Sequence[Any]:
         return self.function.params
+
+    @property
+    def buffer_map(self) -> dict[Any, Any]:
+        return {param: param for param in self.params if isinstance(param, Buffer)}
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return {"global_symbol": self.program.function.name}
 
 
 class IRModule(_Printable):

@@ -29,7 +29,7 @@ class Operation:
     ) -> None:
         self.name = str(name)
         self.tag = tag
-        self.attrs = dict(attrs or {})
+        self.attrs = {key: _attribute(value) for key, value in (attrs or {}).items()}
         self.outputs = tuple(Tensor(self, i, *result) for i, result in enumerate(results))
 
     @property
@@ -56,6 +56,13 @@ class Operation:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name})"
+
+
+def _attribute(value: Any) -> Any:
+    """Integers become constants, so that both `== 1` and `.value` work, as scripts expect."""
+    if type(value) is list:
+        return list(map(_attribute, value))
+    return lift(value) if type(value) is int and dtypes.fits(value, "int64") else value
 
 
 def _whole(op: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
