@@ -178,3 +178,17 @@ def test_math_functions_match_numpy():
     assert_computes(schedule_of(outputs[0]), [A, *outputs], [a], *wanted, rtol=1e-14)
     n = te.var("n")
     assert te.floor(n) is te.round(n) is n
+
+
+def test_a_scalar_expression_broadcasts_from_the_left_of_a_tensor():
+    A = te.placeholder((5,), name="A")
+    B, a = A[1] - te.const(2, "float32") * A, np.arange(5, dtype="float32")
+    assert_computes(te.create_schedule(B.op), [A, B], [a], a[1] - 2 * a)
+    with refused("stage C", "whole tensor", "Index each tensor"):
+        te.compute((5,), lambda i: A[i] + A, name="C")
+
+
+def test_slices_of_a_shape_join_with_lists_and_tuples():
+    shape = te.placeholder((4, 6)).shape
+    joined = [2] + shape[:1] + [3] + shape[1:] + (5,)
+    assert te.placeholder(joined).shape == (2, 4, 3, 6, 5)

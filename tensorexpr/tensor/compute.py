@@ -119,6 +119,12 @@ def _checked_body(result: Any, name: str) -> list[Expr]:
     values = list(result) if isinstance(result, tuple | list) else [result]
     if not values or any(value is None for value in values):
         raise ArgumentTypeError(f"stage {name}: its body returns nothing. Return an expression.")
+    for value in values:
+        if isinstance(value, Tensor) and value.ndim:
+            raise ArgumentError(
+                f"stage {name}: its body returns the whole tensor {value.name}. "
+                "Index each tensor that it reads, as in A[i]."
+            )
     body = [lift(value) for value in values]
     for value in body:
         if value.dtype not in dtypes.ELEMENT_TYPES:

@@ -69,11 +69,25 @@ def _whole(op: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
     def method(self: Tensor, other: Any) -> Any:
         from .broadcast import combine  # it defines a compute, which is built on Tensor
 
-        if not is_operand(other):
+        if not (is_operand(other) or isinstance(other, Tensor)):
             return NotImplemented
         return combine(op, other, self) if reflected else combine(op, self, other)
 
     return method
+
+
+class _Shape(tuple[Expr, ...]):
+    """A slice of a shape is a list in TVM, so scripts join it with lists."""
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return _Shape(found) if isinstance(key, slice) else found
+
+    def __add__(self, other: Any) -> Any:
+        return _Shape((*self, *other))
+
+    def __radd__(self, other: Any) -> Any:
+        return _Shape((*other, *self))
 
 
 class Tensor:
@@ -86,7 +100,7 @@ class Tensor:
     ) -> None:
         self.op = op
         self.value_index = value_index
-        self.shape = shape
+        self.shape: tuple[Expr, ...] = _Shape(shape)
         self.dtype = dtype
 
     @property
@@ -128,9 +142,12 @@ class Tensor:
             f"{self.name} is one tensor, not a sequence. Wrap it in a list, or index it."
         )
 
-    def scalar_read(self) -> Expr:
-        """The only element, which is what a tensor of rank 0 means in an expression."""
-        return self()
+    @property
+    def scalar_read(self) -> Callable[[], Expr]:
+        """Only a tensor of rank 0 stands for an expression. Others broadcast, as in `n * A`."""
+        if self.ndim:
+            raise AttributeError("scalar_read")
+        return self
 
     __add__, __radd__ = _whole("+"), _whole("+", reflected=True)
     __sub__, __rsub__ = _whole("-"), _whole("-", reflected=True)
