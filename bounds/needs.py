@@ -100,6 +100,8 @@ class Needs:
         hidden = (t for t in space.terms_of(points) if not space.sources(t).isdisjoint(moving))
         is_affine = all(isinstance(term, Var) for term in hidden)
         reason = "" if is_affine else f"what {step.name} computes is not affine in its outer loops"
+        if skipping := self.uncertain_loop(step.path[_depth(loop) :]):
+            reason = f"{step.name} reads it in those iterations of {skipping} that turn out to run"
         return Region(space.without(points, moving), reason)
 
     def read(self, tensor: Tensor, loop: Loop | None) -> list[Region]:

@@ -296,3 +296,14 @@ def test_extreme_int64_data_does_not_overflow_a_loop_bound(bucket, expected):
     assert "index_error" not in str(tx.lower(s, [A, keys, C]))
     values = np.arange(12, dtype="float32"), np.int64([2**63 - 1, -(2**63), 3])
     assert tx.build(s, [A, keys, C]).apply(*values).tolist() == [2 * at + 3 for at in expected]
+
+
+def test_the_producer_of_a_stage_that_may_not_run_is_not_called_exact():
+    A, P = plus_one(12)
+    Q = te.compute((12,), lambda i: P[i] * 2, name="Q")
+    R = te.compute((3,), lambda i: A[i].astype("int32"), name="R")
+    C = te.compute((3,), lambda i: te.sum(Q[i], te.reduce_axis((0, R[i]), "k")), name="C")
+    s = te.create_schedule(C.op)
+    s[Q].compute_at(s[C], C.op.reduce_axis[0])
+    s[Q].compute_box()
+    assert not tx.analyze(s, [A, C])[P].exact
