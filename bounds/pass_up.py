@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..ir.expr import Expr, index
 from ..ir.inequalities import within
+from ..ir.node import substitute
 from ..ir.polynomial import canonical
 from ..schedule.axis_tree import ancestors, descendants
 from ..schedule.relations import Fuse, Span, point, whole
@@ -89,8 +90,14 @@ class _PassUp:
         tree, step = self._tree, self._step
         ranges = [_in_extent(step.vars[leaf], tree.extent(leaf)) for leaf in step.leaves]
         settled = ancestors(list(self._fixed), step.relations)
+        # A loop of one iteration stands still wherever it is.
+        single: dict[Expr, Expr] = {
+            step.vars[leaf]: index(0)
+            for leaf in step.leaves
+            if leaf not in self._fixed and tree.extent(leaf) is index(1)
+        }
         tests = [
-            canonical(test)
+            canonical(substitute(test, single))
             for relation in step.relations
             if not settled.isdisjoint(relation.children)
             for test in relation.conditions(tree)

@@ -307,3 +307,14 @@ def test_the_producer_of_a_stage_that_may_not_run_is_not_called_exact():
     s[Q].compute_at(s[C], C.op.reduce_axis[0])
     s[Q].compute_box()
     assert not tx.analyze(s, [A, C])[P].exact
+
+
+def test_an_inner_loop_of_one_iteration_does_not_hide_a_tail():
+    A, P = doubled((12,))
+    B = te.compute((12,), lambda i: P[i] + 1)
+    s, count = with_count(B)
+    _, three = s[B].split(s[B].split(B.op.axis[0], 4)[1], 3)
+    single, inner = s[B].split(three, 8)
+    s[B].reorder(inner, single)
+    s[P].compute_at(s[B], inner)
+    assert check(s, [A], B, count, 12).exact
