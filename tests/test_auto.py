@@ -75,9 +75,20 @@ def colour_blur():
     return [X, te.compute((5, 41, 3), lambda y, x, c: X[y, x, c] + X[y + 1, x + 1, c])]
 
 
+def colour_mix():
+    X, W = te.placeholder((6, 42, 3), name="X"), te.placeholder((2, 3, 3), name="W")
+    d, k = te.reduce_axis((0, 2), "d"), te.reduce_axis((0, 3), "k")
+    return [
+        X,
+        W,
+        te.compute((6, 41, 3), lambda y, x, c: te.sum(X[y, x + d, k] * W[d, k, c], [d, k])),
+    ]
+
+
 GRAPHS = {
     "extern": around_an_extern,
     "colour channels": colour_blur,
+    "colour matrix": colour_mix,
     "argmax": lambda: applied(ops.argmax, (3, 150), axis=1, dtype="int8"),
     "transposed weights": lambda: applied(ops.dense, (29, 70), (37, 70), (37,)),
     "few rows": lambda: applied(ops.dense, (3, 70), (37, 70)),
@@ -144,6 +155,45 @@ def test_a_stencil_s_producer_is_small_and_hardly_recomputed():
     args, s = full_size("harris")
     gradient = tx.analyze(s, args)["gradient"]
     assert gradient.allocation < 50_000 and gradient.evaluations < 1.1 * 2162 * 3842
+
+
+def test_a_chain_of_crosses_slides_over_whole_rows():
+    args, s = full_size("Jacobi steps")
+    loops = [line for line in str(tx.lower(s, args)).splitlines() if "vectorized(" in line]
+    assert ".store_at(" in s.to_python() and not any(" if " in line for line in loops)
+
+
+def test_colour_channels_fill_whole_vectors():
+    args = colour_mix()
+    assert "vectorized(3)" not in str(tx.lower(tx.auto_schedule(args[-1]), args))
+
+
+def test_the_lanes_of_an_argmax_are_folded_in_a_tree():
+    args = applied(ops.argmax, (64, 1024), axis=1)
+    source = tx.auto_schedule(args[-1], target="avx512").to_python()
+    assert re.findall(r"split\(k\w+, (\d+)\)", source) == ["64", "16", "4"]
+
+
+def test_a_producer_that_every_tile_reads_whole_is_computed_once():
+    A, x = te.placeholder((4096, 4096), name="A"), te.placeholder((4096,), name="x")
+    k = te.reduce_axis((0, 4096), "k")
+    t = te.compute(x.shape, lambda i: te.sum(A[i, k] * x[k], k), name="t")
+    y = te.compute(x.shape, lambda j: te.sum(A[k, j] * t[k], k), name="y")
+    assert tx.analyze(tx.auto_schedule(y), [A, x, y])["t"].place == "root"
+
+
+def test_a_long_filter_keeps_its_sums_in_registers():
+    X, W = te.placeholder((2**22 + 127,), name="X"), te.placeholder((128,), name="W")
+    k = te.reduce_axis((0, 128), "k")
+    Y = te.compute((2**22,), lambda i: te.sum(X[i + k] * W[k], k), name="Y")
+    assert tx.analyze(tx.auto_schedule(Y), [X, W, Y])["Y.local"].storage == "vectors"
+
+
+def test_threads_get_even_shares_of_a_product(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    args = applied(ops.matmul, (256, 4096), (4096, 256))
+    rows = tx.analyze(tx.auto_schedule(args[-1], target="avx512"), args)["T_matmul.local"].box[0]
+    assert rows == 256 or rows <= 132
 
 
 def test_names_play_no_part():

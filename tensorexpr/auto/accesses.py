@@ -85,6 +85,14 @@ class Access(NamedTuple):
             return math.inf
         return abs(self.indices[-1].step(loop)) if self.indices else 0
 
+    def walks_pixels(self, loop: int, lanes: int) -> bool:
+        """Whether `loop` goes from one row to the next, and rows are shorter than a vector."""
+        steps = [index.step(loop) for index in self.indices]
+        if steps[-2:] != [1, 0] or any(steps[:-2]):
+            return False
+        width = self.tensor.shape[-1]
+        return isinstance(width, Const) and bool(width.value < lanes)
+
     def through(self, indices: Sequence[Index]) -> Access:
         return Access(self.tensor, tuple(index.through(indices) for index in self.indices))
 

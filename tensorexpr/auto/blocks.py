@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from ..ir.expr import Const
-from .accesses import own_index
+from .accesses import Access
 from .choices import Choices
 from .graph import Graph, Node
 from .machine import Machine
@@ -86,17 +86,20 @@ def outline(node: Node, box: Sequence[int], machine: Machine) -> Block:
 
 def _has_channels(node: Node, box: Sequence[int], lanes: int) -> bool:
     """Whether the last axis is too short for vectors, but is dense along with the one before."""
-    if node.reducer or node.rank < 2 or not 1 < box[-1] < lanes <= box[-2]:
+    if node.depth > LONGEST_WINDOW or node.ragged or node.rank < 2:
         return False
-    last, extent = node.rank - 1, node.op.shape[-1]
-    return (isinstance(extent, Const) and box[-1] == extent.value) and all(
-        len(access.indices) > 1
-        and access.tensor.shape[-1] is extent
-        and access.indices[-1] == own_index(last)
-        and access.indices[-2].step(last - 1) == 1
-        for access in node.accesses
-        if not access.loops.isdisjoint((last - 1, last))
-    )
+    pixel, extent = node.rank - 2, node.op.shape[-1]
+    if not (isinstance(extent, Const) and 1 < extent.value == box[-1] < lanes <= box[-2]):
+        return False
+
+    def is_dense(access: Access) -> bool:
+        """A vector's reads lie together, so that shuffles can put them in their lanes."""
+        if access.stride(pixel) == 1:
+            return pixel + 1 not in access.loops
+        return access.stride(pixel) == 0 or access.walks_pixels(pixel, lanes)
+
+    moving = (each for each in node.accesses if not each.loops.isdisjoint((pixel, pixel + 1)))
+    return all(access.is_affine and is_dense(access) for access in moving)
 
 
 def _lane_cost(node: Node, loop: int, extent: int, lanes: int) -> float:
@@ -152,7 +155,11 @@ def choose_block(
         return _dot_block(node, block, height, width, choices)
     across = -(-width // block.lanes)
     options = [1, 2, 3, 4, 6, 8]
-    is_crossing = any(access.stride(block.column or 0) == math.inf for access in node.accesses)
+    column = block.column or 0
+    is_crossing = any(
+        access.stride(column) == math.inf and not access.walks_pixels(column, block.lanes)
+        for access in node.accesses
+    )
     if block.style is Style.CONTRACTION:
         rows, vectors = _register_tile(node, height, across, machine)
     elif block.channels > 1:
@@ -161,7 +168,8 @@ def choose_block(
         rows, vectors = 1, 1
     elif node.depth > LONGEST_WINDOW:
         # Whole stretches of each row, if the rows come from afar; else sums in registers.
-        is_far = any(machine.is_far(graph.bytes(access.tensor)) for access in node.accesses)
+        read_once = (access for access in node.accesses if not _is_window(node, access))
+        is_far = any(machine.is_far(graph.bytes(access.tensor)) for access in read_once)
         stretch = min(-(-across // machine.threads) if height == 1 else across, 64)
         rows, vectors = 1, max(stretch, 4) if is_far else 4
         options += [16, 32, 64, 128]
@@ -186,6 +194,15 @@ def choose_block(
     heights = (n for n in (1, 2, 3, 4, 5, 6, 7, 8, 12, 14) if n <= most and n * vectors <= 32)
     rows = choices.pick(node.number, "rows", min(rows, most), heights)
     return replace(block, rows=rows, columns=vectors * block.lanes)
+
+
+def _is_window(node: Node, access: Access) -> bool:
+    """Whether neighbouring elements read the same terms, as those of a filter do."""
+    for index in access.indices:
+        first, last = index.span([*[(0, 0)] * node.rank, *node.ranges])
+        if any(loop < node.rank and abs(step) <= last - first for loop, step in index.steps):
+            return True
+    return False
 
 
 def _producer_rows_share_reads(graph: Graph, node: Node, row: int | None) -> bool:

@@ -18,13 +18,18 @@ _COMMUTATIVE = frozenset({"+", "*", "min", "max", "&", "|", "^"})
 _MOST_VALUES = 3
 
 
-def commutes(reduction: Reduce) -> bool:
-    """A reducer is declared to, but many an argmax favours the first of equals. So it is tried."""
+def is_plain(reduction: Reduce) -> bool:
+    """Whether each value is combined by a single commutative operator."""
     steps = zip(reduction.combined, reduction.accumulators, reduction.terms, strict=True)
-    if all(
+    return all(
         isinstance(step, Binary) and step.op in _COMMUTATIVE and {*step.operands} == {a, b}
         for step, a, b in steps
-    ):
+    )
+
+
+def commutes(reduction: Reduce) -> bool:
+    """A reducer is declared to, but many an argmax favours the first of equals. So it is tried."""
+    if is_plain(reduction):
         return True
     operands = (*reduction.accumulators, *reduction.terms)
     if len(reduction.terms) > _MOST_VALUES or any(

@@ -194,9 +194,11 @@ class Grouper:
             trip = 0 if level is Level.BLOCK else machine.round_trip(held + local)
             extra = (fused - alone) + size * (trip - machine.round_trip(size) - 0.02)
             own_reads = {access.tensor for access in producer.corners}
-            # What the group reads anyway need not be fetched a second time.
+            # What the group reads anyway need not be fetched twice, if a piece's share is cached.
+            share = math.prod(piece) / math.prod(producer.shape)
             shared = map(self._graph.bytes, own_reads & read)
-            extra -= sum(each * machine.round_trip(each) / 2 for each in shared)
+            cached = (each for each in shared if not machine.is_far(each * share))
+            extra -= sum(each * machine.round_trip(each) / 2 for each in cached)
             if decide(producer, extra < 0):
                 group.members[producer] = Member(piece, slides)
                 group.cost, total, held = group.cost + extra, total + fused, held + local
@@ -209,8 +211,10 @@ class Grouper:
         heavy = total - own > WORTH_THREADS or is_worth_threads(node, box, machine)
         if self._is_outermost and heavy:
             group.is_parallel = True
-            largest = math.prod(tile) * tiles / math.prod(box)
-            waste = machine.imbalance(tiles) * (largest if tiles < 4 * machine.threads else 1) - 1
+            # Threads take runs of tiles, so the short ones of the outermost cut all go to the last.
+            cuts = [padded(n, size) / n for n, size in zip(box, tile, strict=True) if size < n]
+            largest = math.prod(cuts if tiles < 4 * machine.threads else cuts[:1])
+            waste = machine.imbalance(tiles) * largest - 1
             waste += _SLACK * machine.threads / tiles
             group.cost += (total + math.prod(box) * node.element_bytes / 4) * waste
         return group

@@ -15,12 +15,15 @@ from ..tensor.tensor import Tensor
 from .accesses import Access
 from .blocks import LONGEST_WINDOW, Style
 from .choices import Choices
+from .commutativity import is_plain
 from .fusion import Group, Level
 from .graph import Graph, Node
 from .loops import Nest, compute_op, fill_lanes, lay_out, reorder
 from .machine import Machine
 
 _ROWS_TO_REPAY_PACKING = 24
+_FOLD = 4
+"""The partial results that one step of a tree combines."""
 
 
 @dataclass
@@ -49,29 +52,39 @@ class Reduction:
         return self.graph.schedule[tensors[0] if isinstance(tensors, list) else tensors]
 
     def _partials(self) -> Nest:
-        block, total = self.group.block, self.node.reducer
-        assert total is not None
-        _, lanes = total.split(compute_op(total).reduce_axis[block.along], block.partials)
-        tensor = total.origin_op.output(0)
-        partial = self._stage(self.graph.schedule.rfactor(tensor, lanes, self.node.rank))
+        block, total, reduction = self.group.block, self.node.reducer, self.node.reduction
+        assert total is not None and reduction is not None
+        width = block.partials
+        partials = [self._factor(total, block.along, width)]
+        # Lowering folds the lanes of a plain operator by itself, but others one at a time.
+        while width > _FOLD and not is_plain(reduction):
+            width //= _FOLD
+            partials.append(self._factor(total, 0, width))
         nest = self._lay_out()
-        for stage in (total, partial):
+        for stage in (total, *partials):
             if stage is not nest.stage:
                 stage.compute_at(nest.stage, nest.at(Level.BLOCK))
-        op = compute_op(partial)
-        unrolled = [axis for at, axis in enumerate(op.axis[:-1]) if block.extent(at) > 1]
-        reorder(partial, [*op.reduce_axis, *unrolled, op.axis[-1]])
-        for axis in unrolled:
-            partial.unroll(axis)
-        partial.vectorize(op.axis[-1])
+        for partial in partials:
+            op = compute_op(partial)
+            unrolled = [axis for at, axis in enumerate(op.axis[:-1]) if block.extent(at) > 1]
+            reorder(partial, [*op.reduce_axis, *unrolled, op.axis[-1]])
+            for axis in unrolled if partial is partials[0] else (*op.reduce_axis, *unrolled):
+                partial.unroll(axis)
+            partial.vectorize(op.axis[-1])
         return nest
+
+    def _factor(self, total: Stage, along: int, width: int) -> Stage:
+        """A new stage that keeps `width` partial results along a reduce axis of `total`."""
+        _, lanes = total.split(compute_op(total).reduce_axis[along], width)
+        tensor = total.origin_op.output(0)
+        return self._stage(self.graph.schedule.rfactor(tensor, lanes, self.node.rank))
 
     def _accumulate(self) -> Nest:
         node, block = self.node, self.group.block
         assert node.reducer is not None and block.column is not None
         panels = self._panels(node.reducer) if block.style is Style.CONTRACTION else []
         order = list(range(node.rank))
-        if any(extent > 1 for extent in self.box[block.column + 1 :]):
+        if block.channels == 1 and any(extent > 1 for extent in self.box[block.column + 1 :]):
             order.append(order.pop(block.column))
         sums = node.reducer
         if sums is node.stage or order != sorted(order):
@@ -80,7 +93,8 @@ class Reduction:
         axes = dict(zip(order, op.axis, strict=True))
         row = [axes[block.row]] if block.row is not None and block.rows > 1 else []
         terms, single = op.reduce_axis, [axes[at] for at in order if block.extent(at) == 1]
-        *stretch, lanes = fill_lanes(sums, axes[block.column], block)
+        column = sums.fuse(*op.axis[-2:]) if block.channels > 1 else axes[block.column]
+        *stretch, lanes = fill_lanes(sums, column, block)
         depth = self._panel_depth() if row and block.style is Style.CONTRACTION else 0
         if 0 < depth < node.reduce_extents[0]:
             # The tile's sums wait in memory while the panel is replaced.
@@ -116,7 +130,7 @@ class Reduction:
         node, block = self.node, self.group.block
         if not terms or node.ragged:
             return []
-        vectors = block.rows * block.columns // block.lanes
+        vectors = block.rows * block.columns * block.channels // block.lanes
         constant = [all(isinstance(end, Const) for end in axis.bounds or ()) for axis in terms]
         if node.depth <= LONGEST_WINDOW and all(constant) and not is_stretch:
             sizes = [math.prod(node.reduce_extents[at:]) for at in range(len(terms))]
@@ -144,8 +158,8 @@ class Reduction:
         found: dict[Tensor, tuple[Access, bool]] = {}
         for access in accesses:
             moving = [index for index in access.indices if index.step(column)]
-            is_plain = [index.steps for index in moving] == [((column, 1),)] and access.is_affine
-            if not (is_plain and node.is_term(access)) or self.group.block.row in access.loops:
+            is_unit = [index.steps for index in moving] == [((column, 1),)] and access.is_affine
+            if not (is_unit and node.is_term(access)) or self.group.block.row in access.loops:
                 continue
             rows = math.prod(n for at, n in enumerate(self.group.tile) if at not in access.loops)
             is_narrow = self.graph.shape(access.tensor)[-1] <= self.group.block.columns

@@ -118,6 +118,8 @@ class _Scheduler:
                 member.stage.compute_at(nest.stage, nest.at(group.level))
                 if place.slides:
                     member.stage.store_at(nest.stage, nest.at(Level.TILE))
+                if group.level is not Level.BLOCK and self._lacks_corners(member):
+                    member.stage.compute_box()
                 own = self._apply(member, inner[member])
                 for loop in (*own.rows, *own.columns) if group.level is Level.BLOCK else ():
                     member.stage.unroll(loop)
@@ -173,6 +175,22 @@ class _Scheduler:
         if node.reducer:
             return Reduction(self._graph, node, box, group, self._machine, self._choices).apply()
         return lay_out(node.stage, box, group, self._machine)
+
+    def _lacks_corners(self, node: Node) -> bool:
+        """Whether it is read in a cross or the like, whose exact region takes tangled loops."""
+        taps = {
+            access.indices
+            for reader in node.readers
+            for access in reader.accesses
+            if self._graph.producer(access) is node
+        }
+        # Only if each index follows one axis do the corners read no further than the edges.
+        is_safe = all(
+            not index.scattered and sum(loop < node.rank for loop in index.loops) <= 1
+            for access in node.accesses
+            for index in access.indices
+        )
+        return is_safe and len(taps) < math.prod(len({*each}) for each in zip(*taps, strict=True))
 
     def _align_rows(self, node: Node, block: Block) -> None:
         """Starts each row on a vector, so that taps beside it are shuffles of aligned loads."""
