@@ -75,4 +75,4 @@ def short_buffer():
 
 
 def miscount():
-    _plant(StageReport, "evaluations", lambda count: property(lambda r: count.func(r) + 1))
+    _plant(StageReport, "evaluations", lambda count: property(lambda r: count.fget(r) + 1))
