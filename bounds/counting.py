@@ -31,10 +31,19 @@ def at_values(space: Space, points: Set, values: Values) -> Set:
             seen.add(space.tie(term))
             tie = space.where(canonical(substitute(space.tie(term), values)))
         else:
-            tie = space.value(term).eq_set(space.value(canonical(substitute(term, values))))
+            tie = space.value(term).eq_set(space.value(_evaluated(space, term, values)))
         points = points.intersect(tie)
         pending += space.terms_of(tie)
     return points
+
+
+def _evaluated(space: Space, term: Expr, values: Values) -> Expr:
+    """`term` at `values`, and at the constants that they make of the named values in it."""
+    known, sources = dict(values), space.sources(term)
+    for name, definition in space.definitions.items():  # each follows those that it uses
+        if name in sources and isinstance(found := canonical(substitute(definition, known)), Const):
+            known[name] = found
+    return canonical(substitute(term, known))
 
 
 def _affine_parts(space: Space, bounds: StageBounds, points: Set, values: Values) -> Iterator[Set]:

@@ -318,3 +318,13 @@ def test_an_inner_loop_of_one_iteration_does_not_hide_a_tail():
     s[B].reorder(inner, single)
     s[P].compute_at(s[B], inner)
     assert check(s, [A], B, count, 12).exact
+
+
+def test_a_product_of_named_origins_is_counted():
+    A, P = doubled((8, 9))
+    Q = te.compute((8, 9), lambda i, j: P[i, (j * j + 3) % 9] + 1, name="Q")
+    B = te.compute((72,), lambda i: Q[i // 9, i % 9] + 1)
+    s, count = with_count(B)
+    s[Q].compute_at(s[B], B.op.axis[0])
+    s[P].compute_at(s[B], B.op.axis[0])
+    assert tx.analyze(s, [A, B, count])["P"].evaluations == 72
