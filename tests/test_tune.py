@@ -1,7 +1,6 @@
 """tune: real trials in real processes, and what becomes of those that go wrong."""
 
 import json
-import os
 import pickle
 import signal
 import subprocess
@@ -133,8 +132,19 @@ def test_unusable_options_are_refused(option):
 
 def test_symbolic_sizes_must_be_given():
     args = doubling((te.var("n"), 8))
-    with pytest.raises(tx.Error, match=r"no value for n\. Give each in sizes="):
+    with pytest.raises(tx.Error, match=r"no value for n\. Give each in sizes=\.$"):
         tx.tune(args[-1], args, progress=False)
+
+
+def test_a_call_of_python_or_a_missing_argument_is_refused_before_any_trial():
+    X, Y = doubling()
+    E = te.extern(X.shape, [X], lambda i, o: te.call_packed("negate", *i, *o), dtype="float32")
+    executor = Scripted(None)
+    with pytest.raises(tx.Error, match="calls the Python function negate"):
+        tx.tune(E, [X, E], executor=executor)
+    with pytest.raises(tx.Error, match="X is not in args"):
+        tx.tune(Y, [Y], executor=executor)
+    assert not executor.asked
 
 
 @pytest.mark.parametrize(
@@ -203,16 +213,19 @@ def test_a_dask_cluster_goes_on_after_losing_a_worker(tmp_path):
     distributed = pytest.importorskip("distributed")
     args, log = doubling((1, 32)), tmp_path / "log"
     cluster = distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=0, processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address=None
     )
     with cluster, distributed.Client(cluster) as client, ThreadPoolExecutor() as background:
-        processes = client.run(os.getpid)
         executor = client.get_executor()
-        run = background.submit(tx.tune, args[-1], args, 2, log, executor, progress=False)
-        while not (busy := [worker for worker, tasks in client.processing().items() if tasks]):
-            assert not run.done()
-            time.sleep(0.02)
-        os.kill(processes[busy[0]], signal.SIGKILL)
+        run = background.submit(tx.tune, args[-1], args, 0.5, log, executor, progress=False)
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        options = ["--host", "127.0.0.1", "--no-nanny", "--no-dashboard"]
+        with subprocess.Popen([*command, *options]) as doomed:
+            while not (any(client.processing().values()) or run.done() or doomed.poll()):
+                time.sleep(0.02)
+            doomed.kill()
+        cluster.scale(1)
+        assert doomed.returncode == -signal.SIGKILL
         tx.verify(run.result(), args)
     assert {entry["status"] for entry in entries(log)} == {"ok"}
 

@@ -91,6 +91,11 @@ def test_lines_that_are_not_records_are_passed_over(change, tmp_path):
         assert is_tuned(load(tmp_path, f"{line}\n{STORED}"))
 
 
+def test_a_whole_line_that_is_malformed_is_not_taken_for_a_torn_one(tmp_path):
+    with pytest.warns(UserWarning, match="line 1 on"):
+        load(tmp_path, STORED.replace('"}', '",}', 1))
+
+
 def test_choices_that_are_not_on_offer_fall_back_to_the_defaults(tmp_path):
     entry = json.loads(STORED.splitlines()[0])
     entry |= {"speedup": 9, "choices": {"2.rows": 10**9, "2.vectors": -1, "9.unheard": 1}}

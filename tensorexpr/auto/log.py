@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import warnings
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -101,7 +102,7 @@ class Log:
 def _is_torn(line: str) -> bool:
     """Whether it is the beginning of a record, be it an empty one, without the end."""
     start = '{"version": '
-    return (line.startswith(start) and '"}' not in line) or start.startswith(line)
+    return (line.startswith(start) and not re.search(r'"[ ,]*}', line)) or start.startswith(line)
 
 
 def _record(entry: Any) -> Record | None:

@@ -8,9 +8,15 @@ from typing import Any
 
 from ..codegen.options import Libraries
 from ..codegen.target import Target, resolve_target
-from ..ir.expr import Expr
+from ..ir.errors import ArgumentError
+from ..ir.expr import Expr, ExternCall
+from ..ir.node import postorder
+from ..ir.stmt import all_nodes
 from ..schedule.plan import Plan
 from ..schedule.schedule import Schedule, create_schedule, upstream
+from ..tensor.compute import ComputeOp, PlaceholderOp
+from ..tensor.extern import ExternOp
+from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
 from .choices import Choices
 from .fingerprint import fingerprint
@@ -52,3 +58,25 @@ class Problem:
 
     def schedule(self, choices: Choices) -> Schedule:
         return schedule_with(self.outputs, self.machine, self.sizes, choices)
+
+    def check_measurable(self) -> None:
+        """Raises what a trial would, but at once and in the user's terms."""
+        given = {arg.op for arg in self.args if isinstance(arg, Tensor)}
+        scans = (op for op in self.ops if isinstance(op, ScanOp))
+        given |= {state.op for op in scans for state in op.state_placeholder}
+        for op in self.ops:
+            if isinstance(op, PlaceholderOp) and op not in given:
+                raise ArgumentError(f"the input {op.name} is not in args. Add it to args.")
+            for node in _nodes(op):
+                if isinstance(node, ExternCall) and node.packed:
+                    raise ArgumentError(
+                        f"stage {op.name} calls the Python function {node.name}, which does not "
+                        "exist in the processes that measure candidates. Use tx.auto_schedule, or "
+                        "tune the stages before and after it by themselves."
+                    )
+
+
+def _nodes(op: Operation) -> Sequence[Expr]:
+    if isinstance(op, ExternOp):
+        return all_nodes(op.body)
+    return postorder(op.body) if isinstance(op, ComputeOp) else ()

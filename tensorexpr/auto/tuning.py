@@ -33,6 +33,12 @@ _MOST_LOSSES = 5
 """After so many trials in a row are lost, the executor is taken to be broken."""
 _TICK_SECONDS = 0.25
 _LONGEST_DETAIL = 300
+_REMEDIES = {
+    "timeout": " Raise timeout=.",
+    "crash": " Check it with tx.verify.",
+    "wrong": " Check it with tx.verify.",
+}
+"""By status. The detail of an error has its own."""
 
 
 def tune(
@@ -68,6 +74,7 @@ def tune(
     journal = None if log is None else Log(log)
     records = _applicable(journal.read(), problem) if journal and journal.path.exists() else []
     if seconds:
+        problem.check_measurable()
         if journal:
             journal.create()
         own = [record for record in records if record.threads == problem.threads]
@@ -205,9 +212,10 @@ class _Run:
         if self._rival is None:
             if outcome.status != OK:
                 kind = MismatchError if outcome.status == "wrong" else ToolchainError
+                remedy = _REMEDIES.get(outcome.status, "")
                 raise kind(
                     f"tuning cannot start: the automatic schedule failed ({outcome.status}): "
-                    f"{outcome.detail.rstrip('.')}. Check it with tx.verify, or raise timeout=."
+                    f"{outcome.detail.rstrip('.')}.{remedy}"
                 )
             self._rival = outcome.kernel
             if any(record.choices == choices for record in records):
