@@ -5,15 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from ..ir.expr import Expr, Var, index
+from ..ir.expr import Const, Expr, Var, index
 from ..ir.inequalities import conjuncts, in_shape
 from ..ir.node import substitute
 from ..ir.polynomial import canonical
 from ..schedule.axis_tree import AxisTree, descendants
-from ..schedule.relations import Fuse
+from ..schedule.relations import Fuse, Split
 from ..tensor.axis import IterVar
 from .region import StageBounds
 from .space import Set, Space, TooHard, simplified
+
+
+@dataclass(frozen=True, eq=False)
+class SplitAxis:
+    """An axis that is split by constants alone, into loops that follow one another."""
+
+    name: str
+    value: Expr
+    extent: Expr
+    pieces: int
+    conditions: list[Expr]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +35,10 @@ class Level:
     points: Set
     facts: list[Expr]
     """The ranges of the named digits that this loop settles. They need no test."""
+    split_axis: SplitAxis | None = None
+    """The axis of which this loop is the outermost piece."""
+    settles: Set | None = None
+    """What follows from `points`, though isl cannot see it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,9 +126,31 @@ def _levels(space: Space, tree: AxisTree, loops: dict[IterVar, Var], points: Set
         if inner:
             points = _projection(space, points, inner)
         facts = [digits.pop(name) for name in list(digits) if var in space.sources(name)]
-        levels.append(Level(axis, var, tree.extent(axis), points, facts))
+        split_axis = _split_axis(tree, loops, axis)
+        levels.append(Level(axis, var, tree.extent(axis), points, facts, split_axis))
         inner = (var,)
     return levels[::-1]
+
+
+def _split_axis(tree: AxisTree, loops: dict[IterVar, Var], first: IterVar) -> SplitAxis | None:
+    def pieces(axis: IterVar) -> list[IterVar]:
+        split = tree.used_by.get(axis)
+        if axis in loops or not isinstance(split, Split):
+            return [axis]
+        is_constant = isinstance(tree.extent(split.inner), Const)
+        return [*pieces(split.outer), *pieces(split.inner)] if is_constant else [axis]
+
+    order = [id(axis) for axis in loops]
+    order = order[order.index(id(first)) :]
+    found, axis = None, first
+    while isinstance(split := tree.made_by.get(axis), Split) and axis is split.outer:
+        axis = split.parent
+        if [id(piece) for piece in pieces(axis)] == order[: len(pieces(axis))]:
+            inside = descendants([axis], tree.relations) - {axis}
+            conditions = list(_loop_conditions(tree, loops, inside))
+            value, extent = tree.value(axis), tree.extent(axis)
+            found = SplitAxis(axis.name, value, extent, len(pieces(axis)), conditions)
+    return found
 
 
 def _digit_ranges(space: Space, tree: AxisTree) -> dict[Expr, Expr]:

@@ -77,6 +77,8 @@ class _PassUp:
             origins = [self._origins[digit] for digit in digits]
             halos = tuple(map(Halo, (step.coordinates[d] for d in digits), origins, origins))
             footprint = Footprint(chunk, halos)
+            ends = (canonical(origins[0] + end[0]) for end in (chunk.first, chunk.last))
+            hull[halos[0].var] = next(ends), next(ends)
             conditions.append(canonical(chunk.span.first <= chunk.span.last))
             facts.append(chunk.facts())
             constraints.append(chunk.holds([canonical(var - low) for var, low, _ in halos]))

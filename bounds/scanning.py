@@ -132,6 +132,7 @@ class Known:
     def _run(self, before: Expr, start: Expr, stop: Expr, step: int, level: Level) -> Run:
         known = self.assuming(level.facts)
         inside = known.guard(level.points)
+        known = known if level.settles is None else known._and(level.settles)
         return Run(
             before, start, stop, step, inside, known if inside is TRUE else known._and(level.points)
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import platform
 import sys
 from dataclasses import dataclass
@@ -139,24 +140,35 @@ def _sysctl(name: str) -> int:
     return value.value
 
 
+def core_count() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def thread_count() -> int:
+    """How many threads a kernel will run on."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return int(asked) if asked.isdecimal() and int(asked) else core_count()
+
+
 class CacheSizes(NamedTuple):
     """Bytes of data cache at each level, as one core sees them."""
 
     l1: int
     l2: int
-    l3: int
 
 
-_MODEST_CACHES = CacheSizes(32 << 10, 512 << 10, 8 << 20)
+_MODEST_CACHES = CacheSizes(32 << 10, 512 << 10)
 
 
 @cache
 def cache_sizes() -> CacheSizes:
     """The host's caches, with a modest guess for any that it does not report."""
     if sys.platform == "darwin":
-        found = [_sysctl(f"hw.{level}cachesize") for level in ("l1d", "l2", "l3")]
+        found = [_sysctl(f"hw.{level}cachesize") for level in ("l1d", "l2")]
     else:
-        found = [_linux_cache_size(level) for level in (1, 2, 3)]
+        found = [_linux_cache_size(level) for level in (1, 2)]
     return CacheSizes(*(size or guess for size, guess in zip(found, _MODEST_CACHES, strict=True)))
 
 

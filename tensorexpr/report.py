@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -12,15 +11,15 @@ from .bounds import counting
 from .codegen.target import Target, resolve_target
 from .driver import make_program, optimize
 from .ir.displayable import Displayable
-from .ir.errors import ArgumentError, ArgumentTypeError, UnknownNameError
-from .ir.expr import Const, Expr, Var, index, variables
+from .ir.errors import ArgumentError, UnknownNameError
+from .ir.expr import Const, Expr, Var
 from .ir.memory import Buffer
 from .ir.node import substitute
-from .ir.polynomial import canonical, constant_stride
+from .ir.polynomial import canonical
 from .lowering.place_buffers import storage_of
 from .lowering.program import Program
 from .lowering.scalarize import Verdict
-from .schedule.plan import Plan, Step
+from .schedule.plan import Step
 from .schedule.schedule import Schedule
 from .tables import format_table
 from .tensor.compute import ComputeOp
@@ -198,30 +197,6 @@ def analyze(
     target: str | Target = "native",
     scalarize: bool = True,
 ) -> Report:
-    """Each stage's box, evaluations and buffer. `sizes` gives symbolic sizes, by variable or name."""
+    """Each stage's box, evaluations and buffer. `sizes` gives values to symbolic sizes."""
     program = make_program(schedule, args, "main")
-    return Report(program, size_values(program.plan, sizes), resolve_target(target), scalarize)
-
-
-def size_values(plan: Plan, sizes: Mapping[Any, int] | None) -> dict[Expr, Expr]:
-    """The user's `sizes=`, for the plan's own variables. A key may be an extent such as n + 2."""
-    if not isinstance(sizes, Mapping | None):
-        raise ArgumentTypeError(f"sizes is {sizes!r}. Pass a dict, as in sizes={{n: 12}}.")
-    values: dict[Expr, Expr] = {}
-    for key, number in sorted((sizes or {}).items(), key=lambda item: not isinstance(item[0], Var)):
-        named = [exact for var, exact in plan.variables.items() if var.name == str(key)]
-        if not (isinstance(key, Expr) or len(named) == 1):
-            raise ArgumentError(
-                f"sizes holds {key!r}, which names {len(named)} of the schedule's variables. "
-                "Use the te.var itself as the key."
-            )
-        if not isinstance(number, numbers.Integral):
-            raise ArgumentTypeError(f"sizes gives {key} the value {number!r}. Pass an integer.")
-        extent = canonical(
-            substitute(plan.size(key) if isinstance(key, Expr) else named[0], values)
-        )
-        for var in variables(extent)[:1]:
-            stride, base = constant_stride(extent, var) or (0, extent)
-            if stride and isinstance(base, Const):
-                values[var] = index((int(number) - base.value) // stride)
-    return values
+    return Report(program, program.plan.size_values(sizes), resolve_target(target), scalarize)

@@ -17,7 +17,6 @@ from .ir.node import postorder, substitute
 from .ir.polynomial import canonical
 from .reference import evaluate
 from .reference.operators import Array
-from .report import size_values
 from .schedule.plan import Plan
 from .schedule.schedule import Schedule, upstream
 from .tensor.compute import compute
@@ -123,7 +122,7 @@ def random_trial(
     With `whole_numbers`, floats are small integers, so that their sums and products are exact.
     """
     plan, rng = Plan(schedule, args), np.random.default_rng(seed)
-    values = size_values(plan, sizes)
+    values = plan.size_values(sizes)
     variables = {var: values.get(exact) for var, exact in plan.variables.items()}
     if missing := [var.name for var, value in variables.items() if value is None]:
         raise ArgumentError(f"there is no value for {', '.join(missing)}. Give each in sizes=.")
@@ -183,7 +182,7 @@ def _laid_out(plan: Plan, tensor: Tensor, array: Array, given: Mapping[Var, int]
 def _size_choices(
     plan: Plan, sizes: Mapping[Any, int] | None, rng: np.random.Generator
 ) -> Iterator[dict[Any, int]]:
-    given = size_values(plan, sizes)
+    given = plan.size_values(sizes)
     fixed = {v: _constant(given[e], {}) or 0 for v, e in plan.variables.items() if e in given}
     free = [var for var in plan.variables if var not in fixed]
     for count, choices in enumerate(_SIZE_CHOICES if free else [()]):

@@ -9,7 +9,7 @@ from tensorexpr.auto.scheduler import schedule_with
 from tensorexpr.codegen.target import CacheSizes
 
 # It takes a small machine to tile, pack and stream programs that are small enough for tests.
-TINY_MACHINE = Machine(vector_bytes=16, registers=16, caches=CacheSizes(256, 1024, 4096), threads=2)
+TINY_MACHINE = Machine(vector_bytes=16, registers=16, caches=CacheSizes(256, 1024), threads=2)
 
 
 class RandomChoices(Choices):

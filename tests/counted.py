@@ -8,7 +8,7 @@ from tensorexpr import te
 COUNTER = """
 static long long count;
 static float counted(float value) { __atomic_fetch_add(&count, 1, __ATOMIC_RELAXED); return value; }
-static long long take_count(float last) { (void)last; long long seen = count; count = 0; return seen; }
+static long long take_count(void) { return __atomic_exchange_n(&count, 0, __ATOMIC_RELAXED); }
 """
 
 
@@ -18,7 +18,7 @@ def counted(value):
 
 def with_count(output):
     """A schedule of `output` and of a last stage that reads the counter, and that stage."""
-    last = te.compute((), lambda: te.call_extern("int64", "take_count", 0.0), name="count")
+    last = te.compute((), lambda: te.call_extern("int64", "take_count"), name="count")
     s = te.create_schedule([output.op, last.op])
     s[last].pragma(s[last].fuse(), "import_c", COUNTER)
     return s, last

@@ -328,3 +328,30 @@ def test_a_product_of_named_origins_is_counted():
     s[Q].compute_at(s[B], B.op.axis[0])
     s[P].compute_at(s[B], B.op.axis[0])
     assert tx.analyze(s, [A, B, count])["P"].evaluations == 72
+
+
+def test_a_split_row_under_a_chunk_has_a_loop_of_full_vectors():
+    A, P = doubled((6, 102))
+    B = te.compute((4, 100), lambda i, j: P[i, j] + P[i + 2, j + 2] + P[i + 1, j + 1], name="B")
+    s, count = with_count(B)
+    outer, _ = s[B].split(s[B].fuse(*B.op.axis), 70)
+    s[P].compute_at(s[B], outer)
+    s[P].vectorize(s[P].split(P.op.axis[1], 4)[1])
+    chunks = (range(start, min(start + 70, 400)) for start in range(0, 400, 70))
+    needed = sum(len({(p // 100 + d, p % 100 + d) for p in c for d in range(3)}) for c in chunks)
+    assert check(s, [A], B, count, needed).exact
+    assert "in vectorized(4):" in str(tx.lower(s, [A, B, count]).trace()["partition"])
+
+
+def test_rfactor_keeps_the_dtype_of_an_axis_that_is_fused_with_a_wider_one():
+    ends = te.placeholder((5,), "int64", name="ends")
+
+    def body(i):
+        narrow, wide = te.reduce_axis((0, 8), "narrow"), te.reduce_axis((0, ends[i]), "wide")
+        return te.max(narrow.var, axis=[narrow, wide])
+
+    T = te.compute((5,), body, name="T")
+    s = te.create_schedule(T.op)
+    s.rfactor(T, s[T].split(s[T].fuse(*T.op.reduce_axis), 3)[1], 1)
+    result = tx.build(s, [ends, T]).apply(np.arange(1, 6))
+    np.testing.assert_array_equal(result, np.full(5, 7, "int32"))

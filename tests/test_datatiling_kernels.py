@@ -41,7 +41,7 @@ def test_a_size_that_no_packed_shape_gives_becomes_an_argument():
 
 @pytest.mark.parametrize("types", [FLOAT32, INT8])
 def test_blocking_over_k_keeps_the_result(types, monkeypatch):
-    monkeypatch.setattr(tuning, "cache_sizes", lambda: CacheSizes(512, 1024, 4096))
+    monkeypatch.setattr(tuning, "cache_sizes", lambda: CacheSizes(512, 1024))
     sizes = {"m": 45, "n": 50, "k": 70}
     plan = tx.data_tile(contraction(MATMUL, types, **sizes)[2], tile=(2, 8, 4))
     assert "k1.outer" in str(tx.lower(plan.schedule, plan.args))

@@ -12,7 +12,6 @@ import tensorexpr as tx
 from tensorexpr import te
 from tensorexpr.bounds.snapshots import Snapshots
 from tensorexpr.driver import make_program
-from tensorexpr.report import size_values
 
 HOSTILE = '<img src=x>&amp;"$\\frac$'
 
@@ -42,7 +41,7 @@ def chunked(shape=(12, 6), factor=10, name="A1"):
 
 def snapshots(s, args, tensor, sizes=None):
     program = make_program(s, args, "main")
-    return Snapshots(program.bounds, program.plan.step_of[tensor], size_values(program.plan, sizes))
+    return Snapshots(program.bounds, program.plan.step_of[tensor], program.plan.size_values(sizes))
 
 
 def test_highlighted_code_keeps_its_text_and_the_source_is_a_str():

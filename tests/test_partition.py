@@ -44,7 +44,9 @@ def test_the_interior_loses_its_padding(n, edge):
     B = te.compute((n,), lambda i: at(i - 1) + at(i) * 2 + at(i + 1), name="B")
     s = te.create_schedule(B.op)
     s[B].vectorize(s[B].split(B.op.axis[0], 8)[1])
-    assert any(is_plain(loop.body) for loop in loops_named(after("partition", s, [A, B]), "i.outer"))
+    assert any(
+        is_plain(loop.body) for loop in loops_named(after("partition", s, [A, B]), "i.outer")
+    )
     kernel = tx.build(s, [A, B])
     for size in [103] if isinstance(n, int) else range(1, 36):
         a = np.arange(size, dtype="float32")

@@ -2,25 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 
 from ..codegen.target import CacheSizes, Target, cache_sizes
 
 WORTH_THREADS = 20_000
 """Less work than this is done before a team of threads has started and stopped."""
-
-
-def core_count() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def thread_count() -> int:
-    """How many threads a kernel will run on."""
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return int(asked) if asked.isdecimal() and int(asked) else core_count()
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..codegen.options import Libraries
-from ..codegen.target import Target, resolve_target
+from ..codegen.target import Target, resolve_target, thread_count
 from ..ir.errors import ArgumentError
 from ..ir.expr import Expr, ExternCall
 from ..ir.node import postorder
@@ -20,7 +20,7 @@ from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
 from .choices import Choices
 from .fingerprint import fingerprint
-from .machine import Machine, thread_count
+from .machine import Machine
 from .scheduler import estimates, schedule_with
 
 

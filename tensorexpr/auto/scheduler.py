@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from ..codegen.target import Target, resolve_target
-from ..ir.errors import ArgumentError, ArgumentTypeError
+from ..codegen.target import Target, resolve_target, thread_count
 from ..ir.expr import Expr, Var, variables
 from ..schedule.schedule import Schedule, create_schedule
 from ..tensor.compute import ComputeOp
-from .accesses import IndexReader, own_index
+from ..tensor.sizes import given_sizes
+from .accesses import own_index
 from .blocks import LONGEST_WINDOW, Block, Style, choose_block, outline
 from .choices import Choices
 from .footprints import Footprints
 from .fusion import Group, Grouper, Level, is_worth_threads
 from .graph import Graph, Node
 from .loops import Nest, lay_out
-from .machine import Machine, thread_count
+from .machine import Machine
 from .reductions import Reduction
 
 _LONG_REDUCTION = 1024
@@ -60,25 +59,8 @@ def free_variables(schedule: Schedule) -> list[Var]:
 
 
 def estimates(schedule: Schedule, sizes: Mapping[Any, int] | None) -> dict[Expr, int]:
-    """The user's `sizes=`, by variable. A key may be a name, or an extent such as n + 2."""
-    if not isinstance(sizes, Mapping | None):
-        raise ArgumentTypeError(f"sizes is {sizes!r}. Pass a dict, as in sizes={{n: 1024}}.")
-    known = free_variables(schedule) if sizes else []
-    values: dict[Expr, int] = {}
-    for key, number in sorted((sizes or {}).items(), key=lambda item: not isinstance(item[0], Var)):
-        if not isinstance(number, numbers.Integral):
-            raise ArgumentTypeError(f"sizes gives {key} the value {number!r}. Pass an integer.")
-        named = [key] if isinstance(key, Expr) else [var for var in known if var.name == key]
-        if len(named) != 1:
-            raise ArgumentError(
-                f"sizes holds {key!r}, which names {len(named)} of the computation's variables "
-                f"({', '.join(var.name for var in known)}). Use the te.var itself as the key."
-            )
-        for var in [var for var in variables(named[0]) if var not in values][:1]:
-            extent = IndexReader([var], values)(named[0])
-            if extent.step(0):
-                values[var] = int((int(number) - extent.offset) / extent.step(0))
-    return values
+    """The user's `sizes=`, by variable."""
+    return dict(given_sizes(sizes, free_variables(schedule) if sizes else []).items())
 
 
 class _Scheduler:

@@ -16,14 +16,14 @@ from typing import Any
 
 from ..codegen.kernel import Kernel
 from ..codegen.options import Libraries
-from ..codegen.target import Target
+from ..codegen.target import Target, core_count
 from ..ir.errors import ArgumentError, ArgumentTypeError, MismatchError, ToolchainError
 from ..schedule.schedule import Schedule
 from . import supervisor, workspace
 from .choices import Choices
 from .fingerprint import cpu_model
 from .log import OK, Log, Record
-from .machine import Machine, core_count
+from .machine import Machine
 from .problem import Problem
 from .search import LEAST_GAIN, Search, winner
 from .trial import Job, Outcome

@@ -9,8 +9,9 @@ from functools import reduce
 from typing import Any
 
 from ..codegen.target import Target, resolve_target
-from ..ir.errors import ArgumentError, ArgumentTypeError
+from ..ir.errors import ArgumentError
 from ..ir.expr import Var, maximum, variables
+from ..tensor.sizes import given_sizes
 from ..tensor.tensor import Tensor
 from . import tuning
 from .contraction import Access, Contraction, Role, recognize
@@ -177,22 +178,7 @@ def _checked_tile(tile: Any) -> tuple[int, int, int]:
 
 
 def _checked_sizes(contraction: Contraction, sizes: Any) -> dict[Var, int]:
-    given = {} if sizes is None else sizes
-    if not isinstance(given, Mapping) or not all(
-        isinstance(key, Var | str) and isinstance(size, numbers.Integral) and int(size) >= 0
-        for key, size in given.items()
-    ):
-        raise ArgumentTypeError(
-            f"sizes is {sizes!r}. Map each te.var to an integer of 0 or more, as in {{n: 12}}."
-        )
-    known = variables(*contraction.extents.values())
-    values = {}
-    for key, size in given.items():
-        named = [key] if isinstance(key, Var) else [var for var in known if var.name == key]
-        if len(named) != 1:
-            raise ArgumentError(
-                f"sizes holds {key!r}, which names {len(named)} of the sizes of "
-                f"{contraction.result.tensor.name}. Use the te.var itself as the key."
-            )
-        values[named[0]] = int(size)
+    values = given_sizes(sizes, variables(*contraction.extents.values()))
+    if any(size < 0 for size in values.values()):
+        raise ArgumentError(f"sizes is {sizes!r}. Map each te.var to an integer of 0 or more.")
     return values

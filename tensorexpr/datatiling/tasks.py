@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from ..codegen.target import thread_count
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp
@@ -25,7 +26,7 @@ class Tasks:
         products = math.prod(tuning.ASSUMED_SIZE if size is None else size for size in sizes)
         work = products // tuning.vector_lanes(layout.target, layout.result.dtype)
         self.is_parallel = work >= tuning.LEAST_PARALLEL_WORK
-        self.threads = tuning.thread_count() if self.is_parallel else 1
+        self.threads = thread_count() if self.is_parallel else 1
 
     def share(self, stage: Stage, loops: Mapping[Role, IterVar]) -> IterVar:
         """Runs the outermost `loops` in parallel. Returns the loop that does one block at a time.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -100,14 +99,6 @@ class Blocking:
     columns: int
     depth: int | None
     """None if a tile sums over all of K while it is in registers."""
-
-
-def thread_count() -> int:
-    """How many threads the kernel is likely to run on. Any other number is only less even."""
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if asked.isdecimal() and int(asked):
-        return int(asked)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def choose_blocking(

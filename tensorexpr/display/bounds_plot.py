@@ -12,7 +12,6 @@ import numpy as np
 from ..bounds.snapshots import Snapshots
 from ..driver import make_program
 from ..ir.errors import ArgumentError, ArgumentTypeError, Error
-from ..report import size_values
 from ..schedule.plan import Step
 from ..schedule.schedule import Schedule
 from ..tilegraph.steps import tiled_step
@@ -47,7 +46,7 @@ def plot_bounds(
     attached = [step.stage for step in program.plan.steps if step.path]
     default = (attached or program.plan.schedule.stages)[-1]
     step = tiled_step(program.plan, default if stage is None else stage)
-    snapshots = Snapshots(program.bounds, step, size_values(program.plan, sizes))
+    snapshots = Snapshots(program.bounds, step, program.plan.size_values(sizes))
     chosen = [snapshots.at(number) for number in _numbers(step, snapshots, iterations)]
     return draw(step, chosen, program.bounds[step].region.reason)
 

@@ -41,7 +41,7 @@ def _within(guard: Expr, condition: Expr) -> Expr:
 
 
 def _merge(guards: dict[Expr, None], outer: dict[Expr, tuple[Expr, Expr]]) -> Expr:
-    """The disjunction of `guards`. `outer` gives a branch's enclosing guard and its other branch."""
+    """The disjunction of `guards`. `outer` gives a branch's enclosing guard and its sibling."""
 
     def enclosing(guard: Expr) -> Iterator[Expr]:
         while guard in outer and guard is not TRUE:

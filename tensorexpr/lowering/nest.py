@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from ..bounds.inference import Bounds
 from ..bounds.loop_domains import Level, LoopDomain, start_domain, update_domain
+from ..bounds.rows import Row, rows
 from ..bounds.scanning import Known, Run
 from ..ir.errors import ScheduleError
 from ..ir.expr import Const, Expr, Var, all_of, index
@@ -89,6 +90,8 @@ class NestBuilder:
     ) -> Stmt:
         if not levels:
             return inside(known)
+        if (found := rows(known, levels, self._copies)) is not None:
+            return self._rows(step, levels, found, inside, is_last)
         level, deeper = levels[0], levels[1:]
         kind, width = self._kind(step, level)
         copies = self._copies
@@ -107,6 +110,20 @@ class NestBuilder:
         self._scope.pop()
         self._copies = copies
         return block(loops)
+
+    def _rows(
+        self, step: Step, levels: Sequence[Level], found: list[Row], inside: Inside, is_last: bool
+    ) -> Stmt:
+        control, copies = self.storage.control, self._copies
+        self._copies = max(copies // max(len(found), 1), 1)
+        statements = []
+        for row in found:
+            ends = [Let(name, control(value)) for name, value in row.ends.items()]
+            inner = [*row.levels, *levels[len(row.levels) :]]
+            loops = self._loops(step, inner, row.known, inside, is_last)
+            statements.append(when(control(row.before), block([*ends, loops])))
+        self._copies = copies
+        return block(statements)
 
     def _kind(self, step: Step, level: Level) -> tuple[LoopKind, int | None]:
         kind = step.kind(level.axis)

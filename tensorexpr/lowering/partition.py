@@ -41,7 +41,9 @@ _SEPARATE_TAILS = 2
 
 
 def partition(body: Stmt, facts: Facts, is_given: Callable[[Var], bool]) -> Stmt:
-    return _Partitioner(is_given, sum(isinstance(each, For) for each in walk(body))).visit(body, facts, 0)
+    return _Partitioner(is_given, sum(isinstance(each, For) for each in walk(body))).visit(
+        body, facts, 0
+    )
 
 
 def _size(statement: Stmt) -> int:

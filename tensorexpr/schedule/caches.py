@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..ir.errors import ArgumentTypeError, ScheduleError
-from ..ir.expr import Expr, Read, all_of, constant, select
+from ..ir.expr import Expr, Read, all_of, cast, constant, select
 from ..ir.node import rewrite, substitute
 from ..ir.polynomial import canonical
 from ..tensor.axis import IterVar, spatial_axis
@@ -83,7 +83,7 @@ def cache_write(schedule: Schedule, tensors: Sequence[Tensor], scope: str) -> li
     tree = AxisTree(relations, extents, values, "int32")
 
     real = canonical(all_of(c for relation in relations for c in relation.conditions(tree)))
-    renamed = {axis.var: tree.value(axis) for axis in op.axis}
+    renamed = {axis.var: cast(tree.value(axis), axis.dtype) for axis in op.axis}
     body = [_only_where(real, substitute(value, renamed)) for value in op.body]
     cache = ComputeOp(f"{op.name}.{scope}", axes, body, op.tag, op.attrs)
     if isinstance(called := stage.origin_op, TensorComputeOp) and _still_calls(stage, called):

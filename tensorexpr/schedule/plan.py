@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..ir.dtypes import INDEX
 from ..ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from ..ir.exact import ExactIndices
-from ..ir.expr import Expr, SizeVar, Var
+from ..ir.expr import Expr, SizeVar, Var, index
 from ..ir.stmt import LoopKind
 from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp, PlaceholderOp
 from ..tensor.reduction import Reduce
 from ..tensor.scan import ScanOp
+from ..tensor.sizes import given_sizes
 from ..tensor.tensor import Operation, Tensor
 from .inlining import Inliner, inlined_stages
 from .loops import IterVarAttr, root_axes
@@ -186,6 +187,11 @@ class Plan:
     def size(self, expr: Expr) -> Expr:
         """An expression of the user's variables, as an exact index."""
         return self._sizes.index(expr)
+
+    def size_values(self, sizes: Mapping[Any, int] | None) -> dict[Expr, Expr]:
+        """The user's `sizes=`, for the plan's own variables."""
+        given = given_sizes(sizes, self.variables)
+        return {exact: index(given[var]) for var, exact in self.variables.items() if var in given}
 
     def is_given(self, var: Var) -> bool:
         """Whether `var` is a size or a scalar argument, and so is constant during a call."""

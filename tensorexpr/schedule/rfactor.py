@@ -6,7 +6,7 @@ import numbers
 from typing import TYPE_CHECKING
 
 from ..ir.errors import ArgumentError, ScheduleError
-from ..ir.expr import FALSE, TRUE, Expr, all_of, lift, mentions, select
+from ..ir.expr import FALSE, TRUE, Expr, all_of, cast, lift, mentions, select
 from ..ir.node import substitute
 from ..ir.polynomial import canonical
 from ..tensor.axis import IterVar, ranged_axis, spatial_axis
@@ -72,7 +72,7 @@ def _partial_reduction(
     kept = spatial_axis(axis.name, _fixed_extent(stage, op, axis, sized, roots))
     values: dict[IterVar, Expr] = {old: new.var for old, new in (*pieces.items(), (axis, kept))}
     tree = AxisTree(relations, extents, values, "int32")
-    renamed = {root.var: ranges[root][0] + tree.value(root) for root in roots}
+    renamed = {root.var: cast(ranges[root][0] + tree.value(root), root.dtype) for root in roots}
 
     untouched = [root for root in reduction.axis if root not in touched]
     ranges |= {new: new.bounds for new in pieces.values() if new.bounds}

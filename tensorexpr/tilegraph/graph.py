@@ -16,7 +16,6 @@ from ..bounds.tiles import Tiles
 from ..ir import dtypes
 from ..ir.displayable import Displayable
 from ..ir.errors import ArgumentError, ArgumentTypeError, UnknownNameError
-from ..report import size_values
 from ..schedule.plan import Loop, Step
 from ..schedule.schedule import Schedule
 from ..tensor.axis import IterVar
@@ -32,7 +31,7 @@ class TileGraph(Displayable):
         self, schedule: Schedule, axes: Mapping[Any, IterVar], sizes: Mapping[Any, int] | None
     ) -> None:
         self._plan = plan_of(schedule)
-        self._sizes = size_values(self._plan, sizes)
+        self._sizes = self._plan.size_values(sizes)
         chosen = {tiled_step(self._plan, key): axis for key, axis in axes.items()}
         self._loops = {s: _loop_of(s, chosen[s]) for s in self._plan.steps if s in chosen}
         self._extents: dict[Loop, int] = {}

@@ -18,7 +18,7 @@ from tensorexpr.ir.expr import Select, variables
 from tensorexpr.ir.node import postorder
 from tensorexpr.ir.stmt import Allocate, walk
 from tensorexpr.lowering.program import Program
-from tensorexpr.report import Report, size_values
+from tensorexpr.report import Report
 from tensorexpr.schedule.plan import Plan
 from tensorexpr.tensor.tensor import tensors_read
 from tensorexpr.verify import compare, random_trial
@@ -93,7 +93,7 @@ def _check(case, sanitize, optimize):
         except errors.ArgumentError as refusal:  # on entry, for these sizes
             refusals.append(refusal)
             continue
-        report = Report(program, size_values(program.plan, sizes), target, scalarize)
+        report = Report(program, program.plan.size_values(sizes), target, scalarize)
         confirmed = False
         with suppress(TooLong):
             confirmed = _check_nest(builder, report, trial)
