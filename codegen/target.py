@@ -27,15 +27,19 @@ class Target:
     features: frozenset[str]
     """The instruction set extensions that a kernel may use, as gcc spells them."""
     flags: tuple[str, ...]
-    """The compiler options that turn those on."""
+    """The compiler options that turn those on, and tune for them."""
 
     def __str__(self) -> str:
         return self.name
 
 
+# With its generic tuning, gcc repeats a shared load in each FMA although registers are free.
+_TUNING = {32: ("-mtune=skylake",), 64: ("-mtune=skylake-avx512", "-mprefer-vector-width=512")}
+
+
 def _x86(name: str, vector_bytes: int, registers: int, features: tuple[str, ...]) -> Target:
     # Never -march=native: these flags must mean the same in a shared cache and in an export.
-    flags = tuple(f"-m{feature}" for feature in features)
+    flags = (*(f"-m{feature}" for feature in features), *_TUNING.get(vector_bytes, ()))
     return Target(name, X86_64, vector_bytes, registers, frozenset(features), flags)
 
 

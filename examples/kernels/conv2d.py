@@ -10,7 +10,6 @@ import tensorexpr as tx
 from tensorexpr import te
 
 STRIP_ROWS = 4
-VECTORS = 2  # few channels and many pixels, so that a load of weights serves many FMAs
 
 
 def define(batch, height, width, channels, filters):
@@ -36,13 +35,14 @@ def schedule(args, target):
     Y = args[-1]
     padded = Y.op.input_tensors[0]
     lanes = target.vector_bytes // 4
-    pixels = (target.registers - VECTORS - 1) // VECTORS  # 14 with AVX-512
+    vectors = target.registers // 8
+    pixels = (target.registers - vectors - 1) // vectors  # 6 pixels by 64 filters with AVX-512
 
     s = te.create_schedule(Y.op)
     tile = s.cache_write(Y, "local")
     n, y, x, f = s[Y].op.axis
     yo, _ = s[Y].split(y, STRIP_ROWS)
-    _, fo, xi, fi = s[Y].tile(x, f, pixels, VECTORS * lanes)
+    _, fo, xi, fi = s[Y].tile(x, f, pixels, vectors * lanes)
     strip = s[Y].fuse(n, yo)
     s[Y].parallel(strip)
     s[Y].unroll(xi)

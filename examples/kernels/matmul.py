@@ -9,7 +9,7 @@ import numpy as np
 import tensorexpr as tx
 from tensorexpr import te
 
-PANEL_BYTES = 256 << 10  # a panel of B must stay in the L2 cache while all of A passes by
+PANEL_BYTES = 512 << 10  # a panel of B must stay in the L2 cache while all of A passes by
 
 
 def define(m, n, k):
@@ -34,7 +34,7 @@ def schedule(args, target):
     panel = s.cache_read(B, "local", [C])
     s[panel].vectorize(s[panel].split(s[panel].op.axis[1], columns)[1])
 
-    if isinstance(k := A.shape[1], int) and k <= depth:
+    if getattr(A.shape[1], "value", 0) <= depth:  # a symbolic k has no value, and is taken as short
         # One panel spans all of k, so a tile is summed from zero and stored once.
         tile = s.cache_write(C, "local")
         io, jo, ii, ji = s[C].tile(*s[C].op.axis, rows, columns)
