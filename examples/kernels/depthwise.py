@@ -9,6 +9,8 @@ import numpy as np
 import tensorexpr as tx
 from tensorexpr import te
 
+PIXELS = 4  # neighbours in a tile share their loads
+
 
 def define(batch, height, width, channels):
     X = te.placeholder((batch, height, width, channels), name="X")
@@ -31,14 +33,13 @@ def define(batch, height, width, channels):
 def schedule(args, target):
     Y = args[-1]
     padded = Y.op.input_tensors[0]
-    lanes = target.vector_bytes // 4
-    pixels = target.registers // 4  # neighbours in a tile share their loads
+    channels = target.registers // 16 * target.vector_bytes // 4
 
     s = te.create_schedule(Y.op)
     s[padded].compute_inline()
     tile = s.cache_write(Y, "local")
     n, y, x, c = s[Y].op.axis
-    _, co, xi, ci = s[Y].tile(x, c, pixels, lanes)
+    _, co, xi, ci = s[Y].tile(x, c, PIXELS, channels)
     s[Y].parallel(s[Y].fuse(n, y))
     s[Y].unroll(xi)
     s[Y].vectorize(ci)

@@ -11,7 +11,6 @@ from tensorexpr import te
 
 SENSITIVITY = 0.04
 TILE_ROWS, TILE_COLUMNS = 48, 480
-ROWS = 2  # in one step
 
 
 def sobel(at):
@@ -53,10 +52,11 @@ def schedule(args, target):
     image, corners = args
     gradient = corners.op.input_tensors[0]
     lanes = target.vector_bytes // 4
+    rows = target.registers // 8  # in one step, so that they share their products
 
     s = te.create_schedule(corners.op)
     yo, xo, yi, xi = s[corners].tile(*corners.op.axis, TILE_ROWS, TILE_COLUMNS)
-    step, _, row, lane = s[corners].tile(yi, xi, ROWS, lanes)
+    step, _, row, lane = s[corners].tile(yi, xi, rows, lanes)
     s[corners].parallel(yo)
     s[corners].unroll(row)
     s[corners].vectorize(lane)
