@@ -9,7 +9,7 @@ from ..ir.expr import Const, Expr, Var, index
 from ..ir.inequalities import conjuncts, in_shape
 from ..ir.node import substitute
 from ..ir.polynomial import canonical
-from ..schedule.axis_tree import AxisTree, descendants
+from ..schedule.axis_tree import AxisTree, ancestors, descendants
 from ..schedule.relations import Fuse, Split
 from ..tensor.axis import IterVar
 from .region import StageBounds
@@ -146,7 +146,8 @@ def _split_axis(tree: AxisTree, loops: dict[IterVar, Var], first: IterVar) -> Sp
     while isinstance(split := tree.made_by.get(axis), Split) and axis is split.outer:
         axis = split.parent
         if [id(piece) for piece in pieces(axis)] == order[: len(pieces(axis))]:
-            inside = descendants([axis], tree.relations) - {axis}
+            below = descendants([axis], tree.relations) - {axis}
+            inside = below & ancestors(pieces(axis), tree.relations)
             conditions = list(_loop_conditions(tree, loops, inside))
             value, extent = tree.value(axis), tree.extent(axis)
             found = SplitAxis(axis.name, value, extent, len(pieces(axis)), conditions)

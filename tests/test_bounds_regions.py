@@ -355,3 +355,14 @@ def test_rfactor_keeps_the_dtype_of_an_axis_that_is_fused_with_a_wider_one():
     s.rfactor(T, s[T].split(s[T].fuse(*T.op.reduce_axis), 3)[1], 1)
     result = tx.build(s, [ends, T]).apply(np.arange(1, 6))
     np.testing.assert_array_equal(result, np.full(5, 7, "int32"))
+
+
+def test_a_piece_of_an_output_axis_can_be_fused_with_a_reduce_axis():
+    A = te.placeholder((10, 3), name="A")
+    k = te.reduce_axis((0, 3), name="k")
+    B = te.compute((10,), lambda i: te.sum(A[i, k], axis=k), name="B")
+    s = te.create_schedule(B.op)
+    _, inner = s[B].split(B.op.axis[0], 4)
+    s[B].split(s[B].fuse(inner, k), 5)
+    a = whole_numbers((10, 3))
+    np.testing.assert_array_equal(tx.build(s, [A, B]).apply(a), a.sum(axis=1))
