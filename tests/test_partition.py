@@ -130,3 +130,18 @@ def test_the_vectors_of_a_symbolic_tail_share_one_test():
         a, out = np.arange(size, dtype="float32"), np.full(size + 32, -1, "float32")
         kernel(a, np.array([3], "float32"), out[:size])
         np.testing.assert_array_equal(out, [*(a * 3), *[-1] * 32])
+
+
+def test_streaming_stores_follow_the_loads_of_their_run():
+    A = te.placeholder((64,), name="A")
+    B = te.compute((64,), lambda i: A[i] * 2, name="B")
+    s = te.create_schedule(B.op)
+    s[B].vectorize(s[B].split(B.op.axis[0], 32)[1])
+    s[B].stream_stores()
+    (loop,) = loops_named(after("batch_streams", s, [A, B]), "i.outer")
+    assert [type(each).__name__ for each in loop.body.body] == ["Let"] * 4 + ["Store"] * 4
+    kernel, a = tx.build(s, [A, B]), np.arange(64, dtype="float32")
+    for shift in range(17):
+        out = np.zeros(96, "float32")
+        kernel(a, out[shift : shift + 64])
+        np.testing.assert_array_equal(out, np.pad(a * 2, (shift, 32 - shift)))

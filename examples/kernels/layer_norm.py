@@ -38,8 +38,8 @@ def schedule(args, target):
     s = te.create_schedule(Y.op)
     row, column = Y.op.axis
     s[Y].parallel(row)
-    s[Y].vectorize(s[Y].split(column, lanes)[1])
-    s[Y].prefetch(X, row, 1)
+    s[Y].vectorize(s[Y].split(column, 2 * CHAINS * lanes)[1])  # many loads, then many stores
+    s[Y].prefetch(X, row, 2)
     s[Y].stream_stores()
     for stage in (total, mean, squares, scale):
         s[stage].compute_at(s[Y], row)

@@ -9,6 +9,7 @@ from ..bounds.facts import Facts
 from ..ir.expr import Var
 from ..ir.memory import Buffer
 from ..ir.stmt import Function, Stmt
+from .batch_streams import batch_streams
 from .divisions import unfuse, use_plain_division
 from .dot_products import form_dot_products
 from .fit_vectors import fit_vectors
@@ -80,6 +81,7 @@ PASSES: list[tuple[str, Pass]] = [
     ("scalarize", _on_body(_scalarize)),
     # After scalarize, which turns the reads of partial sums into lanes. It reassociates.
     ("fold_lanes", _on_body(lambda body, c: body if c.strict_fp else fold_lanes(body))),
+    ("batch_streams", _plain(batch_streams)),
     ("place_buffers", lambda function, context: place_buffers(function)),
     # Late, because no other pass knows these operators.
     ("plain_division", _on_body(lambda body, c: use_plain_division(body, c.facts))),
