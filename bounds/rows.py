@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from ..ir.expr import TRUE, Expr, Var
 from .loop_domains import Level, SplitAxis
 from .scanning import Known, Run
-from .space import TooHard, simplified
+from .space import Set, TooHard, simplified
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,8 @@ def rows(known: Known, levels: Sequence[Level], copies: int) -> list[Row] | None
     position = Var(axis.name)
     try:
         with space.budget():
+            if _is_convex(pieces[-1].points, known):
+                return None
             points = pieces[-1].points.intersect(space.where(position.equal(axis.value)))
             points = simplified(space.without(points, [piece.var for piece in pieces]))
     except TooHard:
@@ -49,6 +51,11 @@ def rows(known: Known, levels: Sequence[Level], copies: int) -> list[Row] | None
     if any(run.step > 1 or run.inside is not TRUE for run in runs):
         return None
     return [_row(known, axis, pieces, position, run) for run in runs]
+
+
+def _is_convex(points: Set, known: Known) -> bool:
+    """Whether its only cases are those that the enclosing loops have settled."""
+    return known.points.intersect(Set.from_basic_set(points.simple_hull())).is_subset(points)
 
 
 def _row(known: Known, axis: SplitAxis, pieces: Sequence[Level], position: Var, run: Run) -> Row:

@@ -1,6 +1,7 @@
 """A child process that judges cases, so that a crash or a hang costs one case and not the run."""
 
 import faulthandler
+import gc
 import json
 import os
 import re
@@ -87,6 +88,8 @@ def _serve():
     if not sanitizers_are_loaded():
         faulthandler.enable()
     faulthandler.register(signal.SIGPROF, chain=True)  # says where, and then the signal kills
+    gc.freeze()  # the imported modules need not be traced again and again
+    gc.set_threshold(20_000)
     for line in sys.stdin:
         case, optimize = json.loads(line)
         signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
