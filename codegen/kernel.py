@@ -17,7 +17,7 @@ from . import arguments, toolchain
 from .entry import Entry
 from .memory import DATA_FIELD, address, aligned_empty, pointer_at
 from .options import Libraries, Options, PathLike, resolve_libraries
-from .packed import PackedArray
+from .packed import PackedArray, marked_sizes
 from .sanitizers import sanitizers_are_loaded
 from .signature import Signature
 from .source import CSource
@@ -173,7 +173,7 @@ class Kernel(Displayable):
         params = signature.inputs
         given = arguments.convert(signature, params, inputs)
         arguments.check_dtypes(signature, params, given)
-        bindings = signature.bind(params, given)
+        bindings = signature.bind(params, given, marked_sizes(params, inputs))
         outputs = {
             param: aligned_empty(
                 signature.shape_of(param, bindings),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.errors import ArgumentError
-from ..ir.expr import Const
+from ..ir.expr import Const, Var
 from ..ir.memory import Buffer
 from .memory import Array
 from .signature import Param, Signature, evaluate, format_shape
@@ -52,6 +52,17 @@ class PackedArray(np.ndarray):
             )
 
 
+def marked_sizes(params: Sequence[Param], given: Sequence[Any]) -> dict[Var, int]:
+    """The symbolic sizes that packed arrays remember, and that their padded shapes do not show."""
+    return {
+        extent: size
+        for param, array in zip(params, given, strict=True)
+        if isinstance(array, PackedArray) and isinstance(param, Buffer) and param.packing
+        for extent, size in zip(param.packing.extents, array.extents, strict=False)
+        if isinstance(extent, Var)
+    }
+
+
 def check_packings(
     signature: Signature, params: Sequence[Param], given: Sequence[Any], values: Sequence[Any]
 ) -> None:
@@ -62,6 +73,8 @@ def check_packings(
                 continue
             form, extents = param.packing
             is_fixed = all(isinstance(extent, Const) for extent in extents)
-            bindings = {} if is_fixed else signature.bind(params, values)
+            bindings = (
+                {} if is_fixed else signature.bind(params, values, marked_sizes(params, given))
+            )
             sizes = [evaluate(extent, bindings) for extent in extents]
             array.check(f"kernel {signature.name}: {param.name}", form, sizes)

@@ -63,7 +63,9 @@ class Signature:
         """The parameters that are not outputs, scalars included."""
         return tuple(param for param in self.params if param not in self.outputs)
 
-    def bind(self, params: Sequence[Param], values: Sequence[Any]) -> Bindings:
+    def bind(
+        self, params: Sequence[Param], values: Sequence[Any], defaults: Bindings | None = None
+    ) -> Bindings:
         """Each variable's value, given an array or a number for `params`. Checks their shapes."""
         pairs = list(zip(params, values, strict=True))
         bindings = {param.var: value for param, value in pairs if isinstance(param, Scalar)}
@@ -79,6 +81,7 @@ class Signature:
             for extent, found in zip(buffer.shape, shape, strict=True):
                 if isinstance(extent, Var) and extent not in bindings:
                     bindings[extent], origins[extent] = found, buffer
+        bindings = {**(defaults or {}), **bindings}
         for buffer, shape in shapes.items():
             expected = self.shape_of(buffer, bindings)
             if shape != expected:

@@ -122,3 +122,11 @@ def test_a_kernel_for_another_machine_is_refused_at_the_call():
     kernel = tx.build(plan.schedule, plan.args, target)
     with pytest.raises(tx.Error, match="cannot run on this machine"):
         kernel.apply(np.zeros((2, 8), "int8"), np.zeros((8, 16), "int8"))
+
+
+def test_apply_takes_a_symbolic_size_from_a_packed_array():
+    A, B = te.placeholder((4, 5), name="A"), te.placeholder((5, te.var("n")), name="B")
+    plan = tx.data_tile(tx.ops.matmul(A, B), prepacked=[B])
+    a, b = np.arange(20, dtype="f").reshape(4, 5), np.arange(45, dtype="f").reshape(5, 9)
+    result = tx.build(plan.schedule, plan.args).apply(a, plan.layout.rhs.pack(b))
+    np.testing.assert_array_equal(result, a @ b)

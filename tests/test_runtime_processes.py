@@ -10,6 +10,7 @@ import pytest
 import runtime_kernels as kernels
 from runtime_kernels import compiled, run_python
 
+from tensorexpr.codegen import memory
 from tensorexpr.codegen.callbacks import register_func
 from tensorexpr.codegen.sanitizers import sanitizer_environment
 from tensorexpr.ir.errors import ArgumentError, OutOfMemoryError, ToolchainError
@@ -137,3 +138,13 @@ def test_sanitized_kernels_report_a_stray_write():
         run_python(script, environment=environment)
     with pytest.raises(ToolchainError, match="no sanitizer runtime"):
         compiled(kernels.echo("int8"), sanitize=True).apply(1)
+
+
+def test_scratch_is_kept_between_calls_until_it_is_released():
+    memory.release_scratch()
+    block = memory.borrow_scratch(1 << 20, "scratch")
+    memory.return_scratch(block)
+    assert memory.borrow_scratch(1 << 10, "scratch") is block
+    memory.return_scratch(block)
+    memory.release_scratch()
+    assert memory.borrow_scratch(1 << 10, "scratch") is not block

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ..ir.displayable import Displayable, SourceText, as_text
@@ -205,15 +206,12 @@ class Schedule(Displayable):
     def copy(self) -> Schedule:
         """An independent schedule of the same tensors, with the same axes."""
         result = copy.copy(self)
-        twins: dict[Any, Any] = {stage: copy.copy(stage) for stage in (*self.stages, *self.groups)}
+        twins: dict[Any, Any] = {stage: _detached(stage) for stage in (*self.stages, *self.groups)}
         for twin in twins.values():
             twin.schedule = result
             twin.group, twin.attach_stage = twins.get(twin.group), twins.get(twin.attach_stage)
             if twin.store_place:
                 twin.store_place = twins[twin.store_place[0]], twin.store_place[1]
-            twin.leaf_iter_vars, twin.all_iter_vars = [*twin.leaf_iter_vars], [*twin.all_iter_vars]
-            twin.relations = [*twin.relations]
-            twin.iter_var_attrs = {axis: each.copy() for axis, each in twin.iter_var_attrs.items()}
         result.stages, result.groups = (
             [twins[s] for s in self.stages],
             [twins[g] for g in self.groups],
@@ -238,6 +236,27 @@ class Schedule(Displayable):
             stage.op = op
         else:
             stage.restart(op)
+
+
+def _detached(stage: Stage) -> Stage:
+    """A copy that later calls on `stage` do not change."""
+    twin = copy.copy(stage)
+    vars(twin).update({k: [*v] for k, v in vars(stage).items() if isinstance(v, list)})
+    twin.iter_var_attrs = {axis: each.copy() for axis, each in stage.iter_var_attrs.items()}
+    return twin
+
+
+@contextmanager
+def undone_on_error(schedule: Schedule) -> Iterator[None]:
+    """Takes back the calls on the schedule's stages if the block raises."""
+    before, history = {stage: _detached(stage) for stage in schedule.stages}, [*schedule.history]
+    try:
+        yield
+    except BaseException:
+        for stage, old in before.items():
+            vars(stage).update(vars(old))
+        schedule.history = history
+        raise
 
 
 def _listed(given: Any) -> list[Any]:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from ..schedule.plan import Loop, Plan, Step
-from ..schedule.schedule import Schedule
+from ..schedule.schedule import Schedule, undone_on_error
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from .alignment import Alignment
@@ -69,7 +68,7 @@ def tile_stack(
     for step in steps:
         _check_unannotated(step, loops[step])
 
-    with _undone_on_error(schedule):
+    with undone_on_error(schedule):
         rule = POLICIES[policy](group_counts, list(counts.values()))
         cuts = [rule.cut_groups(live[last], each, at) for at, each in enumerate(axes)]
         group_axis = _outermost(live[last], [outer for outer, _ in cuts])
@@ -104,22 +103,6 @@ def _outermost(stage: Stage, axes: Sequence[IterVar]) -> IterVar:
     if any(axis is not leaf for axis, leaf in zip(axes, stage.leaf_iter_vars, strict=False)):
         stage.reorder(*dict.fromkeys([*axes, *stage.leaf_iter_vars]))
     return axes[0] if len(axes) == 1 else stage.fuse(*axes)
-
-
-@contextmanager
-def _undone_on_error(schedule: Schedule) -> Iterator[None]:
-    before = schedule.copy()
-    attachments = [stage.attach_stage for stage in schedule.stages]
-    try:
-        yield
-    except BaseException:
-        for stage, old, parent in zip(schedule.stages, before.stages, attachments, strict=True):
-            stage.leaf_iter_vars, stage.all_iter_vars = old.leaf_iter_vars, old.all_iter_vars
-            stage.relations, stage.iter_var_attrs = old.relations, old.iter_var_attrs
-            stage.attach_type, stage.attach_ivar = old.attach_type, old.attach_ivar
-            stage.attach_stage = parent
-        schedule.history = before.history
-        raise
 
 
 # Arguments
