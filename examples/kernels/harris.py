@@ -10,7 +10,7 @@ import tensorexpr as tx
 from tensorexpr import te
 
 SENSITIVITY = 0.04
-TILE_ROWS, TILE_COLUMNS = 48, 480
+TILE_ROWS, TILE_COLUMNS = 120, 512
 
 
 def sobel(at):
@@ -60,14 +60,16 @@ def schedule(args, target):
     s[corners].parallel(yo)
     s[corners].unroll(row)
     s[corners].vectorize(lane)
-    s[corners].prefetch(image, step, 2)
+    s[corners].prefetch(image, step, 1)
     s[corners].stream_stores()
 
     # Stored for a tile but computed for a step: only the rows that are new are computed.
     s[gradient].store_at(s[corners], xo)
     s[gradient].compute_at(s[corners], step)
     y, x = gradient.op.axis
-    s[gradient].vectorize(s[gradient].split(x, lanes)[1])
+    _, _, row, lane = s[gradient].tile(y, x, rows + 2, lanes)
+    s[gradient].unroll(row)
+    s[gradient].vectorize(lane)
     s[gradient].storage_align(y, lanes, 0)  # aligned rows give the taps at x + 1 by shuffles
     return s
 
