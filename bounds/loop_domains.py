@@ -82,11 +82,10 @@ def update_domain(space: Space, bounds: StageBounds) -> LoopDomain:
     for axis, (start, stop) in step.sequential_ranges.items():
         if axis not in loaded and not (space.is_invariant(start) and space.is_invariant(stop)):
             conditions += [start <= step.coordinates[axis], step.coordinates[axis] < stop]
-    if step.reduction is not None:
-        conditions += conjuncts(step.reduction.condition)
+    if step.reduction is not None:  # the update tests all of it again, and alone reads memory
+        conditions += (t for t in conjuncts(step.reduction.condition) if not space.is_data(t))
     tests = (canonical(substitute(test, coordinates)) for test in conditions)
-    points = _region_in_loops(space, bounds, coordinates)
-    points = points.intersect(space.all(test for test in tests if not space.is_data(test)))
+    points = _region_in_loops(space, bounds, coordinates).intersect(space.all(tests))
     levels = _levels(space, tree, values, points)
     for axis, opens_at in sorted(frame.opens_at.items(), key=lambda item: item[1]):
         points = points.intersect(space.all(_loop_conditions(tree, values, loaded[axis])))

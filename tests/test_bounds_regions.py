@@ -366,3 +366,18 @@ def test_a_piece_of_an_output_axis_can_be_fused_with_a_reduce_axis():
     s[B].split(s[B].fuse(inner, k), 5)
     a = whole_numbers((10, 3))
     np.testing.assert_array_equal(tx.build(s, [A, B]).apply(a), a.sum(axis=1))
+
+
+def test_a_dependent_range_holds_where_the_element_is_chosen_by_data():
+    A, rows = te.placeholder((12,), name="A"), te.placeholder((6,), "int32", name="rows")
+
+    def window(i):
+        k = te.reduce_axis((te.max(i - 3, 0), i + 1), name="k")
+        return te.sum(A[k], axis=k)
+
+    P = te.compute((12,), window, name="P")
+    B = te.compute((6,), lambda i: P[(rows[i] + i) % 12], name="B")
+    s = te.create_schedule(B.op)
+    s[P].compute_at(s[B], B.op.axis[0])
+    s[P].split(P.op.reduce_axis[0], nparts=4)
+    tx.verify(s, [A, rows, B])

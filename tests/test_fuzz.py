@@ -129,3 +129,19 @@ def test_an_internal_error_a_crash_and_a_time_out_are_failures(faulty_worker, li
 def test_shrinking_keeps_only_what_the_failure_needs():
     smaller = shrink(STENCIL, lambda text: "split" in text and "j + 1" in text)
     assert "lambda i, j: T1[i, j + 1]," in smaller and "compute_at" not in smaller
+
+
+def test_a_masked_vector_may_start_before_its_buffer_under_the_sanitizers():
+    case = """
+import tensorexpr as tx
+from tensorexpr import te
+X = te.placeholder((9, 4), "uint32", name="X")
+P = te.compute((9, 4), lambda i, j: X[i, j], name="P")
+zero = te.const(0, "uint32")
+T = te.compute((9, 4), lambda i, j: te.if_then_else(j > 0, P[i, j - 1], zero), name="T")
+s, args, sizes, options = te.create_schedule(T.op), [X, T], [{}], {"target": "portable"}
+s[P].compute_at(s[T], T.op.axis[0])
+s[T].vectorize(T.op.axis[1])
+"""
+    with Worker(sanitize=True) as worker:
+        assert worker.judge(case, optimize=3)[1].verdict == "accepted"

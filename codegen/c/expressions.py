@@ -120,7 +120,7 @@ class Expressions:
             case Load(buffer, (offset,)):
                 return self._from_memory(buffer, 1, f"{self._scope[buffer].code}[{code[offset]}]")
             case Address(buffer, offset):
-                return self._pointer(buffer, offset)
+                return self._pointer(buffer, offset, mask)
             case Text(text):
                 return string_literal(text)
             case ExternCall():
@@ -147,7 +147,10 @@ class Expressions:
             case FirstLanes(count):
                 return lanes.first_lanes(c, t, code[count])
             case VectorLoad(buffer, offset, count, mask):
-                stored, pointer = Type.stored(buffer.dtype, count), self._pointer(buffer, offset)
+                stored, pointer = (
+                    Type.stored(buffer.dtype, count),
+                    self._pointer(buffer, offset, mask),
+                )
                 if mask is None:
                     loaded = vector_memory.load(c, stored, pointer)
                 else:
@@ -216,10 +219,13 @@ class Expressions:
             return c_cast("int64_t", code)  # an int64 may have been spelled as an `int`
         return convert(c, source, t.dtype, code)
 
-    def _pointer(self, buffer: Buffer, offset: Expr) -> str:
-        """A sum, since a masked vector may start outside an array, where `&a[i]` is undefined."""
+    def _pointer(self, buffer: Buffer, offset: Expr, mask: Expr | None) -> str:
         start = self._scope[buffer].code
-        return start if _constant(offset) == 0 else infix(start, "+", self._code[offset])
+        if _constant(offset) == 0:
+            return start
+        if mask is None or isinstance(mask, FirstLanes):
+            return infix(start, "+", self._code[offset])
+        return vector_memory.address(self._c, buffer, start, self._code[offset])
 
     def _from_memory(self, buffer: Buffer, count: int, code: str) -> str:
         if buffer.dtype == BOOL:
@@ -258,7 +264,7 @@ class Expressions:
         if value.lanes == 1:
             assert mask is None, "a scalar store is guarded by an If"
             return f"{name}[{self._code[offset]}] = {code}"
-        t, pointer = Type(t.dtype, value.lanes), self._pointer(store.buffer, offset)
+        t, pointer = Type(t.dtype, value.lanes), self._pointer(store.buffer, offset, mask)
         if mask is not None:
             return vector_memory.masked_store(c, t, pointer, code, *self._mask(mask, t))
         return (vector_memory.stream if store.streaming else vector_memory.store)(

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from ...ir import dtypes
 from ...ir.expr import Const, Expr, ExternCall, Var
 from ...ir.memory import Address, Buffer, Fail, Load
 from ...ir.stmt import (
@@ -128,7 +127,8 @@ class Statements:
             case Store():
                 return [f"{code.store(statement)};"]
             case Prefetch(buffer, (offset,)):
-                return [f"{self._prefetch(buffer, code[offset])};"]
+                address = vector_memory.address(c, buffer, self._scope[buffer].code, code[offset])
+                return [f"{call('__builtin_prefetch', address)};"]
             case Evaluate(value):
                 return [f"{code[value] if value.dtype == 'void' else c_cast('void', code[value])};"]
         raise AssertionError(f"a {type(statement).__name__} should have been lowered")
@@ -154,13 +154,6 @@ class Statements:
         # Not restrict: buffers whose lifetimes are disjoint share memory.
         start = infix(f"(char *){scratch.BLOCK}", "+", code[allocate.offset])
         return f"{element} *{name} = {c_cast(f'{element} *', start)};"
-
-    def _prefetch(self, buffer: Buffer, offset: str) -> str:
-        """The address is found in integers, since it may lie outside the buffer."""
-        parameters = {"start": "const void *", "offset": "int64_t", "size": "size_t"}
-        body = ["__builtin_prefetch((const void *)((uintptr_t)start + (uintptr_t)offset * size));"]
-        helper = self._c.function("tx_prefetch", "void", parameters, lambda: body)
-        return call(helper, self._scope[buffer].code, offset, dtypes.itemsize(buffer.dtype))
 
     def _loop(self, loop: For, code: Expressions) -> Lines:
         assert loop.kind == "serial", f"a {loop.kind} loop should have been lowered"

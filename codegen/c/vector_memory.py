@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ...ir import dtypes
+from ...ir.memory import Buffer
 from . import instructions
 from .casts import leading, padded
 from .instructions import AVX512, as_operand, builtin, has, has_vectors
@@ -41,6 +43,14 @@ def mask_bits(c: Prelude, t: Type, mask: str) -> str:
         return guarded(has(c, *AVX512), native, portable)
 
     return call(c.function(f"tx_bits_of_{t.tag}", "uint64_t", {"a": c.type(t)}, lines), mask)
+
+
+def address(c: Prelude, buffer: Buffer, start: str, offset: str) -> str:
+    """Found in integers, since a hint or a masked vector may start outside its array."""
+    parameters = {"start": "const void *", "offset": "int64_t", "size": "size_t"}
+    body = ["return (void *)((uintptr_t)start + (uintptr_t)offset * size);"]
+    helper = c.function("tx_address", "void *", parameters, lambda: body)
+    return call(helper, start, offset, dtypes.itemsize(buffer.dtype))
 
 
 def _unaligned(c: Prelude, t: Type) -> str:
