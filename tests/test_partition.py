@@ -5,6 +5,7 @@ import pytest
 
 import tensorexpr as tx
 from tensorexpr import te
+from tensorexpr.codegen.target import TARGETS, host_lacks
 from tensorexpr.ir.expr import Binary, Const, Select
 from tensorexpr.ir.stmt import For, If, Prefetch, all_nodes, walk
 
@@ -145,3 +146,17 @@ def test_streaming_stores_follow_the_loads_of_their_run():
         out = np.zeros(96, "float32")
         kernel(a, out[shift : shift + 64])
         np.testing.assert_array_equal(out, np.pad(a * 2, (shift, 32 - shift)))
+
+
+@pytest.mark.parametrize("target", [name for name, t in TARGETS.items() if not host_lacks(t)])
+@pytest.mark.parametrize("width", [4, 16])
+def test_a_masked_vector_may_start_before_a_local_array(target, width):
+    A = te.placeholder((9, width), name="A")
+    P = te.compute(A.shape, lambda i, j: A[i, j], name="P")
+    B = te.compute(A.shape, lambda i, j: te.if_then_else(j > 0, P[i, j - 1], 0.0), name="B")
+    s = te.create_schedule(B.op)
+    s[P].compute_at(s[B], B.op.axis[0])
+    s[B].vectorize(B.op.axis[1])
+    a = np.arange(9 * width, dtype="float32").reshape(9, width)
+    result = tx.build(s, [A, B], target, scalarize=False).apply(a)
+    np.testing.assert_array_equal(result, np.pad(a[:, :-1], ((0, 0), (1, 0))))

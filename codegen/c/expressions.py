@@ -147,16 +147,12 @@ class Expressions:
             case FirstLanes(count):
                 return lanes.first_lanes(c, t, code[count])
             case VectorLoad(buffer, offset, count, mask):
-                stored, pointer = (
-                    Type.stored(buffer.dtype, count),
-                    self._pointer(buffer, offset, mask),
-                )
+                stored = Type.stored(buffer.dtype, count)
                 if mask is None:
-                    loaded = vector_memory.load(c, stored, pointer)
+                    loaded = vector_memory.load(c, stored, self._pointer(buffer, offset))
                 else:
-                    loaded = vector_memory.masked_load(
-                        c, stored, pointer, *self._mask(mask, stored)
-                    )
+                    place = self._place(buffer, offset)
+                    loaded = vector_memory.masked_load(c, stored, place, *self._mask(mask, stored))
                 return self._from_memory(buffer, count, loaded)
         raise AssertionError(f"a {type(node).__name__} should have been lowered")
 
@@ -219,13 +215,12 @@ class Expressions:
             return c_cast("int64_t", code)  # an int64 may have been spelled as an `int`
         return convert(c, source, t.dtype, code)
 
-    def _pointer(self, buffer: Buffer, offset: Expr, mask: Expr | None) -> str:
-        start = self._scope[buffer].code
-        if _constant(offset) == 0:
-            return start
-        if mask is None or isinstance(mask, FirstLanes):
-            return infix(start, "+", self._code[offset])
-        return vector_memory.address(self._c, buffer, start, self._code[offset])
+    def _place(self, buffer: Buffer, offset: Expr) -> tuple[str, str]:
+        return self._scope[buffer].code, self._code[offset]
+
+    def _pointer(self, buffer: Buffer, offset: Expr) -> str:
+        start, position = self._place(buffer, offset)
+        return start if _constant(offset) == 0 else infix(start, "+", position)
 
     def _from_memory(self, buffer: Buffer, count: int, code: str) -> str:
         if buffer.dtype == BOOL:
@@ -264,12 +259,12 @@ class Expressions:
         if value.lanes == 1:
             assert mask is None, "a scalar store is guarded by an If"
             return f"{name}[{self._code[offset]}] = {code}"
-        t, pointer = Type(t.dtype, value.lanes), self._pointer(store.buffer, offset, mask)
+        t = Type(t.dtype, value.lanes)
         if mask is not None:
-            return vector_memory.masked_store(c, t, pointer, code, *self._mask(mask, t))
-        return (vector_memory.stream if store.streaming else vector_memory.store)(
-            c, t, pointer, code
-        )
+            place = self._place(store.buffer, offset)
+            return vector_memory.masked_store(c, t, place, code, *self._mask(mask, t))
+        write = vector_memory.stream if store.streaming else vector_memory.store
+        return write(c, t, self._pointer(store.buffer, offset), code)
 
 
 def _has_any_width(mask: Expr) -> bool:

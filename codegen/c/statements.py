@@ -127,7 +127,9 @@ class Statements:
             case Store():
                 return [f"{code.store(statement)};"]
             case Prefetch(buffer, (offset,)):
-                address = vector_memory.address(c, buffer, self._scope[buffer].code, code[offset])
+                address = vector_memory.address(
+                    c, buffer.dtype, self._scope[buffer].code, code[offset]
+                )
                 return [f"{call('__builtin_prefetch', address)};"]
             case Evaluate(value):
                 return [f"{code[value] if value.dtype == 'void' else c_cast('void', code[value])};"]

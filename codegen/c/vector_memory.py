@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...ir import dtypes
-from ...ir.memory import Buffer
 from . import instructions
 from .casts import leading, padded
 from .instructions import AVX512, as_operand, builtin, has, has_vectors
 from .lanes import clamp_count
 from .prelude import Prelude, Type
 from .syntax import Lines, call, guarded
+
+Place = tuple[str, str]
+"""An array and an offset, kept apart because lanes that are off may lie outside the array."""
 
 _AVX512_INTEGERS = {8: "dquqi", 16: "dquhi", 32: "dqusi", 64: "dqudi"}
 
@@ -45,12 +47,12 @@ def mask_bits(c: Prelude, t: Type, mask: str) -> str:
     return call(c.function(f"tx_bits_of_{t.tag}", "uint64_t", {"a": c.type(t)}, lines), mask)
 
 
-def address(c: Prelude, buffer: Buffer, start: str, offset: str) -> str:
-    """Found in integers, since a hint or a masked vector may start outside its array."""
+def address(c: Prelude, dtype: str, start: str, offset: str) -> str:
+    """For an instruction whose operand may start outside its array. C may not index from it."""
     parameters = {"start": "const void *", "offset": "int64_t", "size": "size_t"}
     body = ["return (void *)((uintptr_t)start + (uintptr_t)offset * size);"]
     helper = c.function("tx_address", "void *", parameters, lambda: body)
-    return call(helper, start, offset, dtypes.itemsize(buffer.dtype))
+    return call(helper, start, offset, dtypes.itemsize(dtype))
 
 
 def _unaligned(c: Prelude, t: Type) -> str:
@@ -114,43 +116,52 @@ def fence(c: Prelude) -> str:
     return call(c.function("tx_fence", "void", {}, lambda: body))
 
 
-def masked_load(c: Prelude, t: Type, pointer: str, mask: str, in_bits: bool) -> str:
+def masked_load(c: Prelude, t: Type, place: Place, mask: str, in_bits: bool) -> str:
     """`mask` is an integer if `in_bits`, else a mask of type `t.signed`."""
 
     def lines() -> Lines:
         if c.is_wide(t):
             halves = (masked_load(c, t.half, p, m, in_bits) for _, p, m in _masks(t, in_bits))
             return [f"return {c.join(t, *halves)};"]
-        portable = [f"{_each_lane_on(t, in_bits)} a[i] = p[i];", "return a;"]
+        portable = [f"{_each_lane_on(t, in_bits)} a[i] = p[at + i];", "return a;"]
         test, native = _masked_instruction(c, "load", t, in_bits)
         lines = guarded(test, [f"a = {leading(c, t, native)};", "return a;"], portable)
         return [f"{c.type(t)} a = {{0}};", *lines]
 
-    parameters = {"p": f"const {c.type(t.element)} *", "mask": _mask_type(c, t, in_bits)}
+    parameters = {
+        "p": f"const {c.type(t.element)} *",
+        "at": "int64_t",
+        "mask": _mask_type(c, t, in_bits),
+    }
     name = c.numbered(f"tx_masked_load_{t.tag}", in_bits)
-    return call(c.function(name, c.type(t), parameters, lines), pointer, mask)
+    return call(c.function(name, c.type(t), parameters, lines), *place, mask)
 
 
-def masked_store(c: Prelude, t: Type, pointer: str, value: str, mask: str, in_bits: bool) -> str:
+def masked_store(c: Prelude, t: Type, place: Place, value: str, mask: str, in_bits: bool) -> str:
     def lines() -> Lines:
         if c.is_wide(t):
             halves = _masks(t, in_bits)
             return [f"{masked_store(c, t.half, p, f'a.{s}', m, in_bits)};" for s, p, m in halves]
         test, native = _masked_instruction(c, "store", t, in_bits)
-        return guarded(test, [f"{native};"], [f"{_each_lane_on(t, in_bits)} p[i] = a[i];"])
+        return guarded(test, [f"{native};"], [f"{_each_lane_on(t, in_bits)} p[at + i] = a[i];"])
 
-    parameters = {"p": f"{c.type(t.element)} *", "a": c.type(t), "mask": _mask_type(c, t, in_bits)}
+    parameters = {
+        "p": f"{c.type(t.element)} *",
+        "at": "int64_t",
+        "a": c.type(t),
+        "mask": _mask_type(c, t, in_bits),
+    }
     name = c.numbered(f"tx_masked_store_{t.tag}", in_bits)
-    return call(c.function(name, "void", parameters, lines), pointer, value, mask)
+    return call(c.function(name, "void", parameters, lines), *place, value, mask)
 
 
 def _mask_type(c: Prelude, t: Type, in_bits: bool) -> str:
     return "uint64_t" if in_bits else c.type(t.signed)
 
 
-def _masks(t: Type, in_bits: bool) -> list[tuple[str, str, str]]:
+def _masks(t: Type, in_bits: bool) -> list[tuple[str, Place, str]]:
     masks = ("mask", f"mask >> {t.lanes // 2}") if in_bits else ("mask.low", "mask.high")
-    return [(side, p, mask) for (side, p), mask in zip(_halves(t), masks, strict=True)]
+    return [("low", ("p", "at"), masks[0]), ("high", ("p", f"at + {t.lanes // 2}"), masks[1])]
 
 
 def _each_lane_on(t: Type, in_bits: bool) -> str:
@@ -159,7 +170,7 @@ def _each_lane_on(t: Type, in_bits: bool) -> str:
 
 def _masked_instruction(c: Prelude, op: str, t: Type, in_bits: bool) -> tuple[str | None, str]:
     """The test for an instruction that loads or stores `a` under `mask`, and its call."""
-    pointer = "(const void *)p" if op == "load" else "(void *)p"
+    pointer = address(c, t.dtype, "p", "at")
     whole, value = padded(c, t, "a")
     value = as_operand(c, whole, value)
     if in_bits:

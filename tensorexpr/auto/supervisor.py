@@ -23,6 +23,8 @@ def supervise(run: str, job: bytes, threads: int, patience: float | None) -> Out
     """The outcome of a pickled `Job`; None if it is stopped, as it is after `patience` seconds."""
     command = [sys.executable, "-c", _PROGRAM, *map(str, sys.path)]
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
+    if threads > 1:  # two threads that start on one core would make every parallel loop look slow
+        environment.setdefault("OMP_PROC_BIND", "spread")
     with tempfile.TemporaryFile() as reply, tempfile.TemporaryFile() as errors:
         # A session of its own: Ctrl-C does not pass for a crash, and one signal ends gcc too.
         process = subprocess.Popen(
