@@ -120,7 +120,7 @@ class Expressions:
             case Load(buffer, (offset,)):
                 return self._from_memory(buffer, 1, f"{self._scope[buffer].code}[{code[offset]}]")
             case Address(buffer, offset):
-                return self._pointer(buffer, offset, mask)
+                return self._pointer(buffer, offset)
             case Text(text):
                 return string_literal(text)
             case ExternCall():
