@@ -74,7 +74,7 @@ def test_the_best_candidate_is_returned_and_loads_from_the_log(tmp_path):
     args, log = doubling((2, 48)), tmp_path / "new" / "log"
     s, asked = tuned(args, lambda c, ok: replace(ok, speedup=3 / c["1.vectors"]), log)
     assert len(asked) == len(entries(log)) == len({json.dumps(each) for each in asked})
-    assert "split(j, 16)" in s.to_python()
+    assert f"split(j, {tx.target().vector_bytes // 4})" in s.to_python()
     assert tx.load_tuned(args[-1], args, log).to_python() == s.to_python()
     assert tx.tune(args[-1], args, 0, log).to_python() == s.to_python()
 
