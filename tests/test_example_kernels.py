@@ -54,3 +54,11 @@ def test_matmul_has_a_packed_fma_for_each_register_of_its_tile():
 def test_an_example_runs_as_a_script():
     done = subprocess.run([sys.executable, blur.__file__], capture_output=True, text=True)
     assert done.stdout == "blur agrees with NumPy\n", done.stderr
+
+
+def test_the_matmul_is_right_when_k_is_cut_into_blocks(monkeypatch):
+    monkeypatch.setattr(matmul, "PANEL_BYTES", 1024)
+    args = matmul.define(13, 70, 75)
+    s = matmul.schedule(args, tx.target())
+    assert "k.outer" in str(tx.lower(s, args))
+    tx.verify(s, args)
