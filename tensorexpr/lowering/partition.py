@@ -102,23 +102,21 @@ class _Partitioner:
             replace(loop, stop=canonical(minimum(first, loop.stop))) if starts[1:] else block([]),
             replace(loop, start=canonical(maximum(first, end))) if stops[1:] else block([]),
         ]
-        steady = self._inside(steady, loop.var, facts, depth, gaps)
+        steady = self._inside(steady, loop.var, facts, depth, is_steady=True)
         prologue, epilogue = (
-            self._inside(simplify(edge, facts), loop.var, facts, depth + 1, None) for edge in edges
+            self._inside(simplify(edge, facts), loop.var, facts, depth + 1, is_steady=False)
+            for edge in edges
         )
         return block([prologue, steady, epilogue])
 
-    def _inside(
-        self, part: Stmt, var: Var, facts: Facts, depth: int, granted: list[Expr] | None
-    ) -> Stmt:
+    def _inside(self, part: Stmt, var: Var, facts: Facts, depth: int, is_steady: bool) -> Stmt:
         """Goes on within one part of a loop, without cutting that loop again."""
         if not (isinstance(part, For) and part.var is var):
             return self.visit(part, facts, depth)
         names, rest = _leading_names(part.body)
         inside = _with_names(facts.in_loop(var, part.start, part.stop), names)
-        wanted = (
-            [] if granted is None else wishes(rest, {var, *(n.var for n in names)}, self._is_given)
-        )
+        own: set[Expr] = {var, *(name.var for name in names)}
+        wanted = wishes(rest, own, self._is_given) if is_steady else []
         body = self._versions(rest, inside, _grantable(wanted, inside), depth)
         return replace(part, body=block([*names, body]))
 

@@ -85,15 +85,12 @@ class Relation(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Split(Relation):
-    """parent = outer * (the extent of inner) + inner. One of `factor` and `nparts` is given."""
+class _Cut(Relation):
+    """One axis as an outer and an inner piece."""
 
     parent: IterVar
     outer: IterVar
     inner: IterVar
-    factor: Expr | None
-    nparts: Expr | None
-    disable_predication: bool = False
 
     @property
     def parents(self) -> tuple[IterVar, ...]:
@@ -102,6 +99,15 @@ class Split(Relation):
     @property
     def children(self) -> tuple[IterVar, ...]:
         return (self.outer, self.inner)
+
+
+@dataclass(frozen=True, eq=False)
+class Split(_Cut):
+    """parent = outer * (the extent of inner) + inner. One of `factor` and `nparts` is given."""
+
+    factor: Expr | None
+    nparts: Expr | None
+    disable_predication: bool = False
 
     @property
     def sizes(self) -> tuple[Expr, ...]:
@@ -155,24 +161,13 @@ class Split(Relation):
 
 
 @dataclass(frozen=True, eq=False)
-class BalancedSplit(Relation):
+class BalancedSplit(_Cut):
     """Cuts what the parent covers in each iteration into `nparts` pieces, the larger ones first.
 
     The pieces differ in size by at most 1.
     """
 
-    parent: IterVar
-    outer: IterVar
-    inner: IterVar
     nparts: Expr
-
-    @property
-    def parents(self) -> tuple[IterVar, ...]:
-        return (self.parent,)
-
-    @property
-    def children(self) -> tuple[IterVar, ...]:
-        return (self.outer, self.inner)
 
     @property
     def sizes(self) -> tuple[Expr, ...]:
