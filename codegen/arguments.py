@@ -32,20 +32,20 @@ def convert(signature: Signature, params: Sequence[Param], args: Sequence[Any]) 
             else "apply takes no outputs: to write into your own, call the kernel itself."
         )
         raise ArgumentTypeError(
-            f"kernel {signature.name} takes {len(params)} argument{'s' * (len(params) != 1)} "
+            f"{signature.title} takes {len(params)} argument{'s' * (len(params) != 1)} "
             f"({', '.join(map(describe, params))}), but was given {len(args)}. {remedy}"
         )
     values = [
-        _as_number(signature.name, param, value)
+        _as_number(signature.title, param, value)
         if isinstance(param, Scalar)
-        else _as_array(signature.name, param, value)
+        else _as_array(signature.title, param, value)
         for param, value in zip(params, args, strict=True)
     ]
     check_packings(signature, params, args, values)
     return values
 
 
-def _as_number(kernel: str, scalar: Scalar, value: Any) -> float:
+def _as_number(title: str, scalar: Scalar, value: Any) -> float:
     dtype = scalar.dtype
     if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
         value = value.item()
@@ -53,7 +53,7 @@ def _as_number(kernel: str, scalar: Scalar, value: Any) -> float:
     kinds: Any = (float, numbers.Real) if is_float else (int, numbers.Integral)
     if not isinstance(value, kinds):
         raise ArgumentTypeError(
-            f"kernel {kernel}: {scalar.var.name} is a scalar of type {dtype}, but was given "
+            f"{title}: {scalar.var.name} is a scalar of type {dtype}, but was given "
             f"a {type(value).__name__}. Pass {'a number' if is_float else 'an integer'}."
         )
     low, high = limits(dtype)
@@ -62,7 +62,7 @@ def _as_number(kernel: str, scalar: Scalar, value: Any) -> float:
     if not is_float and low <= value <= high:
         return int(value)
     raise ArgumentError(
-        f"kernel {kernel}: {scalar.var.name} is {value}, outside the range of {dtype}, "
+        f"{title}: {scalar.var.name} is {value}, outside the range of {dtype}, "
         f"{low} to {high}. Declare the variable with a wider dtype."
     )
 
@@ -75,10 +75,10 @@ def limits(dtype: str) -> tuple[float, float]:
     return dtypes.integer_range(dtype)
 
 
-def _as_array(kernel: str, buffer: Buffer, value: Any) -> Array:
+def _as_array(title: str, buffer: Buffer, value: Any) -> Array:
     if type(value) is np.ndarray:
         return value
-    subject = f"kernel {kernel}: {buffer.name}"
+    subject = f"{title}: {buffer.name}"
     if isinstance(value, np.ndarray):
         if np.ma.is_masked(value):
             raise ArgumentError(f"{subject} has masked elements, which C cannot see. Use filled().")
@@ -119,7 +119,7 @@ def check_dtypes(signature: Signature, params: Sequence[Param], values: Sequence
         if value.dtype.name != param.dtype:  # the name leaves out the byte order
             remedy = "Allocate it as" if param in signature.outputs else "Use astype to make it"
             raise ArgumentTypeError(
-                f"kernel {signature.name}: {param.name} must have dtype {param.dtype}, but the "
+                f"{signature.title}: {param.name} must have dtype {param.dtype}, but the "
                 f"array has dtype {value.dtype.name}. {remedy} {param.dtype}."
             )
 
@@ -134,7 +134,7 @@ def check_writable(signature: Signature, values: Sequence[Any]) -> None:
     for param, value in zip(signature.params, values, strict=True):
         if param in signature.outputs and _is_read_only(value):
             raise ArgumentError(
-                f"kernel {signature.name}: the output {param.name} is read-only or broadcast. "
+                f"{signature.title}: the output {param.name} is read-only or broadcast. "
                 "Pass a writable array, or use apply, which allocates the outputs."
             )
 
@@ -152,7 +152,7 @@ def stage(signature: Signature, values: Sequence[Any]) -> list[Any]:
     for first, second in combinations(outputs, 2):
         if np.shares_memory(arrays[first], arrays[second]):
             raise ArgumentError(
-                f"kernel {signature.name}: the outputs {first.name} and {second.name} share "
+                f"{signature.title}: the outputs {first.name} and {second.name} share "
                 "memory, so one would overwrite the other. Pass separate arrays."
             )
     written = [arrays[buffer] for buffer in outputs if is_dense(arrays[buffer])]
@@ -165,7 +165,7 @@ def stage(signature: Signature, values: Sequence[Any]) -> list[Any]:
         ):
             return value
         copy = aligned_empty(
-            value.shape, param.dtype, f"kernel {signature.name}: a dense copy of {param.name}"
+            value.shape, param.dtype, f"{signature.title}: a dense copy of {param.name}"
         )
         copy[...] = value  # an output too, since an extern may leave part of it as it was
         return copy

@@ -27,16 +27,16 @@ _ERRORS = {"index": OutOfRangeError, "value": ArgumentError}
 
 class Entry:
     def __init__(self, signature: Signature, source: CSource, options: Options) -> None:
-        self._name, self._source = signature.name, source
+        self._title, self._source = signature.title, source
         types = [*map(_ctype, signature.params), *[ctypes.c_int64] * len(signature.sizes)]
         if len(types) > MAX_ARGUMENTS:
             raise LimitError(
-                f"kernel {self._name} has {len(types)} arguments and sizes, and Python can pass "
+                f"{self._title} has {len(types)} arguments and sizes, and Python can pass "
                 f"at most {MAX_ARGUMENTS}. Stack some of the tensors into one."
             )
         self._numbers = [at for at, ctype in enumerate(types) if ctype is not ctypes.c_void_p]
-        content = toolchain.shared_library(self._name, source, options)
-        self._library = Library(self._name, content, options)
+        content = toolchain.shared_library(self._title, source, options)
+        self._library = Library(self._title, content, options)
         function, symbol = self._library.function, source.symbol
         self._scratch_bytes = function(
             f"{symbol}_scratch_bytes", ctypes.c_size_t, [types[at] for at in self._numbers]
@@ -69,7 +69,7 @@ class Entry:
     def _call_with_scratch(self, arguments: Sequence[Any]) -> int:
         if self._sanitize:  # a pooled block may be larger than is needed, and hide an overrun
             return int(self.direct(*arguments))
-        block = borrow_scratch(self._scratch_size(arguments), f"kernel {self._name}: its scratch")
+        block = borrow_scratch(self._scratch_size(arguments), f"{self._title}: its scratch")
         status: int = self._run(*arguments, address(block))
         return_scratch(block)
         return status
@@ -77,13 +77,13 @@ class Entry:
     def error(self, status: int, bindings: Bindings) -> Error:
         if status == OUT_OF_MEMORY:
             return OutOfMemoryError(
-                f"kernel {self._name}: its scratch cannot be allocated. "
+                f"{self._title}: its scratch cannot be allocated. "
                 "Use smaller sizes, or compute large stages in tiles with compute_at."
             )
         assert status >= FIRST_FAILURE, "a callback's failure is raised as its own exception"
         failure = self._source.failures[status - FIRST_FAILURE]
         message = failure.message.format(*(evaluate(value, bindings) for value in failure.values))
-        return _ERRORS[failure.kind](f"kernel {self._name}: {message}")
+        return _ERRORS[failure.kind](f"{self._title}: {message}")
 
 
 class _Half(ctypes.c_float):

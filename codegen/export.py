@@ -38,7 +38,7 @@ def export(kernel: Kernel, folder: PathLike) -> Path:
         _write_all(path, files)
     except OSError as error:
         raise ArgumentError(
-            f"kernel {kernel.name} cannot be exported to {path}: {error.strerror}. "
+            f"{kernel.signature.title} cannot be exported to {path}: {error.strerror}. "
             "Name a folder that you can write to."
         ) from None
     return path
@@ -179,7 +179,7 @@ def _check_replaceable(kernel: Kernel, folder: Path, files: Mapping[str, str]) -
             if is_ours and (name == manifest_name or found == earlier.get("files", {}).get(name)):
                 continue
         raise ArgumentError(
-            f"kernel {kernel.name} is not exported, because that would overwrite {file}, which is "
+            f"{kernel.signature.title} is not exported, because that would overwrite {file}, which is "
             "not an unedited export of it. Move that file, or use another folder or kernel name."
         )
 
@@ -191,7 +191,7 @@ def _check_linkable(kernel: Kernel, folder: Path) -> None:
         other = path.name.removesuffix(_MANIFEST)
         if other != symbol and (shared := set(entry_points(symbol)) & set(entry_points(other))):
             raise ArgumentError(
-                f"kernel {kernel.name} is not exported, because {other} in {folder} also defines "
+                f"{kernel.signature.title} is not exported, because {other} in {folder} also defines "
                 f"the C function {min(shared)}, so they could not be linked together. "
                 "Use another kernel name."
             )

@@ -104,7 +104,8 @@ class Kernel(Displayable):
         if fmt in ("", "c"):
             return SourceText.of("c", self.source.text)
         if fmt in ("asm", "s"):
-            return SourceText.of("gas", toolchain.assembly(self.name, self.source, self.options))
+            text = toolchain.assembly(self.signature.title, self.source, self.options)
+            return SourceText.of("gas", text)
         raise ArgumentError(f"there is no source format {fmt!r}. Use 'c' or 'asm'.")
 
     def export(self, folder: PathLike) -> Path:
@@ -136,7 +137,7 @@ class Kernel(Displayable):
         if self._entry is not None:
             return self._entry
         if obstacle := self._obstacle():
-            raise ToolchainError(f"kernel {self.name} {obstacle}")
+            raise ToolchainError(f"{self.signature.title} {obstacle}")
         # Threads that race here each load a copy, and hold their own until their call returns.
         entry = self._entry = Entry(self.signature, self.source, self.options)
         return entry
@@ -178,7 +179,7 @@ class Kernel(Displayable):
             param: aligned_empty(
                 signature.shape_of(param, bindings),
                 param.dtype,
-                f"kernel {self.name}: the output {param.name}",
+                f"{signature.title}: the output {param.name}",
             )
             for param in signature.params
             if param in signature.outputs

@@ -23,13 +23,13 @@ _OMP_PAUSE_SOFT = 1
 class Library:
     """Loaded from a private copy, so that nothing done to the cache can harm a running kernel."""
 
-    def __init__(self, name: str, content: bytes, options: Options) -> None:
+    def __init__(self, title: str, content: bytes, options: Options) -> None:
         try:
             for path in options.shared_library_files():
                 ctypes.CDLL(path)  # the loader would not find it off its search path
             self._loaded = _load(content)
         except OSError as error:
-            raise ToolchainError(f"kernel {name}: {_explain(str(error))}") from None
+            raise ToolchainError(f"{title}: {_explain(str(error))}") from None
         _openmp.note(self._loaded, self)
         # A search may build more kernels than a process can map, so unused ones are unloaded.
         # The user's libraries would go with them, and may have threads or state.

@@ -77,4 +77,4 @@ def check_packings(
                 {} if is_fixed else signature.bind(params, values, marked_sizes(params, given))
             )
             sizes = [evaluate(extent, bindings) for extent in extents]
-            array.check(f"kernel {signature.name}: {param.name}", form, sizes)
+            array.check(f"{signature.title}: {param.name}", form, sizes)

@@ -59,6 +59,11 @@ class Signature:
         return f"{self.name}({', '.join(params)})"
 
     @property
+    def title(self) -> str:
+        """What messages call the kernel."""
+        return "kernel" if self.name == "kernel" else f"kernel {self.name}"
+
+    @property
     def inputs(self) -> tuple[Param, ...]:
         """The parameters that are not outputs, scalars included."""
         return tuple(param for param in self.params if param not in self.outputs)
@@ -74,7 +79,7 @@ class Signature:
         for buffer, shape in shapes.items():
             if len(shape) != len(buffer.shape):
                 raise ArgumentError(
-                    f"kernel {self.name}: {buffer.name} must have rank {len(buffer.shape)} and "
+                    f"{self.title}: {buffer.name} must have rank {len(buffer.shape)} and "
                     f"shape {format_shape(buffer.shape)}, but the array has shape {shape}. "
                     f"Reshape it, or check the order of the arguments: {self}."
                 )
@@ -86,7 +91,7 @@ class Signature:
             expected = self.shape_of(buffer, bindings)
             if shape != expected:
                 raise ArgumentError(
-                    f"kernel {self.name}: {buffer.name} must have shape {expected}, but the array "
+                    f"{self.title}: {buffer.name} must have shape {expected}, but the array "
                     f"has shape {shape}{_derivation(buffer, bindings, origins)}. Pass an array of "
                     f"that shape, or check the order of the arguments: {self}."
                 )
@@ -97,13 +102,13 @@ class Signature:
         for extent in shape:
             if isinstance(extent, Expr):
                 raise ArgumentError(
-                    f"kernel {self.name}: the shape of {buffer.name} depends on {extent}, which "
+                    f"{self.title}: the shape of {buffer.name} depends on {extent}, which "
                     "does not follow from these arguments. List the variable in args, or allocate "
                     "the outputs and pass them too."
                 )
             if extent < 0:
                 raise ArgumentError(
-                    f"kernel {self.name}: {buffer.name} would have the negative shape {shape}"
+                    f"{self.title}: {buffer.name} would have the negative shape {shape}"
                     f"{_derivation(buffer, bindings, {})}. Use larger sizes."
                 )
         return shape

@@ -68,16 +68,16 @@ def _compiler_for(target: Target) -> Command:
     )
 
 
-def shared_library(name: str, source: CSource, options: Options) -> bytes:
+def shared_library(title: str, source: CSource, options: Options) -> bytes:
     """The content of a shared library built from `source`, from the cache if it is there."""
     compiler = find_compiler()
     if source.parallel and compiler not in _without_openmp:
         try:
-            return _cached_library(name, source, options, (*compiler, "-fopenmp"))
+            return _cached_library(title, source, options, (*compiler, "-fopenmp"))
         except _CompilerError as error:
             if not re.search(r"openmp|\bomp\.h|(lib|-l)g?omp\b", error.diagnostics, re.IGNORECASE):
                 raise
-    library = _cached_library(name, source, options, compiler)
+    library = _cached_library(title, source, options, compiler)
     if source.parallel:
         _without_openmp.add(compiler)
         warnings.warn(
@@ -88,17 +88,17 @@ def shared_library(name: str, source: CSource, options: Options) -> bytes:
     return library
 
 
-def assembly(name: str, source: CSource, options: Options) -> str:
+def assembly(title: str, source: CSource, options: Options) -> str:
     compiler = _compiler_for(options.target)
     threads = ["-fopenmp"] if source.parallel and compiler not in _without_openmp else []
     command = [*compiler, *threads, *options.compile_flags(), "-fPIC", "-S"]
-    return _compile(name, source, command).decode(errors="replace")
+    return _compile(title, source, command).decode(errors="replace")
 
 
-def _cached_library(name: str, source: CSource, options: Options, compiler: Command) -> bytes:
+def _cached_library(title: str, source: CSource, options: Options, compiler: Command) -> bytes:
     command = [*compiler, *options.compile_flags(), "-fPIC", "-shared", "-pipe", _SYMBOL_BINDING]
     if _LOCAL_INCLUDE.search(source.text):  # the key would miss a change to the user's header
-        return _compile(name, source, command, options.link_flags())
+        return _compile(title, source, command, options.link_flags())
     programs = filter(None, map(shutil.which, compiler))  # two, behind a wrapper such as ccache
     key = cache.key_of(
         source.text,
@@ -111,7 +111,7 @@ def _cached_library(name: str, source: CSource, options: Options, compiler: Comm
     )
     library = cache.fetch(key)
     if library is None:
-        library = _compile(name, source, command, options.link_flags())
+        library = _compile(title, source, command, options.link_flags())
         cache.store(key, library)
     return library
 
@@ -127,7 +127,7 @@ def _version_of(path: str) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _compile(name: str, source: CSource, command: list[str], linked: Sequence[str] = ()) -> bytes:
+def _compile(title: str, source: CSource, command: list[str], linked: Sequence[str] = ()) -> bytes:
     try:
         with tempfile.TemporaryDirectory(prefix="tensorexpr-") as folder:
             text, output = Path(folder, "kernel.c"), Path(folder, "kernel.out")
@@ -137,13 +137,11 @@ def _compile(name: str, source: CSource, command: list[str], linked: Sequence[st
                 return output.read_bytes()
     except OSError as error:
         raise ToolchainError(
-            f"kernel {name}: cannot compile with {command[0]}: {error}. "
+            f"{title}: cannot compile with {command[0]}: {error}. "
             "Check that it is a C compiler, and that TMPDIR names a folder with room to write."
         ) from None
     diagnostics = result.stderr.replace(f"{folder}{os.sep}", "")
-    failure = _CompilerError(
-        f"kernel {name}: {_explain(command[0], result.returncode, diagnostics)}"
-    )
+    failure = _CompilerError(f"{title}: {_explain(command[0], result.returncode, diagnostics)}")
     failure.diagnostics = diagnostics
     raise failure
 
