@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Sequence
 from functools import cache
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,17 @@ from ..ir import dtypes
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.memory import Buffer
 from ..ir.stmt import Scalar
+from .mapped import is_mapped_twice
 from .memory import Array, address, aligned_empty
 from .packed import check_packings
 from .signature import Param, Signature, describe
 
 
 def convert(signature: Signature, params: Sequence[Param], args: Sequence[Any]) -> list[Any]:
-    """A Python number or a NumPy view for each argument. Nothing is copied."""
+    """A Python number or a NumPy view for each argument.
+
+    An input is copied only if its view would hide a negation, or an overlap with an output.
+    """
     if len(args) != len(params):
         is_whole = len(params) == len(signature.params)
         remedy = (
@@ -35,19 +39,27 @@ def convert(signature: Signature, params: Sequence[Param], args: Sequence[Any]) 
             f"{signature.title} takes {len(params)} argument{'s' * (len(params) != 1)} "
             f"({', '.join(map(describe, params))}), but was given {len(args)}. {remedy}"
         )
-    values = [
+    values: list[Any] = [
         _as_number(signature.title, param, value)
         if isinstance(param, Scalar)
-        else _as_array(signature.title, param, value)
+        else _as_array(signature.title, param, value, param in signature.outputs)
         for param, value in zip(params, args, strict=True)
     ]
     check_packings(signature, params, args, values)
+    maps = [at for at, value in enumerate(args) if isinstance(value, np.memmap)]
+    for i, j in permutations(maps, 2):
+        output, other = params[i], params[j]
+        if isinstance(output, Buffer) and isinstance(other, Buffer):
+            if output in signature.outputs and is_mapped_twice(args[i], args[j]):
+                if other in signature.outputs:
+                    raise _shared_outputs(signature, output, other)
+                values[j] = _dense_copy(signature, other, values[j], values[j].dtype)
     return values
 
 
 def _as_number(title: str, scalar: Scalar, value: Any) -> float:
     dtype = scalar.dtype
-    if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+    if getattr(value, "ndim", None) == 0 and hasattr(value, "item") and not np.ma.is_masked(value):
         value = value.item()
     is_float = dtypes.is_float(dtype)
     kinds: Any = (float, numbers.Real) if is_float else (int, numbers.Integral)
@@ -75,7 +87,7 @@ def limits(dtype: str) -> tuple[float, float]:
     return dtypes.integer_range(dtype)
 
 
-def _as_array(title: str, buffer: Buffer, value: Any) -> Array:
+def _as_array(title: str, buffer: Buffer, value: Any, is_output: bool) -> Array:
     if type(value) is np.ndarray:
         return value
     subject = f"{title}: {buffer.name}"
@@ -86,6 +98,10 @@ def _as_array(title: str, buffer: Buffer, value: Any) -> Array:
     if isinstance(value, np.generic):
         return np.broadcast_to(value, ())  # read-only, so that it is refused as an output
     if hasattr(value, "__dlpack__"):
+        if hasattr(value, "is_neg") and value.is_neg():  # torch negates lazily, unseen by DLPack
+            if is_output:
+                raise ArgumentError(f"{subject} is a negated view. Pass its resolve_neg().")
+            value = value.resolve_neg()
         return _from_dlpack(subject, value)
     try:
         return np.asarray(memoryview(value))
@@ -137,6 +153,11 @@ def check_writable(signature: Signature, values: Sequence[Any]) -> None:
                 f"{signature.title}: the output {param.name} is read-only or broadcast. "
                 "Pass a writable array, or use apply, which allocates the outputs."
             )
+        if param in signature.outputs and _overlaps_itself(value):
+            raise ArgumentError(
+                f"{signature.title}: elements of the output {param.name} share memory, as in a "
+                "sliding window. Pass a copy of it, or use apply, which allocates the outputs."
+            )
 
 
 def _is_read_only(array: Array) -> bool:
@@ -145,16 +166,35 @@ def _is_read_only(array: Array) -> bool:
     return repeats or not array.flags.writeable
 
 
+def _overlaps_itself(array: Array) -> bool:
+    """Strides are regular, so if any two slices along an axis overlap, the first one does."""
+    while not array.flags.forc:
+        if np.shares_memory(array[:1], array[1:]):
+            return True
+        array = array[0, ...]
+    return False
+
+
+def _shared_outputs(signature: Signature, first: Buffer, second: Buffer) -> ArgumentError:
+    return ArgumentError(
+        f"{signature.title}: the outputs {first.name} and {second.name} share memory, so one "
+        "would overwrite the other. Pass separate arrays."
+    )
+
+
+def _dense_copy(signature: Signature, buffer: Buffer, array: Array, dtype: Any) -> Array:
+    copy = aligned_empty(array.shape, dtype, f"{signature.title}: a dense copy of {buffer.name}")
+    copy[...] = array
+    return copy
+
+
 def stage(signature: Signature, values: Sequence[Any]) -> list[Any]:
     """`values` with a copy in place of each array that is not dense, or that an output overlaps."""
     arrays = {p: v for p, v in zip(signature.params, values, strict=True) if isinstance(p, Buffer)}
     outputs = [buffer for buffer in arrays if buffer in signature.outputs]
     for first, second in combinations(outputs, 2):
         if np.shares_memory(arrays[first], arrays[second]):
-            raise ArgumentError(
-                f"{signature.title}: the outputs {first.name} and {second.name} share "
-                "memory, so one would overwrite the other. Pass separate arrays."
-            )
+            raise _shared_outputs(signature, first, second)
     written = [arrays[buffer] for buffer in outputs if is_dense(arrays[buffer])]
 
     def staged(param: Param, value: Any) -> Any:
@@ -164,10 +204,7 @@ def stage(signature: Signature, values: Sequence[Any]) -> list[Any]:
             param in signature.outputs or not any(np.may_share_memory(value, w) for w in written)
         ):
             return value
-        copy = aligned_empty(
-            value.shape, param.dtype, f"{signature.title}: a dense copy of {param.name}"
-        )
-        copy[...] = value  # an output too, since an extern may leave part of it as it was
-        return copy
+        # An output is copied too, since an extern may leave part of it as it was.
+        return _dense_copy(signature, param, value, param.dtype)
 
     return list(map(staged, signature.params, values))

@@ -201,3 +201,45 @@ def test_a_kernels_own_failures_become_errors_with_the_sizes():
         gather.apply(a, np.int32([4, 9, 5, 9]), 2)
     with pytest.raises(ArgumentError, match="count is 3, above 2"):
         gather.apply(a, np.int32([4, 9, 1, 9]), 3)
+
+
+def test_an_unnamed_kernel_is_called_kernel_once():
+    with pytest.raises(ArgumentTypeError, match=r"^kernel: A must be an array"):
+        compiled(kernels.add(name="kernel")).apply([1], [2])
+
+
+def test_an_output_whose_elements_share_memory_is_refused(add):
+    memory, a = np.zeros(16, "float32"), ramp(2, 3)
+    add(a, a, np.ndarray((2, 3), "float32", memory, 0, (12, 8)))  # interleaved, but apart
+    assert memory[:8].tolist() == [0, 0, 2, 6, 4, 8, 0, 10]
+    for strides in [(4, 4), (16, 8), (12, 2)]:
+        with pytest.raises(ArgumentError, match="elements of the output C share memory"):
+            add(a, a, np.ndarray((2, 3), "float32", memory, 0, strides))
+
+
+def test_two_maps_of_one_file_overlap(reverse, tmp_path):
+    def mapped(mode, first):
+        return np.memmap(tmp_path / "data", "float32", mode, offset=4 * first)
+
+    ramp(4000).tofile(tmp_path / "data")
+    reverse(mapped("r+", 2000)[:8], mapped("r", 0)[2000:2008], 1.0, np.empty(8, "float32"))
+    same(mapped("r", 2000)[:8], np.arange(2007, 1999, -1))
+    reverse(mapped("r+", 0)[:8:2], ramp(4), 2.0, mapped("r+", 1)[:8:2])
+    same(mapped("r", 0)[:8], [3, 6, 2, 4, 1, 2, 0, 0])
+    with pytest.raises(ArgumentError, match="share memory"):
+        reverse(mapped("r+", 0)[:4], ramp(4), 2.0, mapped("r+", 3)[:4])
+
+
+def test_torch_tensors_may_be_negated_views_or_scalars(add):
+    torch = pytest.importorskip("torch")
+    a = torch.from_numpy(ramp(2, 3))
+    negated = torch.complex(a, a).conj().imag
+    same(add.apply(negated, a), 0)
+    with pytest.raises(ArgumentError, match="C is a negated view"):
+        add(a, a, negated)
+    assert compiled(kernels.echo("float32")).apply(a.sum()) == 15
+
+
+def test_a_masked_scalar_is_refused():
+    with pytest.raises(ArgumentTypeError, match="Pass a number"):
+        compiled(kernels.echo("float32")).apply(np.ma.masked)
