@@ -56,8 +56,8 @@ def fetch(key: str) -> bytes | None:
 
 
 def store(key: str, content: bytes) -> None:
-    path, limit = _entry(key), _limit_bytes()
-    if not limit:
+    path, limit = _entry(key), _limit_bytes() // len(_SHARDS)
+    if len(content) + _DIGEST_BYTES > limit:  # it would push out its whole shard, and then itself
         return
     with suppress(OSError):
         cache_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -70,7 +70,7 @@ def store(key: str, content: bytes) -> None:
             )
             return
         _write_atomically(path, content + _digest(key, content))
-        _trim(path.parent, limit // len(_SHARDS))
+        _trim(path.parent, limit)
 
 
 def _entry(key: str) -> Path:

@@ -179,8 +179,9 @@ def _check_replaceable(kernel: Kernel, folder: Path, files: Mapping[str, str]) -
             if is_ours and (name == manifest_name or found == earlier.get("files", {}).get(name)):
                 continue
         raise ArgumentError(
-            f"{kernel.signature.title} is not exported, because that would overwrite {file}, which is "
-            "not an unedited export of it. Move that file, or use another folder or kernel name."
+            f"{kernel.signature.title} is not exported, because that would overwrite {file}, "
+            "which is not an unedited export of it. "
+            "Move that file, or use another folder or kernel name."
         )
 
 
@@ -191,8 +192,8 @@ def _check_linkable(kernel: Kernel, folder: Path) -> None:
         other = path.name.removesuffix(_MANIFEST)
         if other != symbol and (shared := set(entry_points(symbol)) & set(entry_points(other))):
             raise ArgumentError(
-                f"{kernel.signature.title} is not exported, because {other} in {folder} also defines "
-                f"the C function {min(shared)}, so they could not be linked together. "
+                f"{kernel.signature.title} is not exported, because {other} in {folder} also "
+                f"defines the C function {min(shared)}, so they could not be linked together. "
                 "Use another kernel name."
             )
 

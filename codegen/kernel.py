@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from numpy import ndarray
 
 from ..ir.displayable import Displayable, SourceText
-from ..ir.errors import ArgumentError, Error, ToolchainError
+from ..ir.errors import ArgumentError, Error, LimitError, ToolchainError
 from ..ir.expr import variables
+from ..ir.limits import MAX_BUFFER_BYTES
 from ..ir.memory import Buffer
 from ..ir.stmt import Function, Scalar
 from . import arguments, toolchain
@@ -38,6 +39,12 @@ def compile_kernel(
     optimize: int = 3,
 ) -> Kernel:
     """Compiles and loads `source`, the C of `function`. A lower `optimize` compiles sooner."""
+    for param in function.params:
+        if isinstance(param, Buffer) and (param.constant_bytes or 0) > MAX_BUFFER_BYTES:
+            raise LimitError(
+                f"the argument {param.name} would take {param.constant_bytes:,} bytes, more than "
+                "a process can address. Declare a smaller shape."
+            )
     options = Options(
         resolve_target(target),
         bool(strict_fp),

@@ -47,6 +47,7 @@ def _load(content: bytes) -> ctypes.CDLL:
     folder = tempfile.gettempdir()
     if os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0):
         folder = str(cache_folder().absolute())
+        os.makedirs(folder, mode=0o700, exist_ok=True)
     with tempfile.NamedTemporaryFile(prefix="tensorexpr-", suffix=".so", dir=folder) as file:
         file.write(content)
         file.flush()

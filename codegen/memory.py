@@ -32,13 +32,21 @@ def aligned_empty(shape: tuple[int, ...], dtype: str, purpose: str) -> Array:
     """An uninitialised C-ordered array. `purpose` names it if there is no room."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     try:
-        block = np.empty(min(size, MAX_BUFFER_BYTES) + ALIGNMENT, np.uint8)
+        block = _bytes(min(size, MAX_BUFFER_BYTES) + ALIGNMENT)
         return np.ndarray(shape, dtype, block, -address(block) % ALIGNMENT)
     except (MemoryError, TypeError, ValueError):
         raise OutOfMemoryError(
             f"{purpose} needs {size:,} bytes, which cannot be allocated. "
             "Use smaller sizes, or compute large stages in tiles with compute_at."
         ) from None
+
+
+def _bytes(count: int) -> Array:
+    try:
+        return np.empty(count, np.uint8)
+    except MemoryError:
+        release_scratch()  # what is kept only for speed may be what takes the room
+        return np.empty(count, np.uint8)
 
 
 _idle_scratch: deque[Array] = deque(maxlen=2 * (os.cpu_count() or 1))

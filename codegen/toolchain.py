@@ -10,7 +10,8 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ..ir.errors import ToolchainError
@@ -27,6 +28,7 @@ _HOW_TO_INSTALL = (
 )
 _SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH")
 _LOCAL_INCLUDE = re.compile(r'^\s*#\s*include\s*"', re.MULTILINE)
+_INCLUDE = re.compile(r'^\s*#\s*include\s*[<"](.+?)[>"]', re.MULTILINE)
 _MAX_QUOTED_LINES = 12
 
 # A kernel's calls of its own functions must not go to namesakes elsewhere in the process, while
@@ -108,12 +110,36 @@ def _cached_library(title: str, source: CSource, options: Options, compiler: Com
         sorted(options.target.features),
         [_version_of(path) for path in (*programs, *options.library_files())],
         [os.environ.get(variable) for variable in _SEARCH_PATHS],
+        [(path, _version_of(path)) for path in _searched_files(source, options)],
     )
     library = cache.fetch(key)
     if library is None:
         library = _compile(title, source, command, options.link_flags())
         cache.store(key, library)
     return library
+
+
+def _searched_files(source: CSource, options: Options) -> list[str]:
+    """The headers and archives on the user's search paths whose content goes into a kernel."""
+
+    def found(names: Iterable[str], folders: Sequence[str]) -> list[str]:
+        paths = (os.path.join(folder, name) for name in names for folder in folders)
+        return [os.path.realpath(path) for path in paths if os.path.isfile(path)]
+
+    includes, headers = _folders("CPATH") + _folders("C_INCLUDE_PATH"), set[str]()
+    pending = found(_INCLUDE.findall(source.text), includes)
+    while pending:
+        if (header := pending.pop()) not in headers:
+            headers.add(header)
+            with suppress(OSError):
+                names = _INCLUDE.findall(Path(header).read_text("utf-8", "replace"))
+                pending += found(names, [os.path.dirname(header), *includes])
+    archives = (file for name in options.libraries for file in (name, f"lib{name}.a"))
+    return [*sorted(headers), *found(archives, _folders("LIBRARY_PATH"))]
+
+
+def _folders(variable: str) -> list[str]:
+    return os.environ[variable].split(os.pathsep) if os.environ.get(variable) else []
 
 
 def _version_of(path: str) -> tuple[int, int]:

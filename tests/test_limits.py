@@ -99,3 +99,10 @@ def test_a_buffer_larger_than_any_address_space_is_refused():
     C = te.compute((side,), lambda i: te.sum(B[i, k], axis=k), name="C")
     with pytest.raises(tx.Error, match=r"B.*compute_at"):
         tx.build(te.create_schedule(C.op), [A, C])
+
+
+def test_an_argument_larger_than_any_address_space_is_refused():
+    A = te.placeholder((1 << 40, 1 << 40), name="A")
+    B = te.compute((4,), lambda i: A[i, i], name="B")
+    with pytest.raises(tx.Error, match=r"argument A .* more than a process can address"):
+        tx.build(te.create_schedule(B.op), [A, B])

@@ -148,3 +148,17 @@ def test_scratch_is_kept_between_calls_until_it_is_released():
     memory.return_scratch(block)
     memory.release_scratch()
     assert memory.borrow_scratch(1 << 10, "scratch") is not block
+
+
+@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="it needs Linux")
+def test_kept_scratch_gives_way_when_memory_runs_out():
+    script = """
+import resource, numpy as np, runtime_kernels as kernels
+hungry, add = kernels.compiled(kernels.hungry()), kernels.compiled(kernels.add(rank=1))
+a = np.zeros(16 << 20, "float32")
+hungry.apply(1 << 14)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (16 << 20),) * 2)
+print(add.apply(a, a)[-1])
+"""
+    assert run_python(script) == "0.0"

@@ -8,6 +8,7 @@ import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -190,3 +191,31 @@ def test_a_kernel_for_another_machine_has_source_but_does_not_run():
     with pytest.raises(ToolchainError, match="cannot run on this machine"):
         kernel.apply(7)
     assert "echo_run" in compiled(kernels.echo("int32")).get_source("asm")
+
+
+def test_headers_and_archives_on_the_search_paths_are_in_the_key(tmp_path, monkeypatch):
+    def value(c_source, **options):
+        return compiled(kernels.calling("value", c_source), **options).apply()[0]
+
+    monkeypatch.setenv("CPATH", str(tmp_path))
+    monkeypatch.setenv("LIBRARY_PATH", str(tmp_path))
+    (tmp_path / "outer.h").write_text('#include "inner.h"\n')
+    for number in (1, 22):
+        (tmp_path / "inner.h").write_text(f"int value(int *out) {{ return {number}; }}\n")
+        assert value("#include <outer.h>") == number
+        subprocess.run(["gcc", "-fPIC", "-c", "-xc", "inner.h"], cwd=tmp_path, check=True)
+        subprocess.run(["ar", "rcs", "libmine.a", "inner.o"], cwd=tmp_path, check=True)
+        assert value("", libraries=["mine"]) == number
+
+
+def test_an_entry_too_large_to_keep_pushes_out_no_other(monkeypatch):
+    monkeypatch.setenv("TENSOREXPR_CACHE_MB", "1")
+    cache.store("a" * 64, b"small")
+    cache.store("a" * 63 + "b", bytes(1 << 17))
+    assert cache.fetch("a" * 64) == b"small"
+
+
+def test_kernels_load_where_nothing_may_run_from_tmp_and_nothing_is_cached(monkeypatch):
+    monkeypatch.setenv("TENSOREXPR_CACHE_MB", "0")
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(f_flag=-1))
+    assert works()
