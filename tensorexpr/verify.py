@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import inspect
 import math
+import numbers
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .driver import build
+from .driver import Lowered, build
 from .ir import dtypes
-from .ir.errors import ArgumentError, MismatchError, OutOfRangeError
+from .ir.errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    Error,
+    MismatchError,
+    OutOfMemoryError,
+    OutOfRangeError,
+)
 from .ir.expr import Const, Expr, Read, Var, index, mentions
 from .ir.node import postorder, substitute
 from .ir.polynomial import canonical
@@ -19,7 +28,7 @@ from .reference import evaluate
 from .reference.operators import Array
 from .schedule.plan import Plan
 from .schedule.schedule import Schedule, upstream
-from .tensor.compute import compute
+from .tensor.compute import PlaceholderOp, compute
 from .tensor.tensor import Tensor, tensors_read
 
 _SIZE_CHOICES = ((1,), (2, 3, 5), (7, 11, 13), (17, 19, 23, 37), (64,))
@@ -43,6 +52,10 @@ class Trial:
         given = self.inputs | {tensor: _unlike(array) for tensor, array in self.expected.items()}
         return [given[arg] for arg in self.args]
 
+    @property
+    def has_nans(self) -> bool:
+        return any(a.dtype.kind == "f" and np.isnan(a).any() for a in self.expected.values())
+
     def check(self, arguments: Sequence[Any], rtol: float | None = None) -> None:
         """Raises `MismatchError` unless a kernel has left the right outputs in `arguments`."""
         for arg, found in zip(self.args, arguments, strict=True):
@@ -64,23 +77,49 @@ def verify(
     Symbolic sizes that `sizes` leaves out take several values in turn. Integers must be equal.
     Floats may differ by `rtol`, which by default suits the program's dtypes and reductions.
     """
+    _check_keywords(schedule, seed, rtol, options)
     kernel, rng = build(schedule, args, **options), np.random.default_rng(seed)
     refusals: list[ArgumentError | OutOfRangeError] = []
     choices = list(_size_choices(Plan(schedule, args), sizes, rng))
     for chosen in choices:
         try:
-            trial = random_trial(schedule, args, chosen, rng)
-            kernel(*(arguments := trial.arguments()))
-            trial.check(arguments, rtol)
+            for positive in (False, True):
+                trial = random_trial(schedule, args, chosen, rng, positive=positive)
+                kernel(*(arguments := trial.arguments()))
+                trial.check(arguments, rtol)
+                if not trial.has_nans:  # one root of a negative number hides a whole sum
+                    break
         except (ArgumentError, OutOfRangeError) as refusal:  # the program excludes these sizes
             refusals.append(refusal)
         except MismatchError as mismatch:
             named = "".join(f", {var.name}={value}" for var, value in chosen.items())
             raise MismatchError(f"with seed={seed}{named}: {mismatch}") from None
+        except MemoryError as error:
+            if isinstance(error, Error):
+                raise
+            raise OutOfMemoryError(
+                f"verify has no room for its arrays: {error}. Use smaller sizes."
+            ) from None
     if len(refusals) == len(choices):
         last = refusals[-1]
-        hint = " No size that verify tried is allowed: pass sizes=." * (len(choices) > 1)
+        hint = " If the sizes that verify tried are the cause, pass sizes=." * (len(choices) > 1)
         raise type(last)(f"{last}{hint}")
+
+
+def _check_keywords(schedule: object, seed: Any, rtol: object, options: Mapping[str, Any]) -> None:
+    if isinstance(schedule, Lowered):
+        raise ArgumentTypeError("verify was given a loop nest. Pass the schedule that was lowered.")
+    try:
+        np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"seed is {seed!r}. Pass an integer that is 0 or more.") from None
+    if rtol is not None and not (isinstance(rtol, numbers.Real) and float(rtol) >= 0):
+        raise ArgumentError(f"rtol is {rtol!r}. Pass a number that is 0 or more.")
+    known = list(inspect.signature(build).parameters)[2:]
+    if unknown := [name for name in options if name not in known]:
+        raise ArgumentTypeError(
+            f"verify has no option {unknown[0]}. Use sizes, seed, rtol, {', '.join(known)}."
+        )
 
 
 def compare(name: str, found: Array, expected: Array, rtol: float) -> None:
@@ -116,12 +155,20 @@ def random_trial(
     seed: int | np.random.Generator = 0,
     *,
     whole_numbers: bool = False,
+    positive: bool = False,
 ) -> Trial:
     """Random inputs that keep every read in range, with their reference results.
 
     With `whole_numbers`, floats are small integers, so that their sums and products are exact.
+    With `positive`, none is negative.
     """
     plan, rng = Plan(schedule, args), np.random.default_rng(seed)
+    for arg in plan.args:
+        if isinstance(arg, Tensor) and isinstance(arg.op, PlaceholderOp) and arg.op.packing:
+            raise ArgumentTypeError(
+                f"verify cannot make values for {arg.name}, which is prepacked. Verify the plan "
+                "without prepacked=, or compare its kernel with tx.evaluate on the plain operands."
+            )
     values = plan.size_values(sizes)
     variables = {var: values.get(exact) for var, exact in plan.variables.items()}
     if missing := [var.name for var, value in variables.items() if value is None]:
@@ -139,6 +186,8 @@ def random_trial(
         inputs: dict[Any, Any] = dict(given)
         for arg, shape in shapes.items():
             array = _random_array(rng, shape, arg.dtype, limits.get(arg), whole_numbers)
+            if positive and dtypes.is_float(arg.dtype):
+                np.abs(array, out=array)
             if arg in range_ends and shape:
                 array.sort()
             inputs[arg] = array if isinstance(arg, Tensor) else array.item()

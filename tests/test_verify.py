@@ -101,3 +101,39 @@ def test_arguments_are_given_in_their_transformed_layouts():
     s[B].transform_layout(lambda j, i: [j * 6 + i])
     assert [array.shape for array in random_trial(s, [A, B]).arguments()] == [(2, 6, 4), (48,)]
     tx.verify(s, [A, B])
+
+
+@pytest.mark.parametrize("function", [te.sqrt, te.log])
+def test_a_wrong_sum_does_not_hide_behind_nans(function):
+    s, args = factored_reduction(lambda x, axis: SUBTRACT(function(x), axis=axis), 64)
+    with pytest.raises(AssertionError, match="elements differ"):
+        tx.verify(s, args)
+    tx.verify(*factored_reduction(lambda x, axis: te.sum(function(x), axis=axis), 64))
+
+
+@pytest.mark.parametrize("keywords", [{"seed": -1}, {"seed": 0.5}, {"rtol": "1"}, {"atol": 1}])
+def test_a_wrong_keyword_is_named(keywords):
+    with pytest.raises(tx.Error, match=next(iter(keywords))):
+        tx.verify(*factored_reduction(te.sum, 8), **keywords)
+
+
+def test_what_cannot_be_verified_is_refused_with_its_own_cause():
+    n = te.var("n")
+    A = te.placeholder((n,), name="A")
+    B = te.compute((n,), lambda i: te.call_extern("float32", "twice", A[i]), name="B")
+    s = te.create_schedule(B.op)
+    s[B].pragma(B.op.axis[0], "import_c", "float twice(float x) { return 2 * x; }")
+    with pytest.raises(tx.Error, match="cannot find the C function twice"):
+        tx.verify(s, [A, B])
+    with pytest.raises(tx.Error, match="Pass the schedule"):
+        tx.verify(tx.lower(s, [A, B]), [A, B])
+    with pytest.raises(tx.Error, match="no room"):
+        tx.verify(s, [A, B], {n: 1 << 46})
+
+
+def test_a_prepacked_operand_is_refused_with_a_way_out():
+    A, B, k = te.placeholder((9, 5)), te.placeholder((5, 20), name="B"), te.reduce_axis((0, 5))
+    C = te.compute((9, 20), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k))
+    plan = tx.data_tile(C, prepacked=[B])
+    with pytest.raises(tx.Error, match=r"B\.packed, which is prepacked.* without prepacked="):
+        tx.verify(plan.schedule, plan.args)
