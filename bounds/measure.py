@@ -9,7 +9,7 @@ from ..ir.inequalities import within
 from ..ir.node import postorder
 from ..ir.polynomial import canonical
 from .expressions import extreme, piecewise_expr, stated_bounds
-from .space import DIV, Set, Space, TooHard, simplified
+from .space import Set, Space, TooHard, divisions, simplified
 
 _MAX_CANDIDATES = 12
 _MAX_DIVISIONS = 6
@@ -41,8 +41,8 @@ class Measure:
             covered = within(self._var, start, canonical(start + extent - 1))
             if self._space.implies(self._space.defined(self._defined, start), covered):
                 return start
-        if sum(piece.dim(DIV) for piece in self._values.get_basic_sets()) > _MAX_DIVISIONS:
-            raise TooHard  # isl's count of steps does not bound the time of such a minimum
+        if sum(divisions(self._values)) > _MAX_DIVISIONS:
+            raise TooHard
         return self.first(name)
 
     def _candidates(self, extent: Expr, hints: Iterable[Expr]) -> Iterator[Expr]:
@@ -59,13 +59,13 @@ class Measure:
         ]
 
     def first(self, name: str) -> Expr:
-        least = self._space.along(self._values, self._var).dim_min(0)
+        least = self._space.first(self._values, self._var)
         return self._space.define(f"{name}.first", piecewise_expr(self._space, least))
 
     def count(self, name: str) -> Expr:
         """This iteration's last - first + 1."""
-        line = self._space.along(self._values, self._var)
-        first, last = line.dim_min(0).coalesce(), line.dim_max(0).coalesce()
+        first = self._space.first(self._values, self._var).coalesce()
+        last = self._space.last(self._values, self._var).coalesce()
         if first.n_piece() * last.n_piece() <= _MAX_JOINT_CASES:
             span = piecewise_expr(self._space, last.sub(first))
         else:

@@ -98,8 +98,7 @@ class Known:
 
     def _piecewise(self, before: Expr, level: Level, visible: Set, copies: int) -> list[Run]:
         space, var = self.space, level.var
-        line = space.along(visible, var)
-        step = line.get_stride(0).to_python() if copies else 1
+        step = space.along(visible, var).get_stride(0).to_python() if copies else 1
         # Between its first and its last point, without the cases of either.
         twin = space.twin(var)
         other = space.twinned(visible, [var])
@@ -117,8 +116,8 @@ class Known:
                 for part, left in parts
                 for run in self._runs(replace(level, points=level.points & part), left, True)
             ]
-        start = piecewise_expr(space, line.dim_min(0))
-        stop = piecewise_expr(space, line.dim_max(0).add_constant_val(1))
+        start = piecewise_expr(space, space.first(visible, var))
+        stop = piecewise_expr(space, space.last(visible, var).add_constant_val(1))
         covered = visible if holes.is_empty() else covered
         return [Known(space, covered)._run(before, start, stop, step, level)]
 

@@ -322,6 +322,16 @@ class Space:
         at = points.find_dim_by_name(PARAM, self._name(var))
         return points.add_dims(DIM, 1) if at < 0 else points.move_dims(DIM, 0, PARAM, at, 1)
 
+    # isl may drop a constraint from the set that it takes an extreme of, though others
+    # hold that set too. So each extreme is taken of a new one, which is not used again.
+
+    def first(self, points: Set, var: Var) -> isl.PwAff:
+        """The least `var` among `points`, in terms of their other parameters."""
+        return self.along(points, var).dim_min(0)
+
+    def last(self, points: Set, var: Var) -> isl.PwAff:
+        return self.along(points, var).dim_max(0)
+
 
 _COMPARISONS = {
     "<": isl.PwAff.lt_set,
@@ -331,11 +341,21 @@ _COMPARISONS = {
 }
 
 
-def simplified(points: Set) -> Set:
-    """`points` in few pieces, with its divisions explicit."""
+def manageable(points: Set) -> Set:
+    """`points`, unless it has more pieces than are likely to join into few."""
     if points.n_basic_set() > 4 * MAX_PIECES:
         raise TooHard
-    return points.compute_divs().coalesce().drop_unused_params()
+    return points
+
+
+def simplified(points: Set) -> Set:
+    """`points` in few pieces, with its divisions explicit."""
+    return manageable(points).compute_divs().coalesce().drop_unused_params()
+
+
+def divisions(points: Set) -> list[int]:
+    """How many each piece has. They cost isl more time than its count of steps shows."""
+    return [piece.dim(DIV) for piece in points.get_basic_sets()]
 
 
 def convex_if_possible(points: Set, context: Set) -> Set:

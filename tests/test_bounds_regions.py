@@ -3,10 +3,14 @@
 import numpy as np
 import pytest
 from counted import counted, run, whole_numbers, with_count
+from fuzz.enumeration import Enumeration, MarkingBuilder
 
 import tensorexpr as tx
 from tensorexpr import te
 from tensorexpr.bounds import space
+from tensorexpr.bounds.inference import Bounds
+from tensorexpr.lowering.program import Program
+from tensorexpr.schedule.plan import Plan
 
 
 def doubled(shape):
@@ -381,3 +385,37 @@ def test_a_dependent_range_holds_where_the_element_is_chosen_by_data():
     s[P].compute_at(s[B], B.op.axis[0])
     s[P].split(P.op.reduce_axis[0], nparts=4)
     tx.verify(s, [A, rows, B])
+
+
+def test_a_loop_stops_at_its_last_point_where_the_region_repeats_with_a_period():
+    """Asked for the first point of this region, isl drops the period from its argument."""
+    A = te.placeholder((3, 16, 6), name="A")
+
+    def window(c, i, j):
+        r, k = te.reduce_axis((0, 3), name="r"), te.reduce_axis((te.max(j - 3, 0), j + 1), name="k")
+        return te.sum(A[r, i, k], axis=[r, k])
+
+    def taps(c, i, j):
+        above = te.if_then_else(i > 0, P[c, i - 1, te.max(j - 1, 0)], 1)
+        return above + te.if_then_else(i < 15, P[c, i + 1, te.min(j + 1, 5)], 1)
+
+    P = te.compute(A.shape, window, name="P")
+    Q = te.compute(A.shape, taps, name="Q")
+    B = te.compute((3, 16, 12), lambda c, i, j: te.if_then_else(j < 6, Q[c, i, j], 0), name="B")
+    s = te.create_schedule(B.op)
+    partial = s.rfactor(P, s[P].split(s[P].fuse(*P.op.reduce_axis), 4)[1])
+    *_, inner = s[B].tile(B.op.axis[0], s[B].fuse(*B.op.axis[1:]), 8, 4)
+    _, lane = s[B].split(inner, 8)
+    s[Q].compute_at(s[B], lane)
+    s[P].compute_at(s[B], lane)
+    s[partial].compute_at(s[P], s[P].op.axis[0])
+    outer, inner = s[P].split(s[P].op.axis[2], 12)
+    s[P].reorder(outer, *s[P].op.reduce_axis, inner)
+    s[P].vectorize(inner)
+
+    builder = MarkingBuilder(Bounds(Plan(s, [A, B])))
+    function = Program(builder, "kernel").function
+    a = whole_numbers((3, 16, 6))
+    nest = Enumeration(builder, function, [a, np.empty((3, 16, 12))], {})
+    (expected,) = tx.evaluate(B, {A: a})
+    assert nest.values(builder.storage.buffer(B)) == expected.ravel().tolist()
