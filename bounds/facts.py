@@ -12,7 +12,7 @@ from ..ir.expr import TRUE, Binary, Const, Expr, Select, Var, index, logical_not
 from ..ir.inequalities import conjuncts, slack, slacks, within
 from ..ir.node import postorder
 from ..ir.polynomial import terms, tidy
-from .space import DIV, Set, Space, TooHard
+from .space import Set, Space, TooHard, divisions
 
 _MAX_PIECES = 2
 _MAX_DIVISIONS = 4
@@ -103,8 +103,7 @@ class Facts:
         both = known.intersect(self._space.where(condition))
         if both.n_basic_set() > _MAX_PIECES:
             return known
-        is_small = all(piece.dim(DIV) <= _MAX_DIVISIONS for piece in both.get_basic_sets())
-        return both if is_small else known
+        return both if max(divisions(both), default=0) <= _MAX_DIVISIONS else known
 
     def _with_names(self, known: Set, expr: Expr) -> Set:
         pending = [var for var in self._space.sources(expr) if var in self._values]

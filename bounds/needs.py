@@ -19,9 +19,11 @@ from .chunks import Footprint
 from .domains import Domains
 from .pass_up import Iteration, pass_up
 from .region import Region, StageBounds
-from .space import DIV, MAX_PIECES, Set, TooHard, convex_if_possible, simplified
+from .space import MAX_PIECES, Set, TooHard, convex_if_possible, divisions, simplified
 
 _MAX_DIVISIONS = 8
+_MAX_ESTIMATE_DIVISIONS = 16
+"""In all pieces together. A region that is not exact anyway is not worth more."""
 RUNS_WHOLE = "only part of it is read, but a scan or an extern always runs whole"
 
 
@@ -179,10 +181,11 @@ class Needs:
             exact = exact if image.reason else exact.union(piece)
         if points.n_basic_set() > 1:
             points = convex_if_possible(points, self._running(loop))
-        divisions = max((piece.dim(DIV) for piece in points.get_basic_sets()), default=0)
-        if points.n_basic_set() > MAX_PIECES or divisions > _MAX_DIVISIONS:
+        if points.n_basic_set() > MAX_PIECES or max(divisions(points), default=0) > _MAX_DIVISIONS:
             raise TooHard
         reasons = [r.reason for r in images if r.reason and not r.points.is_subset(exact)]
+        if reasons and sum(divisions(points)) > _MAX_ESTIMATE_DIVISIONS:
+            raise TooHard
         starts: dict[Expr, list[Expr]] = defaultdict(list)
         for var, found in (item for image in images for item in image.starts.items()):
             starts[var] += found

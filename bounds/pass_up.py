@@ -14,7 +14,7 @@ from ..tensor.axis import IterVar
 from .axioms import with_axioms
 from .chunks import Chunk, Footprint, Halo
 from .region import Region, StageBounds
-from .space import Set, Space, TooHard, simplified
+from .space import Set, Space, TooHard, manageable, simplified
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +144,7 @@ class _PassUp:
         subject = f"the loops of {step.name} visit axis {loose[0].name} in an order that"
         try:
             with space.budget():
-                solved = space.defined(points.intersect(equations))
+                solved = manageable(space.defined(points.intersect(equations)))
                 hidden = [t for t in space.terms_of(solved) if not self._is_fixed(t)]
                 is_affine = all(t in self._moving or t in space.definitions for t in hidden)
                 solved = solved if is_affine else with_axioms(space, solved, {})
