@@ -123,6 +123,16 @@ def test_index_arithmetic_keeps_its_grouping_and_its_64_bits():
     assert kernel.apply(-7).tolist() == [9, -5, 4_000_000_000, 4_000_000_000, 12]
 
 
+def test_small_int64_constants_are_divided_in_64_bits(tmp_path):
+    out, chosen = (
+        array("out", "int64", 1),
+        Select(n < 0, constant(-5, "int64"), constant(7, "int64")),
+    )
+    program = function([n], [out], write(out, 0, chosen // constant(1 << 33, "int64")))
+    compile_strictly("gcc", [emit(program, resolve_target()).text], tmp_path, "-c")
+    assert [build(program).apply(size).item() for size in (-1, 1)] == [-1, 0]
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "uint64"])
 def test_constants_keep_every_bit(dtype):
     if "int" in dtype:

@@ -87,7 +87,10 @@ def _divide_by_constant(c: Prelude, op: str, t: Type, a: str, b: str, divisor: i
         if not is_quotient:
             return _plain(c, "&", t, a, broadcast(c, t, str(divisor - 1)))
         count = broadcast(c, t, str(divisor.bit_length() - 1))
-        return infix(a, ">>", count) if t.lanes == 1 else binary(c, ">>", t, a, count)
+        if t.lanes > 1:
+            return binary(c, ">>", t, a, count)
+        # A small int64 constant is spelled as an `int`, which has too few bits for a long shift.
+        return infix(c_cast(c.type(t), a) if divisor >> 32 else a, ">>", count)
 
     def body(c: Prelude, t: Type) -> Lines:
         if not rounds_down:
