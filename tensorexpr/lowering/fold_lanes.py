@@ -45,7 +45,7 @@ def _join_updates(statements: tuple[Stmt, ...]) -> list[Stmt]:
     result: list[Stmt] = []
     for statement in statements:
         last = result[-1] if result else None
-        if isinstance(last, Store) and isinstance(statement, Store):
+        if isinstance(last, Store) and isinstance(statement, Store) and last.value.lanes == 1:
             later = _lane_update(statement)
             same = Load(last.buffer, last.indices) is Load(statement.buffer, statement.indices)
             if same and later and isinstance(last.value, Binary) and last.value.op == later[0]:

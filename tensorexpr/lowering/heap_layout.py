@@ -12,7 +12,7 @@ from ..ir.errors import LimitError
 from ..ir.expr import Const, Expr, SizeVar, index, maximum
 from ..ir.limits import MAX_BUFFER_BYTES
 from ..ir.memory import Address, Buffer, Load
-from ..ir.stmt import Allocate, For, Let, Prefetch, Stmt, Store, children
+from ..ir.stmt import Allocate, For, Prefetch, Stmt, Store, children
 from ..ir.vector import VectorLoad
 from .accesses import own_nodes
 
@@ -35,7 +35,6 @@ def lifetimes(body: Stmt) -> dict[Buffer, Lifetime]:
     current: dict[Buffer, tuple[int, list[int]]] = {}
     loops: list[tuple[int, dict[int, list[int]]]] = []
     position = 0
-    escaped: set[Buffer] = set()
 
     def visit(statement: Stmt) -> None:
         nonlocal position
@@ -50,8 +49,6 @@ def lifetimes(body: Stmt) -> dict[Buffer, Lifetime]:
             uses.append(position)
             if depth < len(loops):
                 loops[depth][1][id(uses)] = uses
-            if isinstance(statement, Let) and statement.var.dtype == dtypes.HANDLE:
-                escaped.add(buffer)
         for child in children(statement):
             visit(child)
         if isinstance(statement, For):
@@ -62,8 +59,8 @@ def lifetimes(body: Stmt) -> dict[Buffer, Lifetime]:
     visit(body)
     result: dict[Buffer, Lifetime] = {}
     for buffer, uses in copies:
-        last = position if buffer in escaped else max(uses, default=0)
-        result[buffer] = result.get(buffer, 0) | (2 << last) - (1 << min(uses, default=0))
+        first, last = min(uses, default=0), max(uses, default=0)
+        result[buffer] = result.get(buffer, 0) | (2 << last) - (1 << first)
     return result
 
 

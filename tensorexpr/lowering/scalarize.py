@@ -193,12 +193,12 @@ def _find_locals(body: Stmt) -> list[_Local]:
 
 
 def _check_range(access: Access, statement: Stmt, around: tuple[For | If, ...]) -> None:
-    """Refuses a constant index beyond the buffer, unless a condition may keep it from running."""
+    """Refuses a constant index beyond the buffer, unless the access may never run."""
     if not isinstance(offset := access.offset, Const) or access.mask is not None:
         return
     if not isinstance(size := access.buffer.size, Const):
         return
-    if 0 <= offset.value <= size.value - access.lanes or any(isinstance(a, If) for a in around):
+    if 0 <= offset.value <= size.value - access.lanes or not all(map(_is_entered, around)):
         return
     certain = [access_of(statement), *map(access_of, certain_nodes(statement))]
     if access.load() in {other.load() for other in certain if other}:
@@ -207,6 +207,14 @@ def _check_range(access: Access, statement: Stmt, around: tuple[For | If, ...]) 
             f"stage {access.buffer.name}: element {element} is accessed, but its buffer has "
             f"{size.value} elements. Keep the index in range, or guard it with te.if_then_else."
         )
+
+
+def _is_entered(outer: For | If) -> bool:
+    """Whether the body is certain to run."""
+    match outer:
+        case For(_, Const(start), Const(stop)):
+            return bool(start < stop)
+    return False
 
 
 def _convert(statement: Stmt, declared: Iterator[_Local], current: dict[Buffer, _Local]) -> Stmt:

@@ -6,18 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..ir.dtypes import INDEX
+from ..ir.dtypes import HANDLE, INDEX
 from ..ir.errors import ScheduleError
 from ..ir.exact import ExactIndices
-from ..ir.expr import Expr, Var, index
+from ..ir.expr import Expr, Var, cast, index, variables
 from ..ir.memory import Address, Buffer, Load, product
 from ..ir.polynomial import canonical, difference
 from ..ir.stmt import (
     Allocate,
+    Block,
     For,
     Let,
     Stmt,
     Store,
+    block,
     map_children,
     map_own_expressions,
     rewrite_expressions,
@@ -26,7 +28,7 @@ from ..ir.stmt import (
 )
 from ..schedule.plan import Plan
 from ..tensor.extern import BufferView
-from .accesses import replace_buffers
+from .accesses import bind, defined_variables, is_arithmetic, replace_buffers
 
 
 class Window(NamedTuple):
@@ -70,7 +72,10 @@ def bind_views(
             return replace(statement, buffer=window.buffer, indices=(position,))
         return statement
 
-    return transform(rewrite_expressions(_exact(body, exact), move_expression), move_store)
+    body = _exact(body, exact)
+    _check_sizes(plan, stage, body)
+    body = transform(_without_pointer_names(body), _with_fixed_bound)
+    return transform(rewrite_expressions(body, move_expression), move_store)
 
 
 def _exact_indices(
@@ -102,6 +107,52 @@ def _check_dense(stage: str, array: Address, window: Window) -> None:
                 f"stage {stage}: a tile of {window.buffer.name} is passed as an array, but its "
                 "rows are not adjacent. Copy the tile with cache_read or cache_write."
             )
+
+
+def _check_sizes(plan: Plan, stage: str, body: Stmt) -> None:
+    local = defined_variables(body)
+    for buffer in (inner.buffer for inner in walk(body) if isinstance(inner, Allocate)):
+        is_fixed = all(plan.is_given(var) and var not in local for var in variables(*buffer.shape))
+        if not (is_fixed and is_arithmetic(*buffer.shape)):
+            raise ScheduleError(
+                f"stage {stage}: buffer {buffer.name} has {buffer.size} elements, which is not "
+                "known when the kernel starts. Allocate its largest size, written with constants "
+                "and shape variables only."
+            )
+
+
+def _fixed(name: str, value: Expr, lets: list[Stmt]) -> Expr:
+    """What `value` is now. An index is held as a number: isl would equate it with later loads."""
+    if value.dtype == HANDLE:
+        return value.with_operands([_fixed(name, operand, lets) for operand in value.operands])
+    if is_arithmetic(value):
+        return value
+    held = cast(value, "int64") if value.dtype == INDEX else value
+    return cast(bind(name, held, lets), value.dtype)
+
+
+def _with_fixed_bound(statement: Stmt) -> Stmt:
+    """The passes repeat a loop's bound, and the body may overwrite what that reads."""
+    if not isinstance(statement, For):
+        return statement
+    lets: list[Stmt] = []
+    stop = _fixed(f"{statement.var.name}.stop", statement.stop, lets)
+    return block([*lets, replace(statement, stop=stop)])
+
+
+def _without_pointer_names(statement: Stmt) -> Stmt:
+    """The passes tell by its `Address` that a call may touch a buffer, and a name would hide it."""
+    if isinstance(statement, Block):
+        kept: list[Stmt] = []
+        pointers: dict[Expr, Expr] = {}
+        for inner in statement.body:
+            inner = rewrite_expressions(inner, lambda node: node, pointers) if pointers else inner
+            if isinstance(inner, Let) and inner.var.dtype == HANDLE:
+                pointers[inner.var] = _fixed(inner.var.name, inner.value, kept)
+            else:
+                kept.append(inner)
+        statement = Block(tuple(kept))
+    return map_children(statement, _without_pointer_names)
 
 
 def _exact(body: Stmt, exact: ExactIndices) -> Stmt:
