@@ -1,13 +1,16 @@
 """A seeded slice of the random tester, and proof that it notices faults planted in the compiler."""
 
 import json
+import random
 import re
+from itertools import pairwise
 
 import pytest
 from fuzz.__main__ import main
-from fuzz.cases import cases
+from fuzz.cases import cases, chained, data_tiled, dot_products, wide_vectors
 from fuzz.oracles import judge
 from fuzz.programs import random_program
+from fuzz.script import Script
 from fuzz.shrink import shrink
 from fuzz.worker import Worker
 from hypothesis import HealthCheck, given, settings
@@ -72,6 +75,34 @@ def test_a_seed_gives_one_program_that_verifies_unscheduled():
     script = random_program(7)
     assert str(script) == str(random_program(7)) != str(random_program(8))
     tx.verify(script.names["s"], script.names["args"], script.names["sizes"][0])
+
+
+def written(style, count):
+    for seed in range(count):
+        style(script := Script(random.Random(seed)))
+        yield script
+
+
+@pytest.mark.parametrize(
+    ("style", "passes"),
+    [
+        (wide_vectors, {"join_tails", "share_taps", "batch_streams"}),
+        (dot_products, {"dot_products"}),
+    ],
+)
+def test_a_style_reaches_the_passes_that_it_is_for(style, passes):
+    changed = set()
+    for script in written(style, 12):
+        trace = tx.lower(script.names["s"], script.names["args"]).trace("avx512vnni")
+        texts = {name: str(function) for name, function in trace.items()}
+        changed |= {name for before, name in pairwise(texts) if texts[before] != texts[name]}
+    assert passes <= changed
+
+
+@pytest.mark.parametrize(("style", "feature"), [(chained, "te.extern"), (data_tiled, "packed =")])
+def test_externs_and_prepacked_operands_are_judged(worker, style, feature):
+    text = next(text for text in map(str, written(style, 30)) if feature in text)
+    assert worker.judge(text)[1].verdict == "accepted"
 
 
 # Planted faults

@@ -10,6 +10,11 @@ from .programs import Program
 from .schedules import Scheduler
 from .script import Script, Stopped, listed
 
+_PREPACKED = """\
+operands = {plan.stages[r]: getattr(plan.layout, r) for r in ("lhs", "rhs") if plan.stages}
+packed = {tensor: layout for tensor, layout in operands.items() if not tensor.op.input_tensors}
+args = [next((t for t in packed if packed[t].access.tensor is arg), arg) for arg in args]"""
+
 
 def by_hand(script):
     Program(script).write()
@@ -45,27 +50,73 @@ def stacked(script):
 
 
 def data_tiled(script):
-    Program(script).write_contraction()
+    program = Program(script)
+    program.write_contraction()
     _write_options(script)
-    tile = script.pick([None, None, (2, 4, 1), (3, 8, 2)])
-    script.run(f'plan = tx.data_tile(outputs[0], options["target"], tile={tile})')
+    tile = script.pick([None, None, (2, 4, 1), (3, 8, 2), (2, 8, 4)])
+    prepacked = listed(name for name in program.inputs if script.chance(0.4))
+    script.run(f'plan = tx.data_tile(outputs[0], options["target"], {prepacked}, {tile})')
     script.run("s = plan.schedule")
+    if prepacked != "[]":
+        script.run(_PREPACKED)
 
 
-STYLES = {by_hand: 44, automatic: 3, stacked: 2, data_tiled: 1}
+def wide_vectors(script):
+    """Loops of several vectors, which share their loads, their tails and their streams."""
+    Program(script).write_rows()
+    _write_options(script, native=12)
+    scheduler = Scheduler(script)
+    producer, consumer = scheduler.computed()
+    for stage in [consumer, *[producer] * script.chance(0.5)]:
+        lanes = script.pick([16, 32, 32, 48])
+        outer, inner = scheduler.call(stage, "split", stage.op.axis[1], lanes, extents=[9, lanes])
+        scheduler.call(stage, "vectorize", inner)
+        if stage is consumer and script.chance(0.5):
+            scheduler.call(stage, "stream_stores")
+        if stage is consumer and script.chance(0.6):
+            place = scheduler.axis(stage, script.pick([stage.op.axis[0], outer]))
+            scheduler.call(producer, "compute_at", f"s[{scheduler.tensor(stage)}]", place)
 
 
-def _write_options(script):
-    """The keywords for tx.build."""
+def dot_products(script):
+    Program(script).write_dots()
+    _write_options(script)
+    scheduler = Scheduler(script)
+    (stage,) = scheduler.computed()
+    (i, j), (k, d), lanes = stage.op.axis, stage.op.reduce_axis, script.pick([4, 8, 16, 32])
+    outer, inner = scheduler.call(stage, "split", j, lanes, extents=[9, lanes])
+    scheduler.call(stage, "reorder", *script.shuffled([i, outer, k]), d, inner)
+    scheduler.call(stage, "unroll", d)
+    scheduler.call(stage, "vectorize", inner)
+
+
+def chained(script):
+    Program(script, ["n"]).write_chain()
+    _write_options(script)
+    scheduler = Scheduler(script)
+    scheduler.mark(script.pick(scheduler.computed()))
+
+
+STYLES = {
+    by_hand: 44, automatic: 3, stacked: 2, data_tiled: 2, wide_vectors: 4, dot_products: 2,
+    chained: 2,
+}  # fmt: skip
+
+
+def _write_options(script, native=2):
+    """The keywords for tx.build. `native` is that target's weight, where each other has 1."""
     targets = [name for name, target in TARGETS.items() if not host_lacks(target)]
-    options = {"target": script.pick(["native", "native", *targets])}
+    options = {"target": script.pick([*["native"] * native, *targets])}
     for name, value in (("scalarize", False), ("strict_fp", True), ("checked", False)):
         options |= {name: value} if script.chance(0.15) else {}
     script.run(f"options = {options}")
 
 
 def write_case(choices):
-    """`choices` is a `random.Random`. The script defines `s`, `args`, `sizes` and `options`."""
+    """`choices` is a `random.Random`. The script defines `s`, `args`, `sizes` and `options`.
+
+    If it defines `packed`, that gives the layout of each argument that is prepacked.
+    """
     script = Script(choices)
     with suppress(Stopped):
         script.weighted(STYLES)(script)

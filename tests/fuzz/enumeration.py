@@ -45,6 +45,11 @@ _FUNCTIONS = {
     "fabs": abs,
     "floor": math.floor,
     "ceil": math.ceil,
+    "exp": math.exp,
+    "log": math.log,
+    "tanh": math.tanh,
+    "erf": math.erf,
+    "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
     "/": lambda a, b: a / b,
 }
 

@@ -3,7 +3,7 @@
 import re
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -87,7 +87,7 @@ def _check(case, sanitize, optimize):
     )
     exact, refusals = True, []
     for seed, sizes in enumerate(case["sizes"]):
-        trial = random_trial(schedule, args, sizes, seed, whole_numbers=True)
+        trial = _trial(case, sizes, seed)
         try:
             arguments = _run(kernel, trial, guard=not sanitize)
         except errors.ArgumentError as refusal:  # on entry, for these sizes
@@ -102,6 +102,17 @@ def _check(case, sanitize, optimize):
     if len(refusals) == len(case["sizes"]):
         raise refusals[0]
     return exact
+
+
+def _trial(case, sizes, seed):
+    """Prepacked operands are drawn as they were declared, and so is the result defined."""
+    args, packed = case["args"], case.get("packed")
+    if not packed:
+        return random_trial(case["s"], args, sizes, seed, whole_numbers=True)
+    plain = [packed[arg].access.tensor if arg in packed else arg for arg in args]
+    trial = random_trial(te.create_schedule(args[-1].op), plain, sizes, seed, whole_numbers=True)
+    arrays = {t: layout.pack(trial.inputs[layout.access.tensor]) for t, layout in packed.items()}
+    return replace(trial, args=args, inputs=trial.inputs | arrays)
 
 
 def _check_allocations(program, *functions):

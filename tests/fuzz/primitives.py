@@ -160,6 +160,27 @@ def rfactor(scheduler, stage):
     scheduler.new_tensors(stage.op.num_outputs, call)
 
 
+def lane_sums(scheduler, stage):
+    """A vector of partial results for each element, whose lanes are combined at the end."""
+    script = scheduler.script
+    reductions = [each for each in scheduler.computed() if getattr(each.op, "reduce_axis", ())]
+    if not reductions or (stage := script.pick(reductions)) in scheduler.finished:
+        return
+    axis, lanes = stage.op.reduce_axis[-1], script.pick([4, 4, 8, 2, 16])
+    _, inner = scheduler.call(stage, "split", axis, lanes, extents=[math.inf, lanes])
+    name, rank = scheduler.tensor(stage), len(stage.op.axis)
+    call = f"s.rfactor({name}, {scheduler.axis(stage, inner)}, {rank})"
+    scheduler.new_tensors(stage.op.num_outputs, call)
+    partial = scheduler.s.stages[scheduler.s.stages.index(stage) - 1]
+    if rank:
+        scheduler.call(
+            partial, "compute_at", f"s[{name}]", scheduler.axis(stage, stage.op.axis[-1])
+        )
+    scheduler.call(partial, "reorder", *partial.op.reduce_axis, partial.op.axis[-1])
+    scheduler.call(partial, "vectorize", partial.op.axis[-1])
+    scheduler.finished |= {stage, partial}
+
+
 def _has_constant_shape(stage):
     shape = stage.op.output(0).shape
     return bool(shape) and all(isinstance(extent, Const) and int(extent) for extent in shape)
@@ -239,5 +260,6 @@ def register_tile(scheduler, stage):
 LOOPS = {split: 8, fuse_and_split: 5, fuse: 2, reorder: 4, tile: 3, split_evenly: 2}
 MARKS = {vectorize: 9, unroll: 5, parallel: 3, prefetch: 1, storage_align: 1}
 REWRITES = {
-    cache_read: 4, cache_write: 4, rfactor: 6, register_tile: 3, transform_layout: 2, tensorize: 1,
+    cache_read: 4, cache_write: 4, rfactor: 6, register_tile: 3, transform_layout: 2,
+    lane_sums: 5, tensorize: 1,
 }  # fmt: skip

@@ -1,11 +1,12 @@
 """Random programs, small enough to enumerate, in which every read is in range."""
 
 import random
+from functools import reduce
 
 from . import values
 from .indexing import Tap, fitted
 from .script import Script, listed, tupled
-from .stages import KINDS, Tensor, axes_of
+from .stages import KINDS, Tensor, axes_of, external
 from .values import DTYPES, Value
 
 _EXTENTS = {
@@ -29,9 +30,9 @@ def random_program(seed):
 
 
 class Program:
-    def __init__(self, script):
+    def __init__(self, script, variables=None):
         self.script, self.tensors, self.inputs = script, [], []
-        self.variables = ["n", "m"][: script.weighted({0: 15, 1: 4, 2: 1})]
+        self.variables = variables or ["n", "m"][: script.weighted({0: 15, 1: 4, 2: 1})]
         self.sizes = [
             {name: min(script.weighted(_EXTENTS), 17) for name in self.variables}
             for _ in range(2 if self.variables else 1)
@@ -69,6 +70,54 @@ class Program:
         product = self.define(axes, [Value("", wide)], body, [("k", ("0", extents["k"]))])
         if script.chance(0.4):
             self._copy(product)
+        self._conclude([])
+
+    def write_dots(self):
+        """Sums of products of adjacent narrow integers, which CPUs make in one instruction."""
+        script = self.script
+        axes = {"i": str(script.between(1, 3)), "j": script.pick(["8", "16", "19", self.extent()])}
+        extents = axes | {"k": self.extent(), "d": script.pick(["4", "4", "2", "3"])}
+        factors = []
+        for indices in (script.pick(["ikd", "ikd", "kjd"]), "kjd"):
+            narrow = script.pick(["int8", "int8", "uint8", "uint8", "int16"])
+            operand = self.placeholder([extents[i] for i in indices], narrow)
+            factors.append(self.read(operand, [Tap(i) for i in indices], "int32"))
+        body = f"te.sum({values.product(*factors).text}, axis=[k, d])"
+        self.define(axes, [Value("", "int32")], body, [(k, ("0", extents[k])) for k in "kd"])
+        self._conclude([])
+
+    def write_rows(self):
+        """A stencil along rows that hold several vectors, even of the widest target."""
+        script = self.script
+        dtype = self._dtype = script.pick(["float32", "float32", "float64", "int32", self._dtype])
+        width = script.pick([32, 48, 64, 37, 70])
+        width = self.folded(f"n + {width - 16}") if self.variables else str(width)
+        offsets = script.pick([(0, 1, 2), (0, 1, 2), (0, 1, 2, 3, 4), (0, 3, 16), (1, 2, 4)])
+        rows = str(script.between(1, 3))
+        shape = rows, self.folded(f"{width} + {offsets[-1]}")
+        self.tensors.append(self.placeholder(shape, dtype))
+        self._copy(self.tensors[0])
+        taps = [self.read(self.tensors[1], [Tap("i0"), Tap(f"i1 + {at}")], dtype) for at in offsets]
+        value = reduce(lambda a, b: values.combine(script, a, b), taps)
+        if values.is_float(dtype) and script.chance(0.7):
+            value = values.curved(script, value)
+        self.define({"i0": rows, "i1": width}, [value])
+        self._conclude([])
+
+    def write_chain(self):
+        """Stages of a symbolic size, which lie on the heap and take turns in its memory."""
+        script = self.script
+        self.tensors.append(self.placeholder(["n"]))
+        for _ in range(script.between(4, 6)):
+            if script.chance(0.1):
+                external(self, self.tensors[-1])
+                continue
+            dtype, tap = self.dtype(), Tap(script.pick(["i0", "n - 1 - i0"]))
+            value = self.read(self.tensors[-1], [tap], dtype)
+            if script.chance(0.3):
+                earlier = self.read(script.pick(self.tensors), [Tap("i0")], dtype)
+                value = values.combine(script, value, earlier)
+            self.define({"i0": "n"}, [values.vary(script, value)])
         self._conclude([])
 
     def _conclude(self, others):

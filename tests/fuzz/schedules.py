@@ -69,16 +69,20 @@ class Scheduler:
             places = placement.legal_places(stage)
         except tx.Error:
             return
+        if stage.group is not None and stage.group is script.names.get("group"):
+            places = [(host, at) for host, at in places if host.group is stage.group]
         if script.chance(0.02):  # anywhere at all: it must be refused, or be right
             host = script.pick(self.computed())
             places = [(host, at) for at in range(len(host.leaf_iter_vars))]
         if not places:
             return
         depth = script.between(0, len(places) - 1)
-        producers = [each for each in self.s.producers(stage) if each in self.computed()]
-        if producers and not self.s.groups and script.chance(0.08):
-            ends = self.tensor(stage), self.tensor(script.pick(producers))
-            script.run(f"group = s.create_group({', '.join(ends)}, include_inputs=True)")
+        in_scan = stage.group is not None
+        producers = [e for e in self.s.producers(stage) if in_scan or e in self.computed()]
+        if producers and "group" not in script.names and script.chance(0.5 if in_scan else 0.08):
+            first = script.pick(producers)
+            ends = f"{self.tensor(stage)}, {self.tensor(first)}"
+            script.run(f"group = s.create_group({ends}, include_inputs={first in self.computed()})")
             return script.run(f"group.compute_at({', '.join(self._loop(*places[depth]))})")
         self.call(stage, "compute_at", *self._loop(*places[depth]))
         if script.chance(0.02):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from . import values
 from .indexing import Tap, any_pattern, fitted
-from .script import listed
+from .script import listed, tupled
 from .values import Value
 
 _ARGMAX = (
@@ -175,7 +175,7 @@ def scanned(program, source):
         return [Tap(script.pick(forms).format(i=i, extent=axes[i])) for i in list(axes)[1:]]
 
     earlier = program.read(state, [Tap(f"i0 - {script.between(1, depth)}"), *across()], dtype)
-    if script.chance(0.4):
+    for _ in range(script.weighted({0: 4, 1: 3, 2: 3})):
         cell = program.define(axes, [values.vary(script, earlier)], keep=False)
         earlier = program.read(cell, [Tap("i0"), *across()], dtype)
     step = values.combine(script, earlier, program.read(source, here, dtype))
@@ -185,4 +185,30 @@ def scanned(program, source):
     program.tensors.append(Tensor(name, source.shape, dtype, math.inf))
 
 
-KINDS = {mapped: 11, reduced: 7, reshaped: 2, concatenated: 1, scanned: 1}
+_EXTERN = """def {name}_body(ins, outs):
+    ib = te.ir_builder.create()
+    x, y = ib.buffer_ptr(ins[0]), ib.buffer_ptr(outs[0])
+    with ib.for_range(0, {count}, kind="{kind}") as i:
+        y[i] = {value}
+    return ib.get()
+{name} = te.extern([{shape}], [{source}], {name}_body, name="{name}", dtype="{dtype}")"""
+
+
+def external(program, source):
+    """A te.extern, which reads all of `source` as one flat array, forward or backward."""
+    script, dtype, name = program.script, program.dtype(), program.script.fresh("T")
+    count = program.folded(" * ".join(["1", *source.shape]))
+    first, second = (
+        values.cast(Value(f"x[{position}]", source.dtype, source.peak), dtype)
+        for position in script.shuffled(["i", f"{count} - 1 - i"])
+    )
+    value = values.combine(script, first, second) if script.chance(0.5) else first
+    kinds = ["serial", "serial", "parallel", *["vectorize"] * (count.isdigit() and int(count) < 40)]
+    fields = {"count": count, "kind": script.pick(kinds), "shape": tupled(source.shape)}
+    script.run(
+        _EXTERN.format(name=name, value=value.text, source=source.name, dtype=dtype, **fields)
+    )
+    program.tensors.append(Tensor(name, source.shape, dtype, value.peak))
+
+
+KINDS = {mapped: 22, reduced: 14, reshaped: 4, concatenated: 2, scanned: 3, external: 2}

@@ -12,6 +12,14 @@ DTYPES = {
 }  # fmt: skip
 _LARGEST_OPERAND = {"float16": 40, "float32": 100, "float64": 100}
 
+_CURVES = (
+    "te.exp({x})",
+    "te.log(te.abs({x}) + 1)",
+    "te.tanh({x})",
+    "te.sigmoid({x})",
+    "te.erf({x})",
+)
+
 
 class Value(NamedTuple):
     text: str
@@ -79,6 +87,8 @@ def combine(script, a, b):
 def vary(script, value):
     """A function of one value."""
     text, dtype, peak = tame(value)
+    if is_float(dtype) and script.chance(0.15):
+        return curved(script, value)
     if is_float(dtype):
         forms = ["-{x}", "te.abs({x})", "te.floor({x} / 2)", "{x} * {k}", "te.ceil({x} / 4)"]
         forms += ['te.call_extern("float64", "fabs", {x})'] * (dtype == "float64")
@@ -87,3 +97,10 @@ def vary(script, value):
         forms += ["({x} >> {k})", "({x} << {k})", "({x} | {k})"]
     k, one = (constant(number, dtype).text for number in (script.between(2, 5), 1))
     return Value(f"({script.pick(forms).format(x=text, k=k)} + {one})", dtype, 5 * peak + 1)
+
+
+def curved(script, value):
+    """A math function, in quarters. From -4 to 4, none comes within 0.02 of a step of the floor."""
+    curve = script.pick(_CURVES).format(x=f"te.max(te.min({value.text}, 4), -4)")
+    quarter = constant(0.25, value.dtype).text
+    return Value(f"te.floor({curve} * 4 + {quarter})", value.dtype, 218)
