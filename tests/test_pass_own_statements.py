@@ -148,3 +148,15 @@ def test_a_buffer_may_be_as_large_as_a_symbolic_shape():
 
     B = te.extern(A.shape, [A], reverse, dtype="int32", name="B")
     assert_computes(schedule_of(B), [A, B], [DATA], DATA[::-1].copy())
+
+
+def test_a_chosen_pointer_does_not_shift_the_later_arguments_of_a_python_call():
+    seen = []
+    tx.register_func("after_a_pointer", lambda pointer, number: seen.append(number), override=True)
+
+    def write(ib, a, out):
+        first, second = (out.asobject().access_ptr(offset=at) for at in (0, 1))
+        ib.emit(te.call_packed("after_a_pointer", te.if_then_else(a[0] > 0, first, second), a[1]))
+
+    assert_writes(write, [0])
+    assert seen == [7]

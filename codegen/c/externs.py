@@ -96,7 +96,7 @@ class Externs:
     def _call_python(self, node: ExternCall, code: Mapping[Expr, str]) -> str:
         arguments, values = [], []
         for arg in node.args:
-            if arg.dtype == dtypes.HANDLE:
+            if isinstance(arg, Address | Text):
                 values.append(f"{{.pointer = {c_cast('void *', code[arg])}}}")
             if isinstance(arg, Address):
                 arguments.append(CallbackArgument("array", arg.buffer.dtype, len(arg.shape)))
