@@ -12,21 +12,21 @@ from ..ir.dtypes import INDEX
 from ..ir.expr import Binary, Expr, Select, all_of, any_of, cast, index
 from ..ir.inequalities import nonnegative
 from ..ir.polynomial import canonical, ceil_div, tidy
-from .space import DIM, DIV, PARAM, Set, Space
+from .space import DIM, DIV, PARAM, Set, Space, integer
 
 
 def affine_expr(space: Space, affine: isl.Aff) -> Expr:
     """`affine`, rounded down. Any dimension that it has is taken as 0."""
     denominator = affine.get_denominator_val()
     affine = affine.scale_val(denominator)
-    total = index(affine.get_constant_val().to_python())
+    total = index(integer(affine.get_constant_val()))
     for at, term in enumerate(space.terms_of(affine)):
-        if scale := affine.get_coefficient_val(PARAM, at).to_python():
+        if scale := integer(affine.get_coefficient_val(PARAM, at)):
             total += cast(term, INDEX) * scale
     for at in range(affine.dim(DIV)):
-        if scale := affine.get_coefficient_val(DIV, at).to_python():
+        if scale := integer(affine.get_coefficient_val(DIV, at)):
             total += affine_expr(space, affine.get_div(at)) * scale
-    return canonical(total // denominator.to_python())
+    return canonical(total // integer(denominator))
 
 
 def condition_expr(space: Space, points: Set) -> Expr:
@@ -76,7 +76,7 @@ def stated_bounds(space: Space, line: isl.BasicSet) -> tuple[list[Expr], list[Ex
     upper: list[Expr] = []
     line = line.remove_unknown_divs().remove_divs_involving_dims(DIM, 0, 1)
     for constraint in line.get_constraints():
-        if scale := constraint.get_coefficient_val(DIM, 0).to_python():
+        if scale := integer(constraint.get_coefficient_val(DIM, 0)):
             rest = affine_expr(space, constraint.get_aff())
             if scale < 0:
                 scale, rest, is_lower = -scale, rest, False

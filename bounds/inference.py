@@ -57,7 +57,7 @@ class Bounds:
         """What must be in the step's buffer after each iteration, and the box around that."""
         if step.is_whole and step.place is None:
             return Region(self.domains.declared(step)), whole_box(self._shape(step))
-        region = self.needs.needed(step, step.place)
+        region = self.needs.wanted(step)
         box = box_of(self.space, region, step.point, self._shape(step))
         return self._filled(step, region, box) if step.computes_box else region, box
 

@@ -59,6 +59,14 @@ class Needs:
                 return loop
         return None
 
+    def wanted(self, step: Step) -> Region:
+        """What `step` is to compute at its place. Under a widened region that is an estimate."""
+        region = self.needed(step, step.place)
+        widened = next((loop for loop in step.path if loop in self._widened_at), None)
+        if widened is None or region.reason:
+            return region
+        return replace(region, reason=f"which iterations of {widened} run is too intricate to tell")
+
     def _is_steered_by_stages(self, loop: Loop) -> bool:
         """Whether it is inside a reduction whose range or `where=` depends on computed values."""
         reduction = loop.step.reduction

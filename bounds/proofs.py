@@ -62,7 +62,7 @@ class ReadProofs:
                     unsettled.add(access.read)
                     continue
                 points = self._stray_points(step, access)  # a whole tensor has no place for a check
-            if stray.is_empty():
+            if stray.is_empty() and not points.is_empty():  # empty, if only a proof was too hard
                 self._blame(step, access, points)
             stray = stray.union(points)
         if unsettled and self._checked:

@@ -10,7 +10,7 @@ from ..ir.inequalities import in_shape
 from ..ir.polynomial import canonical
 from .expressions import condition_expr, extreme, piecewise_expr, stated_bounds
 from .loop_domains import Level
-from .space import MAX_PIECES, Set, Space, TooHard, simplified
+from .space import MAX_PIECES, Set, Space, TooHard, integer, simplified
 
 _LONGEST_GUARDED_HOLE = 8
 _MAX_OPERATIONS = 500_000
@@ -98,7 +98,7 @@ class Known:
 
     def _piecewise(self, before: Expr, level: Level, visible: Set, copies: int) -> list[Run]:
         space, var = self.space, level.var
-        step = space.along(visible, var).get_stride(0).to_python() if copies else 1
+        step = integer(space.along(visible, var).get_stride(0)) if copies else 1
         # Between its first and its last point, without the cases of either.
         twin = space.twin(var)
         other = space.twinned(visible, [var])

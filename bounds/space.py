@@ -275,7 +275,7 @@ class Space:
             if found.is_infty():
                 return None
             if found.is_int():
-                best = max(found.to_python(), found.to_python() if best is None else best)
+                best = integer(found) if best is None else max(best, integer(found))
         return best
 
     def minimum(self, points: Set, value: Expr) -> int | None:
@@ -339,6 +339,14 @@ _COMPARISONS = {
     "==": isl.PwAff.eq_set,
     "!=": isl.PwAff.ne_set,
 }
+
+
+def integer(value: isl.Val) -> int:
+    """Unlike `to_python`, it says so if the budget runs out while isl prints the number."""
+    text: str | None = value.to_str()
+    if text is None:
+        raise TooHard
+    return int(text)
 
 
 def manageable(points: Set) -> Set:

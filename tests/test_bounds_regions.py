@@ -9,6 +9,7 @@ import tensorexpr as tx
 from tensorexpr import te
 from tensorexpr.bounds import space
 from tensorexpr.bounds.inference import Bounds
+from tensorexpr.bounds.needs import Needs
 from tensorexpr.lowering.program import Program
 from tensorexpr.schedule.plan import Plan
 
@@ -129,6 +130,27 @@ def test_a_set_that_is_too_hard_is_widened_and_still_right(monkeypatch, operatio
     report = tx.analyze(s, [A, B, count])["P"]
     assert report.evaluations == seen
     assert report.exact or "intricate" in report.reason
+
+
+def test_a_stage_under_a_widened_one_does_not_claim_an_exact_count(monkeypatch):
+    A, P = doubled((8,))
+    Q = te.compute((8,), lambda i: P[i] + 1, name="Q")
+    R = te.compute((8,), lambda i: Q[i] + 1, name="R")
+    B = te.compute((4,), lambda i: R[2 * i], name="B")
+    s, count = with_count(B)
+    s[Q].compute_at(s[R], R.op.axis[0])
+    s[P].compute_at(s[Q], Q.op.axis[0])
+    as_points = Needs._as_points
+
+    def too_hard_for_q(needs, step, *rest):
+        if step.name == "Q":
+            raise space.TooHard
+        return as_points(needs, step, *rest)
+
+    monkeypatch.setattr(Needs, "_as_points", too_hard_for_q)
+    report = tx.analyze(s, [A, B, count])["P"]
+    assert report.evaluations > run(s, [A], B, count, whole_numbers(8))[1]
+    assert "which iterations of axis i of R run" in report.reason
 
 
 def blur(height, width, way=1):
@@ -419,3 +441,11 @@ def test_a_loop_stops_at_its_last_point_where_the_region_repeats_with_a_period()
     nest = Enumeration(builder, function, [a, np.empty((3, 16, 12))], {})
     (expected,) = tx.evaluate(B, {A: a})
     assert nest.values(builder.storage.buffer(B)) == expected.ravel().tolist()
+
+
+def test_a_number_that_isl_has_no_steps_left_to_print_is_too_hard():
+    sets = space.Space()
+    value = sets.value(te.const(7, "int64")).get_pieces()[0][1].get_constant_val()
+    assert space.integer(value) == 7
+    with pytest.raises(space.TooHard), sets.budget(1):
+        space.integer(value)

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 from fuzz.__main__ import main
-from fuzz.cases import cases, chained, data_tiled, dot_products, wide_vectors
+from fuzz.cases import case_of, cases, chained, data_tiled, dot_products, wide_vectors
 from fuzz.oracles import judge
 from fuzz.programs import random_program
 from fuzz.script import Script
@@ -16,6 +16,7 @@ from fuzz.worker import Worker
 from hypothesis import HealthCheck, given, settings
 
 import tensorexpr as tx
+from tensorexpr.bounds.space import Space
 from tensorexpr.codegen.sanitizers import sanitizer_environment
 
 STENCIL = """import tensorexpr as tx
@@ -60,6 +61,19 @@ def test_a_random_schedule_is_right_or_is_refused(worker, text):
 
 
 @needs_sanitizers
+@pytest.mark.parametrize("seed", range(30))
+def test_a_schedule_is_right_wherever_isl_runs_out_of_steps(seed, monkeypatch):
+    text, choices, budget = case_of(seed), random.Random(seed), Space.budget
+
+    def starved(space, operations=None):
+        is_short = choices.random() < 0.3
+        return budget(space, int(10 ** choices.uniform(0.5, 4)) if is_short else operations)
+
+    monkeypatch.setattr(Space, "budget", starved)
+    outcome = judge(text, optimize=0)
+    assert outcome.verdict != "failed", f"{outcome.detail}\n{text}"
+
+
 def test_campaigns_add_up_and_pass_under_the_sanitizers(tmp_path, capsys):
     common = ["--seed", "2001", "--jobs", "1", "--folder", str(tmp_path)]
     assert not main([*common, "--pairs", "4", "--sanitize", "1"])
