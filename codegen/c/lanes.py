@@ -117,7 +117,8 @@ def lane_by_lane(c: Prelude, result: Type, scalar: Callable[..., str], operands:
 
 def clamp_count(c: Prelude, count: str, lanes: int) -> str:
     parameters = {"count": "int64_t", "lanes": "int"}
-    body = ["return count < 0 ? 0 : count < lanes ? (int)count : lanes;"]
+    # gcc lifts a min and a max out of a loop, but makes nested tests into branches inside it.
+    body = ["count = count < lanes ? count : lanes;", "return (int)(count > 0 ? count : 0);"]
     return call(c.function("tx_clamp_count", "int", parameters, lambda: body), count, lanes)
 
 
