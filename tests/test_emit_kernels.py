@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from handmade_ir import RUNNABLE, array, build, compile_strictly, function, loop, read, write
 
-from tensorexpr.codegen.c import emit
+from tensorexpr.codegen.c import emit, vector_memory
 from tensorexpr.codegen.callbacks import register_func
 from tensorexpr.codegen.target import TARGETS, host_lacks, resolve_target
 from tensorexpr.ir.errors import ArgumentError, OutOfMemoryError, OutOfRangeError
@@ -45,8 +45,9 @@ def masked_copies(lanes):
 
 
 @pytest.mark.parametrize("target", RUNNABLE)
-@pytest.mark.parametrize("lanes", [2, 16])
-def test_masked_lanes_touch_no_memory(target, lanes):
+@pytest.mark.parametrize(("lanes", "inlined"), [(2, 1000), (16, 1000), (16, 0)])
+def test_masked_lanes_touch_no_memory(target, lanes, inlined, monkeypatch):
+    monkeypatch.setattr(vector_memory, "_MOST_INLINED_LANES", inlined)
     copies = masked_copies(lanes)
     kernel = build(copies, target, optimize=1)
     for size in (1, 16, 37):
@@ -55,6 +56,11 @@ def test_masked_lanes_touch_no_memory(target, lanes):
         kernel(*inputs, *outputs)
         for given, result in zip(inputs, outputs, strict=True):
             np.testing.assert_array_equal(result, given * (np.arange(size) != 2))
+
+
+def test_only_a_kernel_with_many_emulated_masks_calls_functions_for_them():
+    few, many = (emit(masked_copies(lanes), TARGETS["sse"]).text for lanes in (4, 64))
+    assert "noinline" not in few and re.search(r"noinline.* tx_masked_load", many)
 
 
 def through_scratch(name="kernel"):

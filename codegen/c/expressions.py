@@ -20,6 +20,7 @@ from ...ir.expr import (
     Text,
     Var,
     chain,
+    variables,
 )
 from ...ir.memory import Address, Buffer, Fail, Load
 from ...ir.node import postorder
@@ -152,7 +153,7 @@ class Expressions:
                     loaded = vector_memory.load(c, stored, self._pointer(buffer, offset))
                 else:
                     place = self._place(buffer, offset)
-                    loaded = vector_memory.masked_load(c, stored, place, *self._mask(mask, stored))
+                    loaded = vector_memory.masked_load(c, stored, place, self._mask(mask, stored))
                 return self._from_memory(buffer, count, loaded)
         raise AssertionError(f"a {type(node).__name__} should have been lowered")
 
@@ -234,18 +235,18 @@ class Expressions:
         code = self._code[value]
         return float16.to_bits(self._c, value.lanes, code) if value.dtype == "float16" else code
 
-    def _mask(self, mask: Expr, t: Type) -> tuple[str, bool]:
-        """The mask for a load or a store of `t`, and whether it has a bit for each lane."""
+    def _mask(self, mask: Expr, t: Type) -> vector_memory.Mask:
+        """The mask for a load or a store of `t`."""
         c = self._c
         if not vector_memory.takes_bits(c, t.lanes):
-            return self._as(mask, t.signed), False
+            return vector_memory.vector_mask(c, t, self._as(mask, t.signed), not variables(mask))
         first, *rest = (
             vector_memory.first_bits(c, self._code[term.count], t.lanes)
             if isinstance(term, FirstLanes)
             else vector_memory.mask_bits(c, self._types[term], self._code[term])
             for term in chain("&", mask)
         )
-        return " & ".join([first, *rest]), True
+        return vector_memory.Mask(" & ".join([first, *rest]), in_bits=True)
 
     def store(self, store: Store) -> str:
         c, value, mask = self._c, store.value, store.mask
@@ -262,7 +263,7 @@ class Expressions:
         t = Type(t.dtype, value.lanes)
         if mask is not None:
             place = self._place(store.buffer, offset)
-            return vector_memory.masked_store(c, t, place, code, *self._mask(mask, t))
+            return vector_memory.masked_store(c, t, place, code, self._mask(mask, t))
         write = vector_memory.stream if store.streaming else vector_memory.store
         return write(c, t, self._pointer(store.buffer, offset), code)
 

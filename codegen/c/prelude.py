@@ -91,6 +91,8 @@ class Prelude:
         }
         self._numbered: dict[str, dict[object, int]] = {}
         self._silenced: set[str] = set()
+        self.lane_branches = 0
+        """How many lanes of loads and stores have been masked by a branch so far."""
 
     def is_wide(self, t: Type) -> bool:
         return t.size > self.target.vector_bytes
@@ -127,12 +129,18 @@ class Prelude:
         return self.define(name, f"typedef {element} {name} __attribute__(({listed}));")
 
     def function(
-        self, name: str, result: str, parameters: Mapping[str, str], body: Callable[[], Lines]
+        self,
+        name: str,
+        result: str,
+        parameters: Mapping[str, str],
+        body: Callable[[], Lines],
+        inline: bool = True,
     ) -> str:
         """The name of a helper. `parameters` gives the C type of each."""
         if name not in self._definitions:
             declared = (declare(type_name, each) for each, type_name in parameters.items())
-            self._definitions[name] = define(f"TX_INLINE {declare(result, name)}", declared, body())
+            kind = "TX_INLINE" if inline else "__attribute__((noinline, unused)) static"
+            self._definitions[name] = define(f"{kind} {declare(result, name)}", declared, body())
         return name
 
     def lanewise(

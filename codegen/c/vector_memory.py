@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from ...ir import dtypes
 from . import instructions
@@ -16,6 +17,25 @@ Place = tuple[str, str]
 """An array and an offset, kept apart because lanes that are off may lie outside the array."""
 
 _AVX512_INTEGERS = {8: "dquqi", 16: "dquhi", 32: "dqusi", 64: "dqudi"}
+_MOST_INLINED_LANES = 512
+"""In one kernel. Where lanes are masked one by one, a branch for each makes gcc very slow."""
+
+
+class Mask(NamedTuple):
+    """Which lanes of a load or a store are on."""
+
+    code: str
+    in_bits: bool
+    """Whether it is an integer with a bit for each lane, or else a signed vector."""
+    inline: bool = True
+
+
+def vector_mask(c: Prelude, t: Type, code: str, is_constant: bool) -> Mask:
+    """Counts the branches that an access to `t` needs, if it has no instruction."""
+    if is_constant or (t.bits >= 32 and has(c, "avx2")):
+        return Mask(code, False)
+    c.lane_branches += t.lanes
+    return Mask(code, False, c.lane_branches <= _MOST_INLINED_LANES)
 
 
 def takes_bits(c: Prelude, lanes: int) -> bool:
@@ -116,56 +136,54 @@ def fence(c: Prelude) -> str:
     return call(c.function("tx_fence", "void", {}, lambda: body))
 
 
-def masked_load(c: Prelude, t: Type, place: Place, mask: str, in_bits: bool) -> str:
-    """`mask` is an integer if `in_bits`, else a mask of type `t.signed`."""
-
+def masked_load(c: Prelude, t: Type, place: Place, mask: Mask) -> str:
     def lines() -> Lines:
         if c.is_wide(t):
-            halves = (masked_load(c, t.half, p, m, in_bits) for _, p, m in _masks(t, in_bits))
+            halves = (masked_load(c, t.half, p, half) for _, p, half in _masks(t, mask))
             return [f"return {c.join(t, *halves)};"]
-        portable = [f"{_each_lane_on(t, in_bits)} a[i] = p[at + i];", "return a;"]
-        test, native = _masked_instruction(c, "load", t, in_bits)
+        portable = [f"{_each_lane_on(t, mask)} a[i] = p[at + i];", "return a;"]
+        test, native = _masked_instruction(c, "load", t, mask.in_bits)
         lines = guarded(test, [f"a = {leading(c, t, native)};", "return a;"], portable)
         return [f"{c.type(t)} a = {{0}};", *lines]
 
-    parameters = {
-        "p": f"const {c.type(t.element)} *",
-        "at": "int64_t",
-        "mask": _mask_type(c, t, in_bits),
-    }
-    name = c.numbered(f"tx_masked_load_{t.tag}", in_bits)
-    return call(c.function(name, c.type(t), parameters, lines), *place, mask)
+    parameters = {"p": f"const {c.type(t.element)} *", "at": "int64_t"}
+    return call(_masked(c, "load", t, mask, c.type(t), parameters, lines), *place, mask.code)
 
 
-def masked_store(c: Prelude, t: Type, place: Place, value: str, mask: str, in_bits: bool) -> str:
+def masked_store(c: Prelude, t: Type, place: Place, value: str, mask: Mask) -> str:
     def lines() -> Lines:
         if c.is_wide(t):
-            halves = _masks(t, in_bits)
-            return [f"{masked_store(c, t.half, p, f'a.{s}', m, in_bits)};" for s, p, m in halves]
-        test, native = _masked_instruction(c, "store", t, in_bits)
-        return guarded(test, [f"{native};"], [f"{_each_lane_on(t, in_bits)} p[at + i] = a[i];"])
+            return [f"{masked_store(c, t.half, p, f'a.{s}', m)};" for s, p, m in _masks(t, mask)]
+        test, native = _masked_instruction(c, "store", t, mask.in_bits)
+        return guarded(test, [f"{native};"], [f"{_each_lane_on(t, mask)} p[at + i] = a[i];"])
 
-    parameters = {
-        "p": f"{c.type(t.element)} *",
-        "at": "int64_t",
-        "a": c.type(t),
-        "mask": _mask_type(c, t, in_bits),
-    }
-    name = c.numbered(f"tx_masked_store_{t.tag}", in_bits)
-    return call(c.function(name, "void", parameters, lines), *place, value, mask)
+    parameters = {"p": f"{c.type(t.element)} *", "at": "int64_t", "a": c.type(t)}
+    return call(_masked(c, "store", t, mask, "void", parameters, lines), *place, value, mask.code)
 
 
-def _mask_type(c: Prelude, t: Type, in_bits: bool) -> str:
-    return "uint64_t" if in_bits else c.type(t.signed)
+def _masked(
+    c: Prelude,
+    op: str,
+    t: Type,
+    mask: Mask,
+    result: str,
+    parameters: dict[str, str],
+    body: Callable[[], Lines],
+) -> str:
+    name = c.numbered(f"tx_masked_{op}_{t.tag}", (mask.in_bits, mask.inline))
+    parameters = {**parameters, "mask": "uint64_t" if mask.in_bits else c.type(t.signed)}
+    return c.function(name, result, parameters, body, mask.inline or c.is_wide(t))
 
 
-def _masks(t: Type, in_bits: bool) -> list[tuple[str, Place, str]]:
-    masks = ("mask", f"mask >> {t.lanes // 2}") if in_bits else ("mask.low", "mask.high")
-    return [("low", ("p", "at"), masks[0]), ("high", ("p", f"at + {t.lanes // 2}"), masks[1])]
+def _masks(t: Type, mask: Mask) -> list[tuple[str, Place, Mask]]:
+    codes = ("mask", f"mask >> {t.lanes // 2}") if mask.in_bits else ("mask.low", "mask.high")
+    low, high = (mask._replace(code=code) for code in codes)
+    return [("low", ("p", "at"), low), ("high", ("p", f"at + {t.lanes // 2}"), high)]
 
 
-def _each_lane_on(t: Type, in_bits: bool) -> str:
-    return f"for (int i = 0; i < {t.lanes}; ++i) if ({'mask >> i & 1' if in_bits else 'mask[i]'})"
+def _each_lane_on(t: Type, mask: Mask) -> str:
+    is_on = "mask >> i & 1" if mask.in_bits else "mask[i]"
+    return f"for (int i = 0; i < {t.lanes}; ++i) if ({is_on})"
 
 
 def _masked_instruction(c: Prelude, op: str, t: Type, in_bits: bool) -> tuple[str | None, str]:
