@@ -16,6 +16,7 @@ from te_checks import (
 
 import tensorexpr as tx
 from tensorexpr import te
+from tensorexpr.schedule.placement import Placement
 
 
 def test_the_last_placement_wins():
@@ -197,6 +198,14 @@ def test_a_scan_runs_its_cell_stages_inside_each_step():
     weights = np.tril(2.0 ** np.subtract(*np.indices((6, 6))))
     assert isinstance(result.op, te.ScanOp)
     assert_computes(s, [X, result], [x], np.float32(weights @ x))
+
+
+def test_the_legal_places_of_a_cell_stage_lie_within_a_step():
+    *_, cell, update, result = running_sums()
+    s = schedule_of(result)
+    s[result].split(result.op.scan_axis, 2)
+    places = Placement(s, set()).legal_places(s[cell])
+    assert places == [(s[result], 1), (s[update], 0), (s[update], 1)]
 
 
 def test_a_scan_may_have_several_states_several_first_steps_and_a_reduction():

@@ -140,16 +140,21 @@ class Placement:
         return (*self.path(place.stage), *own)
 
     def legal_places(self, stage: Stage) -> list[Place]:
-        """The loops that hold every reader of `stage`."""
+        """The loops that hold every reader of `stage`, within a step of its scan if it has one."""
         held = [
             self.loops_to(Place(reader, len(reader.leaf_iter_vars) - 1))
             for reader in self._readers[stage]
         ]
-        return [place for place in held[0] if all(place in loops for loops in held)] if held else []
+        places = [place for place in held[0] if all(place in x for x in held)] if held else []
+        return [place for place in places if self._is_in_its_step(stage, self.loops_to(place))]
+
+    def _is_in_its_step(self, stage: Stage, path: tuple[Place, ...]) -> bool:
+        scan = self._scan_of.get(stage)
+        return scan is None or Place(scan, len(scan.leaf_iter_vars) - 1) in path
 
     def _check(self, stage: Stage) -> None:
         place, path, scan = self.places[stage], self.path(stage), self._scan_of.get(stage)
-        if scan is not None and Place(scan, len(scan.leaf_iter_vars) - 1) not in path:
+        if scan is not None and not self._is_in_its_step(stage, path):
             raise outside_scan_error(stage, scan)
         if place is None:
             return
