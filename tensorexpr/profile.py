@@ -109,7 +109,7 @@ class ProfiledKernel(Kernel):
     def profile(self) -> Profile:
         """Each stage's time and evaluations in the latest call."""
         if self._profile is None:
-            raise ArgumentError(f"kernel {self.name} has no profile yet. Call it first.")
+            raise ArgumentError(f"{self.signature.title} has no profile yet. Call it first.")
         return self._profile
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -121,7 +121,7 @@ class ProfiledKernel(Kernel):
 
     def export(self, folder: PathLike) -> Path:
         raise ArgumentError(
-            f"kernel {self.name} cannot be exported: it is built with profile=True, and its "
+            f"{self.signature.title} cannot be exported: it is built with profile=True, and its "
             "measurements are read in Python. Build it again without."
         )
 
