@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..ir import dtypes
+from ..ir.memory import line_length
 from ..schedule.schedule import Schedule
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
@@ -150,7 +151,7 @@ class _PackedScheduler:
             if self.tile.depth > 1:
                 stage.vectorize(k0)
             else:
-                line = tuning.CACHE_LINE_BYTES // dtypes.itemsize(source.dtype)
+                line = line_length(source.dtype)
                 k1, element = stage.split(k1, line)
                 stage.reorder(inner, k0, element)
                 if _is_computed(source):  # the stores are scattered, so a mere copy gains nothing

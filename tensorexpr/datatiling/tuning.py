@@ -14,7 +14,6 @@ _REGISTER_TILES: dict[int, dict[int | None, tuple[int, int]]] = {
 }
 """By the number of registers and the narrow size: the accumulators, as (rows, vectors)."""
 
-CACHE_LINE_BYTES = 64
 L2_SHARE = 0.6
 """How much of the L2 cache a task's block of packed columns may fill."""
 FEWEST_PANELS = 2

@@ -12,6 +12,8 @@ from .polynomial import canonical
 
 Storage: TypeAlias = Literal["memory", "register", "stack", "heap"]
 
+_CACHE_LINE_BYTES = 64
+
 
 class Packing(NamedTuple):
     """What a packed argument holds, which its shape alone does not tell."""
@@ -112,3 +114,8 @@ class Fail(Expr):
     impure: ClassVar[bool] = True
     dtype: str
     failure: Failure
+
+
+def line_length(dtype: str) -> int:
+    """How many elements a cache line holds."""
+    return _CACHE_LINE_BYTES // dtypes.itemsize(dtype)

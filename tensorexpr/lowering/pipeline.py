@@ -17,6 +17,7 @@ from .flatten import flatten
 from .fold_lanes import fold_lanes, unroll_lane_reductions
 from .hoist_divisions import hoist_divisions
 from .join_tails import join_tails
+from .overlap_streams import overlap_streams
 from .partition import partition
 from .place_buffers import place_buffers
 from .prefetch import thin_prefetches
@@ -75,6 +76,8 @@ PASSES: list[tuple[str, Pass]] = [
     ("join_tails", _plain(join_tails)),
     # Before any pass hides which elements the lanes of a vector come from.
     ("dot_products", _plain(form_dot_products)),
+    # Once each loop has its last shape, and before loads are shared between taps.
+    ("overlap_streams", _plain(overlap_streams)),
     ("thin_prefetches", _plain(thin_prefetches)),
     ("share_taps", _on_body(lambda body, c: share_taps(body, c.vector_bytes))),
     # Once indices are constants, and while each version of a loop still has its own buffers.

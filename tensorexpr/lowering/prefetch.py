@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from ..ir import dtypes
 from ..ir.expr import Expr, Var, mentions
-from ..ir.memory import Buffer, Load
+from ..ir.memory import Buffer, Load, line_length
 from ..ir.node import rewrite
 from ..ir.polynomial import canonical, split_constant, tidy
 from ..ir.stmt import Block, Let, Prefetch, Stmt, Store, block, transform, walk
 from .accesses import access_of, is_arithmetic, own_nodes, own_parts
-
-_LINE_BYTES = 64
 
 
 def add_prefetches(body: Stmt, buffer: Buffer, var: Var, offset: Expr) -> Stmt:
@@ -75,7 +72,7 @@ def thin_prefetches(body: Stmt) -> Stmt:
         for inner in statement.body:
             if isinstance(inner, Prefetch):
                 base, offset = split_constant(inner.indices[0])
-                near, line = met[Load(inner.buffer, (base,))], _line_length(inner.buffer)
+                near, line = met[Load(inner.buffer, (base,))], line_length(inner.buffer.dtype)
                 if any(0 <= offset - other < line for other in near):
                     continue
                 near.append(offset)
@@ -87,7 +84,3 @@ def thin_prefetches(body: Stmt) -> Stmt:
 
 def _is_hint(statement: Stmt) -> bool:
     return isinstance(statement, Prefetch)
-
-
-def _line_length(buffer: Buffer) -> int:
-    return _LINE_BYTES // dtypes.itemsize(buffer.dtype)

@@ -17,7 +17,7 @@ from ..ir.expr import (
     mentions,
     variables,
 )
-from ..ir.memory import Address, Buffer, Load
+from ..ir.memory import Address, Buffer, Load, line_length
 from ..ir.node import postorder
 from ..ir.polynomial import canonical, tidy
 from ..ir.stmt import (
@@ -44,8 +44,6 @@ from .masks import Mask
 from .value_ranges import Interval, Intervals
 from .vector_memory import scatter, store_pattern
 from .vector_values import NotVectorizable, VectorValues, lane_offsets
-
-_CACHE_LINE_BYTES = 64
 
 
 def vectorize(body: Stmt) -> Stmt:
@@ -230,7 +228,7 @@ class _VectorStatements:
         (offset,) = hint.indices
         offsets = self.values.scalar_offsets(offset) or []
         if offsets and (pattern := self.values.pattern(offset)):
-            line = _CACHE_LINE_BYTES // dtypes.itemsize(hint.buffer.dtype)
+            line = line_length(hint.buffer.dtype)
             first_in_line: dict[int, Expr] = {}
             for step, element in zip(pattern[1], offsets, strict=True):
                 first_in_line.setdefault(abs(step) // line, element)

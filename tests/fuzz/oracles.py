@@ -5,18 +5,20 @@ import traceback
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 from tensorexpr import driver, te
 from tensorexpr.bounds.inference import Bounds
-from tensorexpr.codegen.c import emit
+from tensorexpr.codegen.c import emit, vector_memory
 from tensorexpr.codegen.kernel import compile_kernel
 from tensorexpr.codegen.target import resolve_target
 from tensorexpr.ir import errors
 from tensorexpr.ir.expr import Select, variables
 from tensorexpr.ir.node import postorder
 from tensorexpr.ir.stmt import Allocate, walk
+from tensorexpr.lowering import overlap_streams
 from tensorexpr.lowering.program import Program
 from tensorexpr.report import Report
 from tensorexpr.schedule.plan import Plan
@@ -71,6 +73,9 @@ def _kind_of(error):
     return f"{type(error).__name__} in {Path(frame.filename).stem}.{frame.name}"
 
 
+# The cases are too small to cross these thresholds as they stand.
+@patch.multiple(overlap_streams, _CACHED_BYTES=0, _FEWEST_LINES=0, _OPERATIONS_PER_HINT=0)
+@patch.object(vector_memory, "_MOST_INLINED_LANES", 64)
 def _check(case, sanitize, optimize):
     schedule, args, options = case["s"], case["args"], case["options"]
     target = resolve_target(options.get("target", "native"))
