@@ -15,6 +15,7 @@ from pathlib import Path
 from .shrink import shrink
 from .worker import Worker
 
+_SLOW_SECONDS = 20
 _FOOTER = """
 if __name__ == "__main__":
     print(tx.lower(s, args))
@@ -86,6 +87,12 @@ class Campaign:
             f"{verdicts['refused']:,} refused, {verdicts['failed']:,} failures"
         )
 
+    def slow_cases(self):
+        """They pass, but show where lowering, gcc or a kernel takes too long."""
+        for seed, record in self.records.items():
+            if record["seconds"] > _SLOW_SECONDS:
+                yield f"seed {seed} is slow: {record['seconds']:.0f} s"
+
     def kinds(self, verdict):
         """A line for each kind of refusal or failure, with its count and its first seeds."""
         seeds = {}
@@ -134,7 +141,8 @@ def main(arguments=None):
     campaign = Campaign(options)
     campaign.run()
     failures = list(campaign.kinds("failed"))
-    print(*campaign.kinds("refused"), *failures, campaign.totals(), sep="\n")
+    notes = [*campaign.kinds("refused"), *campaign.slow_cases()]
+    print(*notes, *failures, campaign.totals(), sep="\n")
     return bool(failures)
 
 

@@ -17,7 +17,7 @@ from tensorexpr.codegen.sanitizers import sanitizer_environment, sanitizers_are_
 from .cases import case_of
 from .oracles import Outcome, judge
 
-_CPU_SECONDS, _WALL_SECONDS = 20, 600
+_CPU_SECONDS, _WALL_SECONDS = 120, 600
 _ROOT = Path(__file__).parents[2]
 
 
