@@ -6,7 +6,7 @@ import pytest
 import tensorexpr as tx
 from tensorexpr import te
 from tensorexpr.codegen.target import TARGETS, host_lacks
-from tensorexpr.ir.expr import Binary, Const, Select
+from tensorexpr.ir.expr import Binary, Const, Select, mentions
 from tensorexpr.ir.stmt import For, If, Prefetch, all_nodes, walk
 
 
@@ -90,6 +90,29 @@ def test_no_division_is_left_in_an_innermost_loop(shape):
     assert innermost and all(is_plain(loop.body) for loop in innermost)
     a = np.arange(63, dtype="float32").reshape(9, 7)
     np.testing.assert_array_equal(tx.build(s, [A, B]).apply(a), a.T)
+
+
+@pytest.mark.parametrize("parallel", [False, True], ids=["serial", "parallel"])
+@pytest.mark.parametrize("lanes", [1, 8, 20])
+@pytest.mark.parametrize("width", [203, 200, te.var("n")], ids=str)
+def test_no_division_is_left_in_a_loop_over_the_vectors_of_fused_axes(width, lanes, parallel):
+    u, v = te.placeholder((300,), name="u"), te.placeholder((width,), name="v")
+    B = te.compute((300, width), lambda i, j: u[i] * 1000 + v[j], name="B")
+    s = te.create_schedule(B.op)
+    outer, inner = s[B].split(s[B].fuse(*B.op.axis), lanes)
+    s[B].vectorize(inner)
+    if parallel:
+        s[B].parallel(outer)
+    loops = [each for each in walk(after("vectorize", s, [u, v, B])) if isinstance(each, For)]
+    innermost = [loop for loop in loops if not any(isinstance(x, For) for x in walk(loop.body))]
+    assert innermost and any(loop.kind == "parallel" for loop in loops) == parallel
+    for loop in innermost:
+        divisions = (x for x in all_nodes(loop.body) if getattr(x, "op", "") in ("//", "%"))
+        assert not any(mentions(division, loop.var) for division in divisions)
+    kernel = tx.build(s, [u, v, B])
+    for columns in [width] if isinstance(width, int) else [0, 1, 3, 8, 21, 203]:
+        a, b = np.arange(300, dtype="float32"), np.arange(columns, dtype="float32")
+        np.testing.assert_array_equal(kernel.apply(a, b), a[:, None] * 1000 + b)
 
 
 def test_a_prefetch_stands_beside_the_work_and_asks_for_the_new_row_only():

@@ -10,7 +10,7 @@ from ..ir.expr import Var
 from ..ir.memory import Buffer
 from ..ir.stmt import Function, Stmt
 from .batch_streams import batch_streams
-from .divisions import unfuse, use_plain_division
+from .divisions import use_plain_division
 from .dot_products import form_dot_products
 from .fit_vectors import fit_vectors
 from .flatten import flatten
@@ -26,6 +26,7 @@ from .scalarize import Verdict, scalarize
 from .share_taps import share_taps
 from .share_terms import share_terms
 from .simplify import simplify
+from .unfuse import unfuse, unfuse_vectors
 from .unroll import unroll
 from .vectorize import vectorize
 
@@ -65,6 +66,8 @@ def _scalarize(body: Stmt, context: Context) -> Stmt:
 PASSES: list[tuple[str, Pass]] = [
     # First, so that a fused loop over a dense array has no division left for later passes.
     ("flatten", _plain(flatten)),
+    # While each vectorized loop is still whole.
+    ("unfuse_vectors", _on_body(lambda body, c: unfuse_vectors(body, c.facts))),
     # Before partition, which then sees the vectors that the machine really has.
     ("fit_vectors", _on_body(lambda body, c: simplify(fit_vectors(body, c.vector_bytes), c.facts))),
     # Before partition too, since the rows that it makes may have padding at their ends.

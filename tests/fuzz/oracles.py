@@ -18,7 +18,7 @@ from tensorexpr.ir import errors
 from tensorexpr.ir.expr import Select, variables
 from tensorexpr.ir.node import postorder
 from tensorexpr.ir.stmt import Allocate, walk
-from tensorexpr.lowering import overlap_streams
+from tensorexpr.lowering import overlap_streams, unfuse
 from tensorexpr.lowering.program import Program
 from tensorexpr.report import Report
 from tensorexpr.schedule.plan import Plan
@@ -75,6 +75,7 @@ def _kind_of(error):
 
 # The cases are too small to cross these thresholds as they stand.
 @patch.multiple(overlap_streams, _CACHED_BYTES=0, _FEWEST_LINES=0, _OPERATIONS_PER_HINT=0)
+@patch.multiple(unfuse, _STRIP=5, _FEWEST_STRIPS=3)
 @patch.object(vector_memory, "_MOST_INLINED_LANES", 64)
 def _check(case, sanitize, optimize):
     schedule, args, options = case["s"], case["args"], case["options"]

@@ -1,0 +1,130 @@
+"""Takes the divisions that fuse leaves in indices out of innermost loops, by going row by row."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from ..bounds.facts import Facts
+from ..ir.dtypes import INDEX
+from ..ir.expr import TRUE, Binary, Const, Expr, ExternCall, Var, index, maximum, mentions, minimum
+from ..ir.polynomial import canonical, ceil_div, constant_stride
+from ..ir.stmt import NOTHING, For, If, Stmt, all_nodes, specialize, walk, when
+from .accesses import defined_variables, is_arithmetic
+from .simplify import map_with_facts, simplify
+
+_SHORTEST_ROW = 2
+"""In elements or in vectors. Rows no longer than this cost more than their divisions."""
+_STRIP, _FEWEST_STRIPS = 128, 16
+"""A parallel loop hands its threads strips of this many iterations, which then go by rows."""
+
+_ByRows = Callable[[For, Facts], Stmt | None]
+
+
+def unfuse(body: Stmt, facts: Facts) -> Stmt:
+    """Turns an innermost loop that divides its position into one over rows and one along a row."""
+    return _change_innermost(body, facts, _elements_by_rows)
+
+
+def unfuse_vectors(body: Stmt, facts: Facts) -> Stmt:
+    """The same for a loop over vectors. One that straddles rows runs in each, on some lanes."""
+    return _change_innermost(body, facts, _vectors_by_rows)
+
+
+def _change_innermost(body: Stmt, facts: Facts, by_rows: _ByRows) -> Stmt:
+    loop = map_with_facts(body, facts, partial(_change_innermost, by_rows=by_rows))
+    if not isinstance(loop, For) or loop.width is not None:
+        return loop
+    if any(isinstance(inner, For) and inner.width is None for inner in walk(loop.body)):
+        return loop
+    test, plain = TRUE, loop
+    match loop.body:
+        case If(condition, inside, other) if other is NOTHING and _is_fixed(condition, loop):
+            test, plain, facts = condition, replace(loop, body=inside), facts.assuming(condition)
+    rows = by_rows(plain, facts) if loop.kind == "serial" else _in_strips(plain, facts, by_rows)
+    return loop if rows is None else when(test, simplify(rows, facts))
+
+
+def _in_strips(loop: For, facts: Facts, by_rows: _ByRows) -> Stmt | None:
+    """A short loop, or one that calls the user's C, may need a thread for each iteration."""
+    strips = ceil_div(loop.stop - loop.start, index(_STRIP))
+    is_short = isinstance(strips, Const) and strips.value < _FEWEST_STRIPS
+    if is_short or any(isinstance(node, ExternCall) for node in all_nodes(loop)):
+        return None
+    strip = Var(f"{loop.var.name}.strip")
+    start = canonical(loop.start + strip * _STRIP)
+    serial = For(loop.var, start, canonical(minimum(start + _STRIP, loop.stop)), loop.body)
+    rows = by_rows(serial, facts.in_loop(strip, index(0), strips))
+    return rows and replace(loop, var=strip, start=index(0), stop=strips, body=rows)
+
+
+def _is_fixed(expr: Expr, loop: For) -> bool:
+    return is_arithmetic(expr) and not mentions(expr, *defined_variables(loop))
+
+
+def _divisions(loop: For, facts: Facts, shortest_row: int, *lanes: Var) -> Iterator[Binary]:
+    """Those by a fixed length, of a position that moves with the loop or with `lanes` alone."""
+    inner = defined_variables(loop.body).difference(lanes)
+    inside = facts.in_loop(loop.var, loop.start, loop.stop)
+    for node in all_nodes(loop.body):
+        if not (isinstance(node, Binary) and node.op in ("//", "%") and node.dtype == INDEX):
+            continue
+        if not is_arithmetic(node) or mentions(node, *inner) or mentions(node.b, loop.var, *lanes):
+            continue
+        is_long = not isinstance(node.b, Const) or node.b.value > shortest_row
+        if is_long and mentions(node.a, loop.var) and inside.implies(canonical(node.b > 0)):
+            yield node
+
+
+def _digits(division: Binary, row: Expr, column: Expr) -> dict[Expr, Expr]:
+    return {Binary("//", *division.operands): row, Binary("%", *division.operands): column}
+
+
+def _elements_by_rows(loop: For, facts: Facts) -> Stmt | None:
+    for division in _divisions(loop, facts, _SHORTEST_ROW):
+        position, length = division.a, division.b
+        base = canonical(position - loop.var)
+        if mentions(base, loop.var):
+            continue
+        row, column = Var(f"{loop.var.name}.row"), Var(f"{loop.var.name}.column")
+        before = canonical(row * length - base)
+        values = {**_digits(division, row, column), loop.var: canonical(before + column)}
+        whole_row = For(column, index(0), length, specialize(loop.body, values))
+        along = _clipped(whole_row, loop.start - before, loop.stop - before)
+        return _rows(row, base + loop.start, base + loop.stop - 1, length, along)
+    return None
+
+
+def _vectors_by_rows(loop: For, facts: Facts) -> Stmt | None:
+    """Positions must ascend with the two loops, so that the rows keep their order."""
+    lanes = loop.body
+    if not (isinstance(lanes, For) and lanes.kind == "vectorized" and (width := lanes.width)):
+        return None
+    if not is_arithmetic(lanes.start, lanes.stop):
+        return None
+    for division in _divisions(loop, facts, _SHORTEST_ROW * width, lanes.var):
+        position, length = division.a, division.b
+        first = canonical(position - lanes.var)
+        stride, base = constant_stride(first, loop.var) or (0, first)
+        if stride < width or mentions(first, lanes.var):
+            continue
+        row = Var(f"{loop.var.name}.row")
+        start, stop = row * length, (row + 1) * length
+        body = specialize(lanes.body, _digits(division, row, canonical(position - start)))
+        in_row = _clipped(replace(lanes, body=body), start - first, stop - first)
+        vectors = (start - base) // stride, (stop - 1 - base) // stride + 1
+        along = _clipped(replace(loop, body=in_row), *vectors)
+        ends = base + loop.start * stride, base + (loop.stop - 1) * stride + width - 1
+        return _rows(row, *ends, length, along)
+    return None
+
+
+def _clipped(loop: For, start: Expr, stop: Expr) -> For:
+    start, stop = maximum(loop.start, start), minimum(loop.stop, stop)
+    return replace(loop, start=canonical(start), stop=canonical(stop))
+
+
+def _rows(row: Var, first: Expr, last: Expr, length: Expr, body: Stmt) -> For:
+    """The loop over the rows that hold the positions from `first` to `last`."""
+    return For(row, canonical(first // length), canonical(last // length + 1), body)
