@@ -9,8 +9,6 @@ import numpy as np
 import tensorexpr as tx
 from tensorexpr import te
 
-STRIP_ROWS = 4
-
 
 def define(batch, height, width, channels, filters):
     X = te.placeholder((batch, height, width, channels), name="X")
@@ -41,10 +39,8 @@ def schedule(args, target):
     s = te.create_schedule(Y.op)
     tile = s.cache_write(Y, "local")
     n, y, x, f = s[Y].op.axis
-    yo, _ = s[Y].split(y, STRIP_ROWS)
     _, fo, xi, fi = s[Y].tile(x, f, pixels, vectors * lanes)
-    strip = s[Y].fuse(n, yo)
-    s[Y].parallel(strip)
+    s[Y].parallel(s[Y].fuse(n, y))
     s[Y].unroll(xi)
     s[Y].vectorize(fi)
 
@@ -54,10 +50,8 @@ def schedule(args, target):
     s[tile].unroll(x)
     s[tile].vectorize(f)
 
-    # Each thread pads the strip that it is about to use, and the tile's loop tests no borders.
-    s[padded].compute_at(s[Y], strip)
-    s[padded].compute_box()
-    s[padded].vectorize(s[padded].op.axis[3])
+    # No padded copy is made. The loops are partitioned, so only the border's tiles test anything.
+    s[padded].compute_inline()
     return s
 
 
