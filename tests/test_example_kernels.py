@@ -62,3 +62,13 @@ def test_the_matmul_is_right_when_k_is_cut_into_blocks(monkeypatch):
     s = matmul.schedule(args, tx.target())
     assert "k.outer" in str(tx.lower(s, args))
     tx.verify(s, args)
+
+
+@pytest.mark.parametrize("panel_bytes", [1024, 1 << 20])
+def test_the_matmul_is_right_when_a_is_cut_into_bands(monkeypatch, panel_bytes):
+    monkeypatch.setattr(matmul, "PANEL_BYTES", panel_bytes)
+    monkeypatch.setattr(matmul, "BAND_BYTES", 256)
+    args = matmul.define(43, 70, 19)
+    s = matmul.schedule(args, tx.target())
+    assert "i.outer.outer" in str(tx.lower(s, args))
+    tx.verify(s, args)

@@ -4,12 +4,15 @@ Each step along k loads a few vectors of B and broadcasts a few elements of A, a
 them feeds one FMA. With AVX-512 that is 10 loads for 24 FMAs, so the FMA units set the pace.
 """
 
+import math
+
 import numpy as np
 
 import tensorexpr as tx
 from tensorexpr import te
 
-PANEL_BYTES = 512 << 10  # a panel of B must stay in the L2 cache while all of A passes by
+PANEL_BYTES = 512 << 10  # a panel of B must stay in the L2 cache while A passes by
+BAND_BYTES = 8 << 20  # and what passes by of A must stay in the L3 cache until the next panel
 
 
 def define(m, n, k):
@@ -28,16 +31,21 @@ def schedule(args, target):
     rows = (target.registers - vectors - 1) // vectors
     columns = vectors * target.vector_bytes // 4
     depth = PANEL_BYTES // (4 * columns)
+    # A symbolic size has no value, and is taken as small.
+    m, k = (getattr(size, "value", 0) for size in A.shape)
+    bands = math.ceil(4 * m * min(k, depth) / BAND_BYTES)
 
     s = te.create_schedule(C.op)
     # Computed inside a loop, this copy holds just what that loop reads, without gaps: a panel.
     panel = s.cache_read(B, "local", [C])
     s[panel].vectorize(s[panel].split(s[panel].op.axis[1], columns)[1])
 
-    if getattr(A.shape[1], "value", 0) <= depth:  # a symbolic k has no value, and is taken as short
-        # One panel spans all of k, so a tile is summed from zero and stored once.
-        tile = s.cache_write(C, "local")
-        io, jo, ii, ji = s[C].tile(*s[C].op.axis, rows, columns)
+    # If one panel spans all of k, a tile is summed from zero and stored once.
+    tile = s.cache_write(C, "local") if k <= depth else None
+    io, jo, ii, ji = s[C].tile(*s[C].op.axis, rows, columns)
+    if bands > 1:
+        _, io = s[C].split(io, nparts=bands)
+    if tile is not None:
         s[C].reorder(jo, io)
         s[panel].compute_at(s[C], jo)
         s[tile].compute_at(s[C], io)
@@ -47,7 +55,6 @@ def schedule(args, target):
         s[tile].vectorize(j)
     else:
         # Cut k into blocks. For each, a tile is loaded from C, added to and stored again.
-        io, jo, ii, ji = s[C].tile(*s[C].op.axis, rows, columns)
         ko, ki = s[C].split(*s[C].op.reduce_axis, depth)
         s[C].reorder(jo, ko, io, ki, ii, ji)
         s[panel].compute_at(s[C], ko)
