@@ -20,7 +20,7 @@ from .join_tails import join_tails
 from .overlap_streams import overlap_streams
 from .partition import partition
 from .place_buffers import place_buffers
-from .prefetch import thin_prefetches
+from .prefetch import hoist_prefetches, thin_prefetches
 from .promote import promote_accumulators
 from .scalarize import Verdict, scalarize
 from .share_taps import share_taps
@@ -82,6 +82,7 @@ PASSES: list[tuple[str, Pass]] = [
     # Once each loop has its last shape, and before loads are shared between taps.
     ("overlap_streams", _plain(overlap_streams)),
     ("thin_prefetches", _plain(thin_prefetches)),
+    ("hoist_prefetches", _plain(hoist_prefetches)),
     ("share_taps", _on_body(lambda body, c: share_taps(body, c.vector_bytes))),
     # Once indices are constants, and while each version of a loop still has its own buffers.
     ("scalarize", _on_body(_scalarize)),

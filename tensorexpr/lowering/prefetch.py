@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 
 from ..ir.expr import Expr, Var, mentions
 from ..ir.memory import Buffer, Load, line_length
 from ..ir.node import rewrite
 from ..ir.polynomial import canonical, split_constant, tidy
-from ..ir.stmt import Block, Let, Prefetch, Stmt, Store, block, transform, walk
-from .accesses import access_of, is_arithmetic, own_nodes, own_parts
+from ..ir.stmt import (
+    Allocate,
+    Block,
+    For,
+    Let,
+    Prefetch,
+    Stmt,
+    Store,
+    block,
+    statements_of,
+    transform,
+    walk,
+)
+from .accesses import access_of, defined_variables, is_arithmetic, own_nodes, own_parts
 
 
 def add_prefetches(body: Stmt, buffer: Buffer, var: Var, offset: Expr) -> Stmt:
@@ -80,6 +93,26 @@ def thin_prefetches(body: Stmt) -> Stmt:
         return block(kept)
 
     return transform(body, thin)
+
+
+def hoist_prefetches(body: Stmt) -> Stmt:
+    """Moves a hint that is the same in every iteration, as an accumulator's is, before its loop."""
+
+    def hoist(loop: Stmt) -> Stmt:
+        if not (isinstance(loop, For) and loop.kind == "serial" and (same := _same_hints(loop))):
+            return loop
+        rest = block(each for each in statements_of(loop.body) if each not in same)
+        return block([*same, replace(loop, body=rest)])
+
+    return transform(body, hoist)
+
+
+def _same_hints(loop: For) -> list[Prefetch]:
+    statements = statements_of(loop.body)
+    local = {each.buffer for each in statements if isinstance(each, Allocate)}
+    hints = [each for each in statements if isinstance(each, Prefetch) and each.buffer not in local]
+    varying = defined_variables(loop) if hints else set()
+    return [h for h in hints if varying.isdisjoint(own_nodes(h)) and is_arithmetic(*h.indices)]
 
 
 def _is_hint(statement: Stmt) -> bool:
