@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..ir.expr import FALSE, TRUE, Expr, Read, Var, all_of, index, mentions, select
+from ..ir.expr import FALSE, TRUE, Expr, Read, Var, all_of, index, mentions, minimum, select
 from ..ir.guards import evaluation_guards
 from ..ir.inequalities import within
 from ..ir.node import substitute
@@ -52,7 +52,7 @@ def accesses(plan: Plan, step: Step) -> list[Access]:
         time = step.coordinates[op.scan_axis]
         running = _in_ranges(step, [op.scan_axis])
         return [
-            *(_whole(plan, tensor) for tensor in op.init),
+            *(_first_steps(plan, tensor, step.ranges[op.scan_axis][1]) for tensor in op.init),
             *(
                 Access(box.tensor, (time, *box.first[1:]), (time, *box.last[1:]), running)
                 for box in (_whole(plan, tensor) for tensor in op.update)
@@ -66,6 +66,12 @@ def accesses(plan: Plan, step: Step) -> list[Access]:
 def _whole(plan: Plan, tensor: Tensor) -> Access:
     last = tuple(canonical(extent - 1) for extent in plan.shape(tensor))
     return Access(tensor, (index(0),) * len(last), last, TRUE)
+
+
+def _first_steps(plan: Plan, init: Tensor, steps: Expr) -> Access:
+    """A scan may be shorter than its init."""
+    box = _whole(plan, init)
+    return replace(box, last=(canonical(minimum(box.last[0], steps - 1)), *box.last[1:]))
 
 
 def _in_ranges(step: Step, axes: Iterable[IterVar]) -> Expr:

@@ -43,6 +43,7 @@ def check_step(domains: Domains, needs: Needs, findings: Findings, step: Step) -
     _check_unpredicated_splits(domains, needs, findings, step)
     if isinstance(step.op, ScanOp):
         _check_scan(domains, needs, step, step.op)
+        _check_inits_fit(domains, needs, findings, step, step.op)
     if step.is_whole and step.place is not None:
         _check_cover(domains, needs, findings, step)
         for loop in step.path:
@@ -120,3 +121,17 @@ def _check_scan(domains: Domains, needs: Needs, step: Step, op: ScanOp) -> None:
                 f"stage {writer.name}, an update of scan {step.name}, is read at another step than "
                 f"the current one. Read the state {state.name} for earlier steps."
             )
+
+
+def _check_inits_fit(
+    domains: Domains, needs: Needs, findings: Findings, step: Step, op: ScanOp
+) -> None:
+    """Another reader, or an estimate, may have an init computed past the end of a short scan."""
+    space, (_, steps) = domains.space, step.ranges[op.scan_axis]
+    for writer in (domains.plan.step_of[init] for init in op.init):
+        beyond = domains.declared(writer).intersect(space.where(steps <= writer.point[0]))
+        text = (
+            f"stage {writer.name} lives in the buffer of scan {step.name}, but is needed for more "
+            f"steps than that has. Give the scan a te.compute that copies {writer.name}."
+        )
+        _refuse(domains, findings, beyond.intersect(needs.bounds[writer].region.points), text)

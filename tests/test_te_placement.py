@@ -264,3 +264,13 @@ def test_an_extern_calls_c_and_needs_a_dtype_if_its_inputs_differ():
         te.extern((4,), [A, unused], copy)
     B, a = te.extern((4,), [A], copy), numbers(4, "int32")
     assert_computes(schedule_of(B), [A, B], [a], a)
+
+
+def test_a_stage_attached_to_an_inlined_one_is_told_the_legal_places():
+    A, B, C, _ = two_stages(4, 3)
+    D = te.compute(C.shape, lambda y, x: C[y, x] + 1, name="D")
+    s = schedule_of(D)
+    s[B].compute_at(s[C], C.op.axis[0])
+    s[C].compute_inline()
+    with refused("attached to C, which is inlined", "compute_root(); axis y of D; axis x of D"):
+        tx.build(s, [A, D])

@@ -45,9 +45,8 @@ def _check_inlinable(stage: Stage) -> bool:
         cause = "it is an output, which would be left unwritten"
     else:
         return True
-    raise ScheduleError(
-        f"stage {stage.name} cannot be inlined: {cause}. Use compute_root or compute_at."
-    )
+    remedy = "compute_root" if stage.is_output else "compute_root or compute_at"
+    raise ScheduleError(f"stage {stage.name} cannot be inlined: {cause}. Use {remedy}.")
 
 
 class Inliner:

@@ -118,9 +118,11 @@ class Placement:
                     "Attach each stage to a stage that reads it."
                 )
             if current not in self.places:
+                is_settled = all(reader in self._paths for reader in self._readers[chain[-1]])
+                places = f". Legal places: {self._legal_text(chain[-1])}" if is_settled else ""
                 raise ScheduleError(
                     f"stage {chain[-1].name} is attached to {current.name}, which is inlined and "
-                    f"has no loops. Attach it to a stage that reads {current.name}."
+                    f"has no loops. Attach it to a stage that reads {current.name}{places}."
                 )
             chain.append(current)
             place = self.places[current]
@@ -148,6 +150,9 @@ class Placement:
         places = [place for place in held[0] if all(place in x for x in held)] if held else []
         return [place for place in places if self._is_in_its_step(stage, self.loops_to(place))]
 
+    def _legal_text(self, stage: Stage) -> str:
+        return "; ".join(["compute_root()", *map(str, self.legal_places(stage))])
+
     def _is_in_its_step(self, stage: Stage, path: tuple[Place, ...]) -> bool:
         scan = self._scan_of.get(stage)
         return scan is None or Place(scan, len(scan.leaf_iter_vars) - 1) in path
@@ -158,6 +163,12 @@ class Placement:
             raise outside_scan_error(stage, scan)
         if place is None:
             return
+        if stage.is_output and scan is not None:
+            raise ScheduleError(
+                f"stage {stage.name} depends on the state of scan {scan.name} but is no part of "
+                f"its update, and a state has values only while its scan runs. Read the result "
+                f"{scan.name} instead, and give each scan a state of its own."
+            )
         if stage.is_output:
             raise ScheduleError(
                 f"stage {stage.name} is an output, so it cannot be computed inside {place}. "
@@ -165,10 +176,15 @@ class Placement:
             )
         for reader in self._readers[stage]:
             if reader is not place.stage and place not in self.path(reader):
-                legal = "; ".join(map(str, self.legal_places(stage)))
+                if stage.attach_type == AttachType.SCAN_UPDATE and (owner := stage.attach_stage):
+                    raise ScheduleError(
+                        f"stage {stage.name} is part of scan {owner.name}, so it is computed "
+                        f"inside {place}, but {reader.name} reads it outside that loop. Read the "
+                        f"result {owner.name} instead."
+                    )
                 reads = "reads it" if len(self._readers[stage]) > 1 else "is its reader and stands"
                 raise ScheduleError(
                     f"stage {stage.name} cannot be computed inside {place}: {reader.name} {reads} "
                     f"outside that loop. Attach {reader.name} there too, or choose a legal place "
-                    f"for {stage.name}: compute_root(){'; ' * bool(legal)}{legal}."
+                    f"for {stage.name}: {self._legal_text(stage)}."
                 )

@@ -21,6 +21,7 @@ from .inlining import Inliner, inlined_stages
 from .loops import IterVarAttr, root_axes
 from .placement import Place, Placement, resolve_place
 from .relations import Relation
+from .scan_parts import unshare_scan_parts
 from .schedule import Schedule
 from .stage import Stage
 
@@ -151,6 +152,7 @@ class Plan:
 
     def __init__(self, schedule: Schedule, args: Sequence[Any]) -> None:
         self.schedule = schedule = schedule.copy()
+        unshare_scan_parts(schedule)
         self.args: list[Tensor | Var] = [self._argument(arg) for arg in _arguments(args)]
         self.variables: dict[Var, Var] = {}
         """The user's integer variables, and the exact ones that stand for them."""

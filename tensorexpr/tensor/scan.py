@@ -42,6 +42,14 @@ class ScanOp(Operation):
     def _inputs(self) -> Iterable[Tensor]:
         return (*self.init, *self.update)
 
+    def with_parts(self, replacements: Mapping[Tensor, Tensor]) -> ScanOp:
+        """The same scan, with the same axes, over other inits and updates."""
+        init, update = ([replacements.get(t, t) for t in ts] for ts in (self.init, self.update))
+        states = self.state_placeholder
+        op = ScanOp(self.name, init, update, states, self.inputs, self.tag, self.attrs)
+        op.scan_axis, op.spatial_axis_ = self.scan_axis, self.spatial_axis_
+        return op
+
 
 def scan(
     init: Any,
@@ -66,14 +74,16 @@ def scan(
     for tensors in (inits, updates):
         for position, tensor in enumerate(tensors):
             if tensor in taken or not isinstance(tensor.op, ComputeOp):
-                tensors[position] = _copy(tensor)
+                tensors[position] = copy_of(tensor, "copy")
             taken.add(tensor)
     op = ScanOp(name, inits, updates, states, _tensors(inputs or [], name), resolve_tag(tag), attrs)
     return list(op.outputs) if op.num_outputs > 1 else op.output(0)
 
 
-def _copy(tensor: Tensor) -> Any:
-    return compute(tensor.shape, lambda *indices: tensor(*indices), f"{tensor.name}.copy")
+def copy_of(tensor: Tensor, suffix: str) -> Tensor:
+    name = f"{tensor.name}.{suffix}"
+    copy: Tensor = compute(tensor.shape, lambda *indices: tensor(*indices), name)
+    return copy
 
 
 def _tensors(given: Any, name: str) -> list[Tensor]:

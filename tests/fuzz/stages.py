@@ -162,13 +162,23 @@ def scanned(program, source):
     """A recurrence along the first dimension, perhaps through a stage of its own."""
     script, dtype, axes = program.script, program.dtype(), axes_of(source.shape)
     depth = script.pick([1, 1, 2])
-    if not axes or program.least(source.shape[0]) < depth:
+    if not axes:
         return mapped(program, source)
     here = [Tap(i) for i in axes]
-    state = program.placeholder(source.shape, dtype, "state")._replace(peak=math.inf)
+    first = [Tap("i0", f"i0 < {axes['i0']}"), *here[1:]]  # the scan may be shorter than its init
+    first = here if program.least(source.shape[0]) >= depth else first
     init = program.define(
-        axes | {"i0": str(depth)}, [program.read(source, here, dtype)], keep=False
+        axes | {"i0": str(depth)}, [program.read(source, first, dtype)], keep=False
     )
+    _scan_from(program, init, source)
+    if script.chance(0.15):
+        _scan_from(program, init, program.tensors[-1])
+
+
+def _scan_from(program, init, source):
+    script, dtype, axes = program.script, init.dtype, axes_of(source.shape)
+    here, depth = [Tap(i) for i in axes], int(init.shape[0])
+    state = program.placeholder(source.shape, dtype, "state")._replace(peak=math.inf)
 
     def across():
         forms = ("{i}", "{i}", "{extent} - 1 - {i}", "te.max({i} - 1, 0)")
