@@ -46,6 +46,16 @@ def test_a_partitioned_loop_reads_its_bound_once():
     assert_writes(write, [0, 0, 8, 9, 10, 11])
 
 
+def test_a_loop_reads_its_start_once():
+    def write(ib, a, out):
+        out[0] = a[0] - 4
+        with ib.for_range(out[0], 6) as i:
+            out[0] = out[0] + 1
+            out[i] = 7
+
+    assert_writes(write, [6, 0, 7, 7, 7, 7])
+
+
 def test_a_loop_that_is_cut_into_rows_reads_its_bound_once():
     def write(ib, a, out):
         out[0] = a[1]

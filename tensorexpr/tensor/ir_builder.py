@@ -13,7 +13,8 @@ from ..ir import dtypes
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.exact import exact_constant
 from ..ir.expr import Expr, Var, lift
-from ..ir.memory import Buffer
+from ..ir.memory import Buffer, Load
+from ..ir.node import postorder
 from ..ir.stmt import NOTHING, Allocate, For, If, Let, LoopKind, Stmt, block
 from .extern import BufferView, as_statement, decl_buffer
 from .scalar import as_condition
@@ -86,6 +87,9 @@ class IRBuilder:
                 f"loop {name} cannot be {_LOOP_KINDS[kind]}: its extent {extent} is not a "
                 "constant. Use a serial loop, or a constant range."
             )
+        if any(node.impure or isinstance(node, Load) for node in postorder([lift(begin)])):
+            begin = self.let(f"{name}.begin", begin)  # the body may overwrite what it reads
+            extent = lift(end) - begin if width is None else lift(width)
         return self._scope(
             lambda body: For(counter, lift(0), extent, body, _LOOP_KINDS[kind], width),
             counter + begin,
