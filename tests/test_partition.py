@@ -1,12 +1,16 @@
 """Interiors without tests, tails in registers, and innermost loops without divisions."""
 
+import math
+
 import numpy as np
 import pytest
 
 import tensorexpr as tx
 from tensorexpr import te
 from tensorexpr.codegen.target import TARGETS, host_lacks
-from tensorexpr.ir.expr import Binary, Const, Select, mentions
+from tensorexpr.ir.expr import Binary, Const, Select, index, mentions, variables
+from tensorexpr.ir.node import substitute
+from tensorexpr.ir.polynomial import canonical
 from tensorexpr.ir.stmt import For, If, Prefetch, all_nodes, walk
 
 
@@ -113,6 +117,29 @@ def test_no_division_is_left_in_a_loop_over_the_vectors_of_fused_axes(width, lan
     for columns in [width] if isinstance(width, int) else [0, 1, 3, 8, 21, 203]:
         a, b = np.arange(300, dtype="float32"), np.arange(columns, dtype="float32")
         np.testing.assert_array_equal(kernel.apply(a, b), a[:, None] * 1000 + b)
+
+
+def test_vectors_that_lie_many_rows_apart_are_not_taken_row_by_row():
+    T = te.placeholder((97,), name="T")
+    B = te.compute((1000, 16), lambda i, j: T[(i * 1103515245 + j) % 97], name="B")
+    s = te.create_schedule(B.op)
+    s[B].vectorize(B.op.axis[1])
+    assert not loops_named(after("unfuse_vectors", s, [T, B]), "i.row")
+    tx.verify(s, [T, B])
+
+
+@pytest.mark.parametrize(("lanes", "strip"), [(16, 128), (256, 8), (8192, 1)])
+def test_a_strip_of_a_parallel_loop_is_shorter_where_its_iterations_are_longer(lanes, strip):
+    u, v = te.placeholder((te.var("m"),), name="u"), te.placeholder((20_001,), name="v")
+    B = te.compute((*u.shape, *v.shape), lambda i, j: u[i] + v[j], name="B")
+    s = te.create_schedule(B.op)
+    outer, inner = s[B].split(s[B].fuse(*B.op.axis), lanes)
+    s[B].vectorize(inner)
+    s[B].parallel(outer)
+    loop = after("unfuse_vectors", s, [u, v, B])
+    (rows,) = variables(loop.stop)
+    tasks = canonical(substitute(loop.stop, {rows: index(50)})).value
+    assert (loop.kind, tasks) == ("parallel", math.ceil(50 * 20_001 / lanes / strip))
 
 
 def test_a_prefetch_stands_beside_the_work_and_asks_for_the_new_row_only():

@@ -34,7 +34,7 @@ from ..ir.stmt import (
 from .accesses import access_of, defined_variables, is_arithmetic, own_parts
 
 _CACHED_BYTES = 1 << 20
-"""A buffer of this size is likely to be in the L2 cache already."""
+"""A buffer of this size is likely to be in the L2 cache already, on any machine of a target."""
 _FEWEST_LINES, _MOST_LINES = 8, 512
 _OPERATIONS_PER_HINT = 6
 """With fewer, the loop is itself busy with memory."""
@@ -148,7 +148,7 @@ class _Iteration:
 
 def _is_phase(loop: For) -> bool:
     is_straight = all(isinstance(s, Let | Store | Prefetch) for s in statements_of(loop.body))
-    return is_straight and loop.kind == "serial" and _trips(loop) > 1
+    return is_straight and loop.kind == "serial" and _trips(loop) > 1 and is_arithmetic(loop.start)
 
 
 def _trips(loop: For) -> int:

@@ -1,4 +1,4 @@
-"""Takes the divisions that fuse leaves in indices out of innermost loops, by going row by row."""
+"""Takes divisions in indices, as fuse leaves them, out of innermost loops by going row by row."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..bounds.facts import Facts
 from ..ir.dtypes import INDEX
 from ..ir.expr import TRUE, Binary, Const, Expr, ExternCall, Var, index, maximum, mentions, minimum
 from ..ir.polynomial import canonical, ceil_div, constant_stride
-from ..ir.stmt import NOTHING, For, If, Stmt, all_nodes, specialize, walk, when
+from ..ir.stmt import NOTHING, For, If, Let, Stmt, all_nodes, children, specialize, walk, when
 from .accesses import defined_variables, is_arithmetic
 from .simplify import map_with_facts, simplify
 
@@ -18,6 +18,8 @@ _SHORTEST_ROW = 2
 """In elements or in vectors. Rows no longer than this cost more than their divisions."""
 _STRIP, _FEWEST_STRIPS = 128, 16
 """A parallel loop hands its threads strips of this many iterations, which then go by rows."""
+_STRIP_ELEMENTS, _SHORTEST_STRIP = 2048, 4
+"""Strips are shorter where they would hold more elements than a thread is worth waking for."""
 
 _ByRows = Callable[[For, Facts], Stmt | None]
 
@@ -47,16 +49,26 @@ def _change_innermost(body: Stmt, facts: Facts, by_rows: _ByRows) -> Stmt:
 
 
 def _in_strips(loop: For, facts: Facts, by_rows: _ByRows) -> Stmt | None:
-    """A short loop, or one that calls the user's C, may need a thread for each iteration."""
-    strips = ceil_div(loop.stop - loop.start, index(_STRIP))
-    is_short = isinstance(strips, Const) and strips.value < _FEWEST_STRIPS
-    if is_short or any(isinstance(node, ExternCall) for node in all_nodes(loop)):
+    """Few or long iterations, and those that call the user's C, may each need a thread."""
+    size = min(_STRIP, _STRIP_ELEMENTS // _elements(loop.body))
+    if size < _SHORTEST_STRIP or any(isinstance(node, ExternCall) for node in all_nodes(loop)):
+        return None
+    strips = ceil_div(loop.stop - loop.start, index(size))
+    if isinstance(strips, Const) and strips.value < _FEWEST_STRIPS:
         return None
     strip = Var(f"{loop.var.name}.strip")
-    start = canonical(loop.start + strip * _STRIP)
-    serial = For(loop.var, start, canonical(minimum(start + _STRIP, loop.stop)), loop.body)
+    start = canonical(loop.start + strip * size)
+    serial = For(loop.var, start, canonical(minimum(start + size, loop.stop)), loop.body)
     rows = by_rows(serial, facts.in_loop(strip, index(0), strips))
-    return rows and replace(loop, var=strip, start=index(0), stop=strips, body=rows)
+    if rows is None:
+        return None
+    return replace(loop, var=strip, start=index(0), stop=strips, body=rows)
+
+
+def _elements(body: Stmt) -> int:
+    """How many stores one run of `body` makes at most, and at least 1."""
+    inner = sum(_elements(child) for child in children(body) if not isinstance(child, Let))
+    return max(inner * (body.width or 1 if isinstance(body, For) else 1), 1)
 
 
 def _is_fixed(expr: Expr, loop: For) -> bool:
@@ -109,6 +121,8 @@ def _vectors_by_rows(loop: For, facts: Facts) -> Stmt | None:
         stride, base = constant_stride(first, loop.var) or (0, first)
         if stride < width or mentions(first, lanes.var):
             continue
+        if stride > width and not facts.implies(canonical(stride <= length)):
+            continue  # most rows would hold no vector
         row = Var(f"{loop.var.name}.row")
         start, stop = row * length, (row + 1) * length
         body = specialize(lanes.body, _digits(division, row, canonical(position - start)))
