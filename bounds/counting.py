@@ -71,10 +71,15 @@ def _affine_parts(space: Space, bounds: StageBounds, points: Set, values: Values
         yield from _affine_parts(space, bounds, chosen, {**values, loops[0]: value})
 
 
+def _unboxed(space: Space, bounds: StageBounds) -> Set:
+    """The box holds the region anyway, and its origin can be costly to spell out."""
+    return space.eliminate(bounds.region.points, bounds.box_names.__contains__)
+
+
 def largest_box(space: Space, bounds: StageBounds, sizes: Values) -> tuple[int, ...]:
     point = bounds.step.point
     extents = [0] * len(point)
-    for part in _affine_parts(space, bounds, bounds.region.points, sizes):
+    for part in _affine_parts(space, bounds, _unboxed(space, bounds), sizes):
         for at, var in enumerate(point):
             extent = Measure(space, part, point, var).extent()
             assert isinstance(extent, Const), "the region is within its tensor"
@@ -88,7 +93,7 @@ def evaluations(space: Space, bounds: StageBounds, sizes: Values) -> int | None:
     loops = {loop.var for loop in step.path}
     if bounds.step.path and not _has_bounded_loops(space, bounds, sizes):
         return None
-    for part in _affine_parts(space, bounds, bounds.region.points, sizes):
+    for part in _affine_parts(space, bounds, _unboxed(space, bounds), sizes):
         counts = [count(space, part, {*loops, *step.point})]
         if any(map(space.is_data, space.terms_of(part))):  # it may only be its origin that does
             offsets = [space.twin(var) for var in step.point]
@@ -115,7 +120,8 @@ def count(space: Space, points: Set, variables: set[Var]) -> int:
     dimensions that is independent of the others is counted by itself."""
     points = space.eliminate(points, lambda term: term not in variables)
     points = points.move_dims(DIM, 0, PARAM, 0, points.dim(PARAM))
-    pieces = points.compute_divs().coalesce().make_disjoint().get_basic_sets()
+    # coalesce may leave a division implicit, with several values at one point.
+    pieces = points.compute_divs().coalesce().compute_divs().make_disjoint().get_basic_sets()
     return sum(math.prod(_factor_counts(piece.lift().flatten())) for piece in pieces)
 
 

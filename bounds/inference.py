@@ -74,9 +74,11 @@ class Bounds:
     ) -> StageBounds:
         # The box's origin may be a variable that isl sees nothing of.
         points = region.points.intersect(box_points(self.space, box, step.point))
+        added = frozenset(self.space.terms_of(points)) - set(self.space.terms_of(region.points))
+        names = added.intersection(self.space.definitions)
         region = replace(region, points=points, hull=box_hull(box, step.point))
         frame = frame_of(self.space, step, region, box)
-        return StageBounds(step, region, box, frame, layout, follows_readers_to)
+        return StageBounds(step, region, box, frame, layout, follows_readers_to, names)
 
     def _shape(self, step: Step) -> tuple[Expr, ...]:
         """A scan or an extern is one point."""

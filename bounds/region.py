@@ -65,5 +65,7 @@ class StageBounds:
     """None if the stage's tensors are stored whole, at their own indices."""
     follows_readers_to: int
     """Over an iteration of each of this many outer loops, it computes just what is read there."""
+    box_names: frozenset[Expr]
+    """The named values that are in `region` only to say where the box is."""
     reuse_note: str = ""
     """Why `store_at` saves no work, if it does not."""

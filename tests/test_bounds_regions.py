@@ -449,3 +449,12 @@ def test_a_number_that_isl_has_no_steps_left_to_print_is_too_hard():
     assert space.integer(value) == 7
     with pytest.raises(space.TooHard), sets.budget(1):
         space.integer(value)
+
+
+def test_pieces_that_join_into_a_set_with_a_hidden_division_are_counted_once():
+    A, P = doubled((9, 12))
+    B = te.compute((8, 12), lambda i, j: te.if_then_else(i % 3 != 1, P[i, j] + P[i + 1, j], 0.0))
+    s, count = with_count(B)
+    outer, inner = s[B].split(s[B].fuse(*B.op.axis), 32)
+    s[P].compute_at(s[B], s[B].tile(outer, inner, 4, 2)[0])
+    check(s, [A], B, count, 8 * 12)
