@@ -11,6 +11,7 @@ from ..ir.expr import Expr, Var
 from ..ir.memory import Buffer
 from ..ir.node import substitute
 from ..ir.stmt import Scalar
+from .c.externs import CALLBACK_TYPES
 from .c.syntax import declare
 from .manifest import c_names
 from .options import Options
@@ -24,12 +25,6 @@ _PACKING_NOTE = (
     "An array packed in tiles of X0 by K0 holds the element (x, k) of its operand at "
     "[x / X0][k / K0][x % X0][k % K0], after any batch index. The rest of it must be zero."
 )
-_CALLBACK_TYPES = """\
-#ifndef TENSOREXPR_CALLBACK_TYPES
-#define TENSOREXPR_CALLBACK_TYPES
-typedef union { void *pointer; int64_t integer; double real; } tx_value;
-typedef int (*tx_callback)(int site, const tx_value *values);
-#endif"""
 
 
 def entry_points(symbol: str) -> tuple[str, str, str]:
@@ -57,7 +52,7 @@ def header_text(signature: Signature, source: CSource, options: Options) -> str:
         f"#ifndef {guard}\n#define {guard}",
         "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
-        *[_CALLBACK_TYPES] * bool(source.callbacks),
+        *[CALLBACK_TYPES] * bool(source.callbacks),
         _prototype(_manual(signature, source), f"int {symbol}", everything),
         _prototype([scratch_note], f"int {run}", [*everything, "void *tx_scratch"]),
         _prototype([size_note], f"size_t {scratch_bytes}", numbers),

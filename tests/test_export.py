@@ -180,6 +180,12 @@ def test_a_loaded_kernel_calls_python_again(tmp_path):
     same(load(tmp_path).apply(np.float32([1, 2])), [1, 2])
 
 
+def test_the_header_and_the_source_of_a_kernel_that_calls_python_compile_as_one(tmp_path):
+    compiled(kernels.calling_python("test_export.copy")).export(tmp_path)
+    run(tmp_path, "gcc", *STRICT, "-include", "calling_python.h", "-c", "calling_python.c")
+    assert (tmp_path / "calling_python.o").exists()
+
+
 CALLER = """
 #include <stdlib.h>
 #include "gather.h"

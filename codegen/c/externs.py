@@ -15,6 +15,12 @@ from .syntax import c_cast, call, declare
 
 STATUS, CALLBACK = "tx_status", "tx_python"
 """The C variables that point to the kernel's status and to its callback."""
+CALLBACK_TYPES = """\
+#ifndef TENSOREXPR_CALLBACK_TYPES
+#define TENSOREXPR_CALLBACK_TYPES
+typedef union { void *pointer; int64_t integer; double real; } tx_value;
+typedef int (*tx_callback)(int site, const tx_value *values);
+#endif"""
 
 _COMMENTS_AND_STRINGS = re.compile(r'/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _LOCAL_INCLUDE = re.compile(r'#\s*include\s*"')
@@ -28,8 +34,7 @@ def interface_type(c: Prelude, dtype: str) -> str:
 
 
 def callback_type(c: Prelude) -> str:
-    c.define("tx_value", "typedef union { void *pointer; int64_t integer; double real; } tx_value;")
-    return c.define("tx_callback", "typedef int (*tx_callback)(int site, const tx_value *values);")
+    return c.define("tx_callback", CALLBACK_TYPES)
 
 
 class Externs:
