@@ -163,7 +163,7 @@ def test_a_short_buffer_is_caught_by_the_sanitizers():
     [
         ("{}[0]", "KeyError"),
         ("import os; os.abort()", "crash"),
-        ("import signal; signal.raise_signal(signal.SIGPROF)", "time-out"),
+        ("import signal; signal.raise_signal(signal.SIGVTALRM)", "time-out"),
     ],
 )
 def test_an_internal_error_a_crash_and_a_time_out_are_failures(faulty_worker, line, kind):

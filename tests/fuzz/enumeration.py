@@ -38,7 +38,7 @@ from tensorexpr.ir.stmt import (
 )
 from tensorexpr.lowering.nest import NestBuilder
 
-_MOST_ELEMENTS = 200_000
+_MOST_ELEMENTS, _MOST_ITERATIONS = 200_000, 1_000_000
 _FUNCTIONS = {
     "neg": lambda x: -x,
     "abs": abs,
@@ -59,7 +59,7 @@ class StrayAccess(AssertionError):
 
 
 class TooLong(Exception):
-    """The schedule recomputes too much for Python to follow."""
+    """The schedule recomputes or idles too much for Python to follow."""
 
 
 class MarkingBuilder(NestBuilder):
@@ -114,7 +114,7 @@ class Enumeration:
 
     def __init__(self, builder, function, arguments, variables):
         self.computed, self._read = Counter(), Counter()
-        self._running, self._element, self._total = [], None, 0
+        self._running, self._element, self._total, self._iterations = [], None, 0, 0
         self._marks, self._scope, self._getters = builder.marks, dict(variables), {}
         for param, argument in zip(function.params, arguments, strict=True):
             if isinstance(param, Buffer):
@@ -175,7 +175,11 @@ class Enumeration:
                 is_narrow = statement.kind in ("unrolled", "vectorized")
 
                 def loop():
-                    for scope[var] in range(first(), last()):
+                    values = range(first(), last())
+                    self._iterations += len(values)
+                    if self._iterations > _MOST_ITERATIONS:
+                        raise TooLong
+                    for scope[var] in values:
                         if is_narrow and not 0 <= scope[var] < statement.width:
                             raise StrayAccess(f"{var.name} is outside its loop's declared width")
                         action()

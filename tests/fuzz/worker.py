@@ -18,6 +18,7 @@ from .cases import case_of
 from .oracles import Outcome, judge
 
 _CPU_SECONDS, _WALL_SECONDS = 120, 600
+"""CPU time leaves out the system's, which is mostly spent waking the threads that sleep here."""
 _ROOT = Path(__file__).parents[2]
 
 
@@ -77,7 +78,7 @@ class Worker:
 
 
 def _cause(status, log):
-    if status == -signal.SIGPROF or "Timeout (" in log:
+    if status == -signal.SIGVTALRM or "Timeout (" in log:
         return "time-out"
     if found := re.search(r"AddressSanitizer: [\w-]+|runtime error: [a-z ]+", log):
         return found[0].strip()
@@ -87,12 +88,12 @@ def _cause(status, log):
 def _serve():
     if not sanitizers_are_loaded():
         faulthandler.enable()
-    faulthandler.register(signal.SIGPROF, chain=True)  # says where, and then the signal kills
+    faulthandler.register(signal.SIGVTALRM, chain=True)  # says where, and then the signal kills
     gc.freeze()  # the imported modules need not be traced again and again
     gc.set_threshold(20_000)
     for line in sys.stdin:
         case, optimize = json.loads(line)
-        signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
+        signal.setitimer(signal.ITIMER_VIRTUAL, _CPU_SECONDS)
         faulthandler.dump_traceback_later(_WALL_SECONDS, exit=True)
         text = case if isinstance(case, str) else case_of(case)
         print(json.dumps(text), flush=True)
