@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..ir.dtypes import INDEX
 from ..ir.errors import ScheduleError
-from ..ir.expr import Const, Expr, index
+from ..ir.expr import Const, Expr, cast, index, maximum
 from ..ir.inequalities import within
 from ..ir.memory import linearize, product
 from ..ir.node import substitute
@@ -17,6 +17,7 @@ from ..schedule.relations import BalancedSplit, Fuse, Split
 from ..tensor.axis import IterVar
 from .measure import Measure
 from .region import Box, Frame, Region
+from .shuffles import hide_shuffled_digits
 from .space import Set, Space, TooHard
 
 
@@ -52,7 +53,9 @@ class _FrameBuilder:
             for axis, origin in self._origins.items()
             if axis in self._boxed
         )
-        return Frame(self._tree(), self._origins, self._residue.gist(in_box), self._opens_at)
+        tree = self._tree()
+        hide_shuffled_digits(self._space, tree)
+        return Frame(tree, self._origins, self._residue.gist(in_box), self._opens_at)
 
     def _tree(self) -> AxisTree:
         step = self._step
@@ -174,6 +177,9 @@ class _FrameBuilder:
         tree = self._tree()
         values = {step.coordinates[root]: self._origins[root] + tree.value(root) for root in outer}
         self._origins[axis] = canonical(substitute(start, values))
+        if any(source.dtype == "int64" for source in sources):
+            # An empty range may be too long to measure. As indices, the ends would be subtracted.
+            stop = cast(maximum(cast(stop, "int64"), cast(start, "int64")), INDEX)
         self._extents[axis] = canonical(substitute(stop - start, values))
         self._opens_at[axis] = opens_at
 

@@ -13,6 +13,7 @@ from ..schedule.axis_tree import AxisTree, ancestors, descendants
 from ..schedule.relations import Fuse, Split
 from ..tensor.axis import IterVar
 from .region import StageBounds
+from .shuffles import hide_shuffled_digits
 from .space import Set, Space, TooHard, simplified
 
 
@@ -64,6 +65,7 @@ def start_domain(space: Space, bounds: StageBounds) -> LoopDomain:
     axes = [axis for axis in spatial if axis not in split_further]
     values = {a: step.vars[a] if a in set(outer) else Var(f"{a.name}.init") for a in axes}
     tree = replace(bounds.frame.tree, values=values)
+    hide_shuffled_digits(space, tree)
     coordinates = _coordinates(bounds, tree, step.axes)
     points = _region_in_loops(space, bounds, coordinates)
     points = points.intersect(space.all(_loop_conditions(tree, values, set(spatial))))

@@ -142,6 +142,9 @@ class _PassUp:
             ]
         )
         subject = f"the loops of {step.name} visit axis {loose[0].name} in an order that"
+        too_hard = points, f"{subject} is too intricate to follow"
+        if not space.hidden.isdisjoint(space.terms_of(equations)):
+            return too_hard
         try:
             with space.budget():
                 solved = manageable(space.defined(points.intersect(equations)))
@@ -151,7 +154,7 @@ class _PassUp:
                 solved = simplified(space.without(solved, self._moving))
                 return solved, "" if is_affine else f"{subject} is not affine"
         except TooHard:
-            return points, f"{subject} is too intricate to follow"
+            return too_hard
 
 
 def _in_extent(value: Expr, extent: Expr) -> Expr:

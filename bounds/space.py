@@ -56,6 +56,7 @@ class Space:
         """Variables that name a value. To isl they are free, until `defined` says otherwise."""
         self.ties: dict[Expr, Expr] = {}
         """For some of those, a condition that pins the value more cheaply than its definition."""
+        self.hidden: set[Expr] = set()
         self._is_given = is_given
         self._names: dict[Expr, str] = {}
         self._terms: dict[str, Expr] = {}
@@ -96,6 +97,11 @@ class Space:
             self._named[value] = Var(name)
             self.definitions[self._named[value]] = value
         return self._named[value]
+
+    def hide(self, value: Expr) -> None:
+        """Makes `value` a term of which isl knows nothing."""
+        self.hidden.add(value)
+        self._values[value] = self._linear({value: 1}, 0)
 
     def sources(self, expr: Expr) -> frozenset[Expr]:
         """The variables, reads and calls on which `expr` depends, through definitions too."""
@@ -357,7 +363,7 @@ def manageable(points: Set) -> Set:
 
 
 def simplified(points: Set) -> Set:
-    """`points` in few pieces, with its divisions explicit."""
+    """`points` in few pieces. Its divisions are explicit, unless joining two pieces undid that."""
     return manageable(points).compute_divs().coalesce().drop_unused_params()
 
 

@@ -106,3 +106,16 @@ def test_an_argument_larger_than_any_address_space_is_refused():
     B = te.compute((4,), lambda i: A[i, i], name="B")
     with pytest.raises(tx.Error, match=r"argument A .* more than a process can address"):
         tx.build(te.create_schedule(B.op), [A, B])
+
+
+@pytest.mark.parametrize("rounds", [3, 12, 40])
+def test_an_axis_that_is_shuffled_again_and_again_compiles(rounds):
+    s, (A, P, B) = chain(2, (100,))
+    (axis,) = B.op.axis
+    for count in range(rounds):
+        outer, inner = s[B].split(axis, 3 + count % 4)
+        s[B].reorder(inner, outer)
+        axis = s[B].fuse(inner, outer)
+    s[P].compute_at(s[B], s[B].split(axis, 7)[0])
+    assert "too intricate" in tx.analyze(s, [A, B])[P].reason
+    tx.verify(s, [A, B])

@@ -24,6 +24,8 @@ _HINT_PRAGMAS = frozenset({
     "parallel_barrier_when_finish", "parallel_stride_pattern",
 })  # fmt: skip
 _PRAGMAS = _HINT_PRAGMAS | {"import_c", "import_llvm", "debug_skip_region"}
+_LONGEST_NAME = 400
+"""To fuse the pieces of one axis doubles the length of its name."""
 
 
 class _PragmaKey(str):
@@ -144,7 +146,8 @@ class StageLoops:
             outer, inner = sorted((fused, axis), key=lambda each: self.position(each, "fuse"))
             kind = max(outer.iter_type, inner.iter_type)
             dtype = dtypes.promote(outer.dtype, inner.dtype)
-            fused = IterVar(Var(f"{fused.name}.{axis.name}.fused", dtype), kind)
+            name = f"{fused.name}.{axis.name}"[:_LONGEST_NAME]
+            fused = IterVar(Var(f"{name}.fused", dtype), kind)
             self._relate(Fuse(outer, inner, fused))
         return fused
 
