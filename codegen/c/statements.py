@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from ...ir.expr import Const, Expr, ExternCall, Var
 from ...ir.memory import Address, Buffer, Fail, Load
+from ...ir.node import postorder
 from ...ir.stmt import (
     NOTHING,
     Allocate,
@@ -77,6 +78,7 @@ class Statements:
         self._function = function
         self._inputs = set(function.params) - function.outputs
         self._registers: set[Buffer] = set()
+        self._from_data: set[Expr] = set()
         self._fence = [f"{vector_memory.fence(c)};"] if _streams(function.body) else []
         self.outlined: list[str] = []
         """The functions that the parallel loops became."""
@@ -121,6 +123,8 @@ class Statements:
                 return [*lines, "}"]
             case Let(var, value):
                 text, t = code.value(value)
+                if self._is_from_data(value):
+                    self._from_data.add(var)
                 return [f"{declare(c.type(t), self._declare(var, t))} = {text};"]
             case Allocate():
                 return [self._allocate(statement, code)]
@@ -164,7 +168,13 @@ class Statements:
             if not isinstance(loop.stop, Const | Var):
                 stop = self._names.fresh(f"{loop.var.name}_stop")
                 once = f", {stop} = {code[loop.stop]}"
+            # Bad data could make the range so long that its error would never be raised.
+            if self._is_from_data(loop.start, loop.stop) and may_fail(all_nodes(loop.body)):
+                stop = f"{stop} && !__atomic_load_n({STATUS}, __ATOMIC_RELAXED)"
             return self._for(loop, code[loop.start] + once, stop)
+
+    def _is_from_data(self, *roots: Expr) -> bool:
+        return any(isinstance(node, Load) or node in self._from_data for node in postorder(roots))
 
     def _for(self, loop: For, start: str, stop: str) -> Lines:
         t = Type.held(loop.var.dtype)

@@ -17,6 +17,7 @@ from .flatten import flatten
 from .fold_lanes import fold_lanes, unroll_lane_reductions
 from .hoist_divisions import hoist_divisions
 from .join_tails import join_tails
+from .overflow import limit_scalars
 from .overlap_streams import overlap_streams
 from .partition import partition
 from .place_buffers import place_buffers
@@ -94,6 +95,7 @@ PASSES: list[tuple[str, Pass]] = [
     ("plain_division", _on_body(lambda body, c: use_plain_division(body, c.facts))),
     ("hoist_divisions", _plain(hoist_divisions)),
     ("share_terms", _plain(share_terms)),
+    ("limit_scalars", lambda function, context: limit_scalars(function)),
 ]
 
 
