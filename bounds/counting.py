@@ -11,6 +11,7 @@ import islpy as isl
 from ..ir.expr import Const, Expr, Var, index
 from ..ir.node import substitute
 from ..ir.polynomial import canonical
+from .boxes import box_points
 from .measure import Measure
 from .region import StageBounds
 from .space import DIM, PARAM, Set, Space
@@ -98,6 +99,7 @@ def evaluations(space: Space, bounds: StageBounds, sizes: Values) -> int | None:
         if any(map(space.is_data, space.terms_of(part))):  # it may only be its origin that does
             offsets = [space.twin(var) for var in step.point]
             moved = zip(offsets, step.point, bounds.box.origins, strict=True)
+            part = part.intersect(box_points(space, bounds.box, step.point))
             part = part.intersect(space.all(at.equal(var - origin) for at, var, origin in moved))
             counts.append(count(space, at_values(space, part, sizes), {*loops, *offsets}))
         total += min(counts)

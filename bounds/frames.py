@@ -20,6 +20,9 @@ from .region import Box, Frame, Region
 from .shuffles import hide_shuffled_digits
 from .space import Set, Space, TooHard
 
+_MAX_OPERATIONS = 500_000
+"""To narrow an axis only saves idle iterations."""
+
 
 def frame_of(space: Space, step: Step, region: Region, box: Box) -> Frame:
     return _FrameBuilder(space, step, region, box).build()
@@ -39,7 +42,7 @@ class _FrameBuilder:
 
     def build(self) -> Frame:
         try:
-            with self._space.budget():
+            with self._space.budget(_MAX_OPERATIONS):
                 self._narrow_fused_axes()
                 self._fit_balanced_axes()
         except TooHard:

@@ -44,6 +44,8 @@ class Needs:
     def iteration(self, loop: Loop) -> Iteration:
         if loop not in self._iterations:
             self._iterations[loop] = pass_up(self._space, self.bounds[loop.step], loop.position)
+            if self._iterations[loop].is_widened:
+                self._widened_at.add(loop)
         return self._iterations[loop]
 
     def uncertain_loop(self, loops: Iterable[Loop]) -> Loop | None:

@@ -16,6 +16,8 @@ from .chunks import Chunk, Footprint, Halo
 from .region import Region, StageBounds
 from .space import Set, Space, TooHard, manageable, simplified
 
+_TOO_HARD = "is too intricate to follow"
+
 
 @dataclass(frozen=True, eq=False)
 class Iteration:
@@ -24,6 +26,8 @@ class Iteration:
     """What tells an iteration that has work from a surplus one."""
     facts: list[Expr]
     """What then holds of the terms that isl cannot see into."""
+    is_widened: bool
+    """Whether isl gave up on it, so that surplus iterations may have points too."""
 
 
 def pass_up(space: Space, bounds: StageBounds, position: int) -> Iteration:
@@ -86,7 +90,8 @@ class _PassUp:
             space.all([*conditions, *facts, *constraints])
         )
         points, reason = self._add_loose(points, loose) if loose else (points, "")
-        return Iteration(Region(points, reason, footprint, hull), conditions, facts)
+        region = Region(points, reason, footprint, hull)
+        return Iteration(region, conditions, facts, reason.endswith(_TOO_HARD))
 
     def _conditions(self) -> list[Expr]:
         tree, step = self._tree, self._step
@@ -142,7 +147,7 @@ class _PassUp:
             ]
         )
         subject = f"the loops of {step.name} visit axis {loose[0].name} in an order that"
-        too_hard = points, f"{subject} is too intricate to follow"
+        too_hard = points, f"{subject} {_TOO_HARD}"
         if not space.hidden.isdisjoint(space.terms_of(equations)):
             return too_hard
         try:

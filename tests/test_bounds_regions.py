@@ -458,3 +458,13 @@ def test_pieces_that_join_into_a_set_with_a_hidden_division_are_counted_once():
     outer, inner = s[B].split(s[B].fuse(*B.op.axis), 32)
     s[P].compute_at(s[B], s[B].tile(outer, inner, 4, 2)[0])
     check(s, [A], B, count, 8 * 12)
+
+
+def test_a_region_whose_origin_has_cases_in_data_is_counted_by_its_box():
+    A, P = doubled((3,))
+    keys = te.placeholder((20,), "int32", name="keys")
+    B = te.compute((20,), lambda i: P[te.max(te.min(keys[i] * 2 - 2, 2), 0)])
+    s, count = with_count(B)
+    s[P].compute_at(s[B], B.op.axis[0])
+    arrays = [whole_numbers([3]), np.arange(-9, 11, dtype="int32")]
+    check(s, [A, keys], B, count, 20, arrays=arrays)

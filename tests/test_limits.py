@@ -108,14 +108,28 @@ def test_an_argument_larger_than_any_address_space_is_refused():
         tx.build(te.create_schedule(B.op), [A, B])
 
 
+def shuffled(stage, rounds):
+    """The outer loop of `stage`, once its axis has been split and fused the other way round."""
+    (axis,) = stage.op.axis
+    for count in range(rounds):
+        outer, inner = stage.split(axis, 3 + count % 4)
+        stage.reorder(inner, outer)
+        axis = stage.fuse(inner, outer)
+    return stage.split(axis, 7)[0]
+
+
 @pytest.mark.parametrize("rounds", [3, 12, 40])
 def test_an_axis_that_is_shuffled_again_and_again_compiles(rounds):
     s, (A, P, B) = chain(2, (100,))
-    (axis,) = B.op.axis
-    for count in range(rounds):
-        outer, inner = s[B].split(axis, 3 + count % 4)
-        s[B].reorder(inner, outer)
-        axis = s[B].fuse(inner, outer)
-    s[P].compute_at(s[B], s[B].split(axis, 7)[0])
+    s[P].compute_at(s[B], shuffled(s[B], rounds))
     assert "too intricate" in tx.analyze(s, [A, B])[P].reason
+    tx.verify(s, [A, B])
+
+
+def test_a_stage_in_a_loop_that_is_too_intricate_does_not_claim_to_be_exact():
+    s, (A, P, Q, B) = chain(3, (100,))
+    loop = shuffled(s[B], 3)
+    s[Q].compute_at(s[B], loop)
+    s[P].compute_at(s[B], loop)
+    assert not tx.analyze(s, [A, B])[P].exact
     tx.verify(s, [A, B])
