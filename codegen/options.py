@@ -38,6 +38,8 @@ class Options:
             f"-O{self.optimize}",
             f"-ffp-contract={'off' if self.strict_fp else 'fast'}",
             "-fno-math-errno",
+            # gcc 12 takes some addresses of its own making for null, and misses their stores.
+            "-fno-delete-null-pointer-checks",
             *self.target.flags,
             *(SANITIZER_FLAGS if self.sanitize else ()),
         ]

@@ -1,3 +1,4 @@
+import ctypes
 import hashlib
 import json
 import shutil
@@ -184,6 +185,22 @@ def test_the_header_and_the_source_of_a_kernel_that_calls_python_compile_as_one(
     compiled(kernels.calling_python("test_export.copy")).export(tmp_path)
     run(tmp_path, "gcc", *STRICT, "-include", "calling_python.h", "-c", "calling_python.c")
     assert (tmp_path / "calling_python.o").exists()
+
+
+@pytest.mark.parametrize("level", ["-O1", "-O2"])
+def test_gcc_keeps_a_parallel_loop_in_which_it_sees_a_null_address(level, tmp_path):
+    X = te.placeholder((9, 1, 3), "int32", name="X")
+    P = te.compute(X.shape, lambda *i: X[i], name="P")
+    Y = te.compute((1, 3), lambda i, j: P[0, (i + 2) * 2**62 % 1, j] + P[j, 0, 0], name="Y")
+    s = te.create_schedule(Y.op)
+    s[Y].parallel(Y.op.axis[1])
+    s[P].compute_at(s[Y], Y.op.axis[1])
+    tx.build(s, [X, Y], name="cross").export(tmp_path)
+    flags = [level, "-fopenmp", "-shared", "-fPIC"]
+    run(tmp_path, "gcc", *flags, "cross.c", "-o", "cross.so")
+    x, y = np.arange(27, dtype="int32"), np.full(3, -1, "int32")
+    assert ctypes.CDLL(str(tmp_path / "cross.so")).cross(x.ctypes, y.ctypes) == 0
+    assert y.tolist() == [0, 4, 8]
 
 
 CALLER = """

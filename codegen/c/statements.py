@@ -34,6 +34,12 @@ from .prelude import Prelude, Type
 from .syntax import Lines, c_cast, call, declare, define, guarded, indent, infix
 from .unread import mark_unread
 
+_OUTLINED = guarded(
+    "__has_attribute(noipa)",
+    ["#define TX_OUTLINED __attribute__((noipa))"],
+    ["#define TX_OUTLINED __attribute__((noinline))"],
+)
+"""Inlined early, a loop loses its restrict. And gcc 12 can miss its stores, and drop the call."""
 _OPENMP = guarded(
     "defined(_OPENMP)",
     ["#define TX_OMP(directive) _Pragma(directive)"],
@@ -184,6 +190,7 @@ class Statements:
 
     def _parallel(self, loop: For, code: Expressions) -> Lines:
         self._c.define("TX_OMP", "\n".join(_OPENMP))
+        self._c.define("TX_OUTLINED", "\n".join(_OUTLINED))
         lines = list(self._fence)  # the other threads may read what this one has streamed
         bounds, passed = [], {}
         for end, bound in (("start", loop.start), ("stop", loop.stop)):
@@ -198,8 +205,7 @@ class Statements:
             passed |= self._captures(loop)
             shared = ['TX_OMP("omp for schedule(static) nowait")', *self._for(loop, *bounds)]
         name = self._c.numbered("tx_parallel", len(self.outlined))
-        # Were it inlined early, gcc would forget what restrict says of its parameters.
-        head = f"__attribute__((noinline)) static void {name}"
+        head = f"TX_OUTLINED static void {name}"
         self.outlined.append(define(head, passed, shared + (self._fence if _streams(loop) else [])))
         return [*lines, 'TX_OMP("omp parallel")', f"{call(name, *passed.values())};"]
 
