@@ -8,9 +8,10 @@ from functools import reduce
 
 import islpy as isl
 
-from ..ir.expr import Const, Expr, Var, index
-from ..ir.node import substitute
-from ..ir.polynomial import canonical
+from ..ir.dtypes import is_integer
+from ..ir.expr import FOLD, Binary, Const, Expr, Var, constant, index
+from ..ir.node import rewrite, substitute
+from ..ir.polynomial import canonical, tidy
 from .boxes import box_points
 from .measure import Measure
 from .region import StageBounds
@@ -30,7 +31,7 @@ def at_values(space: Space, points: Set, values: Values) -> Set:
             continue
         if term in space.definitions:
             seen.add(space.tie(term))
-            tie = space.where(canonical(substitute(space.tie(term), values)))
+            tie = space.where(_folded(space.tie(term), values))
         else:
             tie = space.value(term).eq_set(space.value(_evaluated(space, term, values)))
         points = points.intersect(tie)
@@ -42,9 +43,21 @@ def _evaluated(space: Space, term: Expr, values: Values) -> Expr:
     """`term` at `values`, and at the constants that they make of the named values in it."""
     known, sources = dict(values), space.sources(term)
     for name, definition in space.definitions.items():  # each follows those that it uses
-        if name in sources and isinstance(found := canonical(substitute(definition, known)), Const):
+        if name in sources and isinstance(found := _folded(definition, known), Const):
             known[name] = found
-    return canonical(substitute(term, known))
+    return _folded(term, known)
+
+
+def _folded(expr: Expr, values: Values) -> Expr:
+    """As `canonical`, which keeps integer arithmetic that wraps, as a hash's does."""
+
+    def fold(node: Expr) -> Expr:
+        match node:
+            case Binary(op, Const(a), Const(b)) if op in ("+", "-", "*") and is_integer(node.dtype):
+                return constant(FOLD[op](a, b), node.dtype)
+        return tidy(node)
+
+    return canonical(rewrite(expr, fold, dict(values)))
 
 
 def _affine_parts(space: Space, bounds: StageBounds, points: Set, values: Values) -> Iterator[Set]:
@@ -95,8 +108,10 @@ def evaluations(space: Space, bounds: StageBounds, sizes: Values) -> int | None:
     if bounds.step.path and not _has_bounded_loops(space, bounds, sizes):
         return None
     for part in _affine_parts(space, bounds, _unboxed(space, bounds), sizes):
-        counts = [count(space, part, {*loops, *step.point})]
-        if any(map(space.is_data, space.terms_of(part))):  # it may only be its origin that does
+        terms = space.terms_of(part)
+        has_unknown = not all(map(space.sources, terms))  # a constant such as int(sqrt(5.0))
+        counts = [] if has_unknown else [count(space, part, {*loops, *step.point})]
+        if has_unknown or any(map(space.is_data, terms)):  # only its origin may depend on them
             offsets = [space.twin(var) for var in step.point]
             moved = zip(offsets, step.point, bounds.box.origins, strict=True)
             part = part.intersect(box_points(space, bounds.box, step.point))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ..ir.dtypes import INDEX
 from ..ir.errors import ScheduleError
-from ..ir.expr import Const, Expr, cast, index, maximum
+from ..ir.expr import Const, Expr, cast, constant, index, maximum, minimum
 from ..ir.inequalities import within
 from ..ir.memory import linearize, product
 from ..ir.node import substitute
@@ -180,11 +180,17 @@ class _FrameBuilder:
         tree = self._tree()
         values = {step.coordinates[root]: self._origins[root] + tree.value(root) for root in outer}
         self._origins[axis] = canonical(substitute(start, values))
-        if any(source.dtype == "int64" for source in sources):
-            # An empty range may be too long to measure. As indices, the ends would be subtracted.
-            stop = cast(maximum(cast(stop, "int64"), cast(start, "int64")), INDEX)
-        self._extents[axis] = canonical(substitute(stop - start, values))
+        is_wide = any(source.dtype == "int64" for source in sources)
+        length = _saturated_length(start, stop) if is_wide else stop - start
+        self._extents[axis] = canonical(substitute(length, values))
         self._opens_at[axis] = opens_at
+
+
+def _saturated_length(start: Expr, stop: Expr) -> Expr:
+    """Two int64s may be further apart than an index can say."""
+    first, last = cast(start, "int64"), cast(stop, "int64")
+    length = cast(maximum(last, first), "uint64") - cast(first, "uint64")
+    return cast(minimum(length, constant(1 << 62, "uint64")), INDEX)
 
 
 def whole_box(shape: tuple[Expr, ...]) -> Box:

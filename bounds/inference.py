@@ -8,7 +8,7 @@ from ..ir.expr import Expr
 from ..schedule.plan import Plan, Step
 from ..tensor.compute import ComputeOp
 from ..tensor.extern import ExternOp
-from . import legality
+from . import legality, overflow
 from .boxes import box_hull, box_of, box_points
 from .domains import Domains
 from .frames import frame_of, whole_box
@@ -25,10 +25,12 @@ class Bounds:
     def __init__(self, plan: Plan, checked: bool = True) -> None:
         self.plan, self.domains, self.findings = plan, Domains(plan), Findings()
         self.space = self.domains.space
+        self.size_tests = [test for step in plan.steps for test in overflow.size_tests(plan, step)]
         proofs = ReadProofs(self.domains, self.findings, checked)
         for step in plan.steps:  # before inlining, which must not make a bad read look good
             proofs.prove(step)
         plan.inline()
+        self.idle_sides = overflow.idle_sides(plan)
         self.needs = Needs(self.domains)
         for step in reversed(plan.steps):
             legality.check_read_order(self.needs, step)

@@ -16,8 +16,6 @@ from .chunks import Chunk, Footprint, Halo
 from .region import Region, StageBounds
 from .space import Set, Space, TooHard, manageable, simplified
 
-_TOO_HARD = "is too intricate to follow"
-
 
 @dataclass(frozen=True, eq=False)
 class Iteration:
@@ -89,9 +87,15 @@ class _PassUp:
         points = self._bounds.region.points.intersect(
             space.all([*conditions, *facts, *constraints])
         )
-        points, reason = self._add_loose(points, loose) if loose else (points, "")
-        region = Region(points, reason, footprint, hull)
-        return Iteration(region, conditions, facts, reason.endswith(_TOO_HARD))
+        flaw, is_widened = "", False
+        if loose:
+            try:
+                points, flaw = self._add_loose(points, loose)
+            except TooHard:
+                flaw, is_widened = "is too intricate to follow", True
+            subject = f"the loops of {step.name} visit axis {loose[0].name} in an order that"
+            flaw = flaw and f"{subject} {flaw}"
+        return Iteration(Region(points, flaw, footprint, hull), conditions, facts, is_widened)
 
     def _conditions(self) -> list[Expr]:
         tree, step = self._tree, self._step
@@ -146,20 +150,15 @@ class _PassUp:
                 *(canonical(test) for each in relations for test in each.conditions(tree)),
             ]
         )
-        subject = f"the loops of {step.name} visit axis {loose[0].name} in an order that"
-        too_hard = points, f"{subject} {_TOO_HARD}"
         if not space.hidden.isdisjoint(space.terms_of(equations)):
-            return too_hard
-        try:
-            with space.budget():
-                solved = manageable(space.defined(points.intersect(equations)))
-                hidden = [t for t in space.terms_of(solved) if not self._is_fixed(t)]
-                is_affine = all(t in self._moving or t in space.definitions for t in hidden)
-                solved = solved if is_affine else with_axioms(space, solved, {})
-                solved = simplified(space.without(solved, self._moving))
-                return solved, "" if is_affine else f"{subject} is not affine"
-        except TooHard:
-            return too_hard
+            raise TooHard
+        with space.budget():
+            solved = manageable(space.defined(points.intersect(equations)))
+            hidden = [t for t in space.terms_of(solved) if not self._is_fixed(t)]
+            is_affine = all(t in self._moving or t in space.definitions for t in hidden)
+            solved = solved if is_affine else with_axioms(space, solved, {})
+            solved = simplified(space.without(solved, self._moving))
+            return solved, "" if is_affine else "is not affine"
 
 
 def _in_extent(value: Expr, extent: Expr) -> Expr:

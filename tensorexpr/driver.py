@@ -71,9 +71,8 @@ def make_program(
 def optimize(
     program: Program, target: Target, scalarize: bool, strict_fp: bool, trace: Trace | None = None
 ) -> tuple[Function, Context]:
-    context = Context(
-        program.facts, program.plan.is_given, target.vector_bytes, scalarize, strict_fp
-    )
+    is_given, idle = program.plan.is_given, program.bounds.idle_sides
+    context = Context(program.facts, is_given, target.vector_bytes, scalarize, strict_fp, idle)
     return run_passes(program.guarded(), context, trace), context
 
 

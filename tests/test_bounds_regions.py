@@ -468,3 +468,16 @@ def test_a_region_whose_origin_has_cases_in_data_is_counted_by_its_box():
     s[P].compute_at(s[B], B.op.axis[0])
     arrays = [whole_numbers([3]), np.arange(-9, 11, dtype="int32")]
     check(s, [A, keys], B, count, 20, arrays=arrays)
+
+
+@pytest.mark.parametrize(
+    "position",
+    [lambda i: (i * 6364136223846793005 >> 33) % 16, lambda i: (i * 1.5).astype("int32") % 16],
+    ids=["hash", "float"],
+)
+def test_a_region_at_a_place_that_isl_cannot_work_out_is_counted(position):
+    A, P = doubled((16,))
+    B = te.compute((20,), lambda i: P[position(i)])
+    s, count = with_count(B)
+    s[P].compute_at(s[B], B.op.axis[0])
+    check(s, [A], B, count, 20)

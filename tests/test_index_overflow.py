@@ -1,4 +1,4 @@
-"""Indices are exact, so a kernel whose 64 bits would not hold one is refused."""
+"""Indices have 64 bits: a hash wraps there, and any other overflow is refused on entry."""
 
 import numpy as np
 import pytest
@@ -17,34 +17,54 @@ def lookup(extent, position):
     return schedule_of(B), A, B
 
 
-@pytest.mark.parametrize(
-    ("extent", "position"),
-    [
-        (16, lambda i: (i * 6364136223846793005 + 1442695040888963407) % 1000),
-        (100_000, lambda i: i * i * 2654435761 % 1000),
-        (100_000, lambda i: i * i * i * i % 997),
-    ],
-)
-def test_an_index_that_overflows_is_refused(extent, position):
+K, C = 6364136223846793005, 1442695040888963407
+HASHES = {
+    "remainder": lambda i: (i * K + C) % 1000,
+    "top bits": lambda i: ((i + 5) * K + C >> 55) & 511,
+    "two rounds": lambda i: ((i * K + C >> 33) * K - C) % 997,
+    "square": lambda i: i * i * 2654435761 % 1000,
+}
+
+
+@pytest.mark.parametrize("lanes", [1, 8])
+@pytest.mark.parametrize("extent", [100_000, te.var("n")], ids=str)
+@pytest.mark.parametrize("position", HASHES.values(), ids=HASHES)
+def test_a_hash_wraps_at_64_bits(position, extent, lanes):
     s, A, B = lookup(extent, position)
-    with refused("stage B", "does not fit in 64 bits", "Take remainders earlier"):
-        tx.build(s, [A, B])
+    s[B].vectorize(s[B].split(B.op.axis[0], lanes)[1])
+    out = np.empty(100_000, "float32")
+    tx.build(s, [A, B])(TABLE, out)
+    np.testing.assert_array_equal(out, position(np.arange(100_000, dtype="int64")))
 
 
-def test_earlier_remainders_make_it_fit():
-    s, A, B = lookup(100_000, lambda i: i * i % 1000 * 2654435761 % 1000)
-    expected = [i * i * 2654435761 % 1000 for i in range(100_000)]
-    assert tx.build(s, [A, B]).apply(TABLE).tolist() == expected
+def test_a_seeded_hash_may_decide_a_condition():
+    A, p = te.placeholder(TABLE.shape, name="A"), te.var("p", "int64")
+    B = te.compute(A.shape, lambda i: te.if_then_else((i + p) * K >> 33 < 12345, A[i], -1.0))
+    kernel = tx.build(schedule_of(B), [A, p, B])
+    for seed in (0, 7, C, -K):
+        is_kept = (np.arange(1000, dtype="int64") + seed) * K >> 33 < 12345
+        np.testing.assert_array_equal(kernel.apply(TABLE, seed), np.where(is_kept, TABLE, -1))
 
 
 def test_a_size_at_which_an_index_overflows_is_refused_on_entry():
-    s, A, B = lookup(te.var("n"), lambda i: i * i * 2654435761 % 1000)
+    s, A, B = lookup(te.var("n"), lambda i: i * i * i * i % 997)
     kernel, out = tx.build(s, [A, B]), np.full(100_000, -1, "float32")
-    with refused("n = 100000", "stage B", "does not fit in 64 bits"):
+    with refused("n = 100000", "stage B", "would not fit in 64 bits", "Take remainders earlier"):
         kernel(TABLE, out)
     assert (out == -1).all()
     kernel(TABLE, out[:50_000])
-    assert out[:50_000].tolist() == [i * i * 2654435761 % 1000 for i in range(50_000)]
+    assert out[:50_000].tolist() == [i**4 % 997 for i in range(50_000)]
+
+
+def test_inlined_reshapes_of_symbolic_sizes_are_not_taken_to_overflow():
+    a, b, c, d = sizes = [te.var(name) for name in "abcd"]
+    tensors = [te.placeholder(sizes, name="A")]
+    for shape in [(d, c, b, a), (b, a, d, c), (c, d, a, b), sizes]:
+        tensors.append(tx.ops.reshape(tensors[-1], shape))
+    s = schedule_of(tensors[-1])
+    te.schedule.AutoInlineInjective(s)
+    x = np.arange(8 * 64 * 56 * 56, dtype="float32").reshape(8, 64, 56, 56)
+    np.testing.assert_array_equal(tx.build(s, [tensors[0], tensors[-1]]).apply(x), x)
 
 
 @pytest.mark.parametrize("lanes", [1, 8])
@@ -64,12 +84,18 @@ def test_an_int64_offset_must_leave_room_for_the_sums_that_are_made_of_it(is_cla
             kernel.apply(TABLE, offset)
 
 
-def test_an_int64_that_is_only_a_value_or_a_limit_may_be_anything():
-    p = te.var("p", "int64")
-    B = te.compute((4,), lambda i: te.if_then_else(i < p, p - i, p), name="B")
-    kernel = tx.build(schedule_of(B), [p, B])
-    assert kernel.apply(MOST).tolist() == [MOST - i for i in range(4)]
-    assert kernel.apply(LEAST).tolist() == [LEAST] * 4
+@pytest.mark.parametrize("lanes", [1, 8])
+@pytest.mark.parametrize("limit", [LEAST, -1, 11, MOST])
+def test_an_int64_that_is_only_a_value_or_a_limit_may_be_anything(limit, lanes):
+    A, p = te.placeholder(TABLE.shape, name="A"), te.var("p", "int64")
+    B = te.compute((20,), lambda i: te.if_then_else(i <= p, p - i, p), name="B")
+    D = te.compute((20,), lambda i: A[te.max(te.min(i, p), 0) * 2], name="D")
+    s = te.create_schedule([B.op, D.op])
+    for T in (B, D):
+        s[T].vectorize(s[T].split(T.op.axis[0], lanes)[1])
+    b, d = tx.build(s, [A, p, B, D]).apply(TABLE, limit)
+    assert b.tolist() == [limit - i * (i <= limit) for i in range(20)]
+    assert d.tolist() == [max(min(i, limit), 0) * 2 for i in range(20)]
 
 
 @pytest.mark.parametrize("factor", [None, 4])
@@ -81,7 +107,8 @@ def test_a_loaded_range_of_any_length_ends_at_its_first_bad_read(factor):
     if factor:
         s[B].split(k, factor)
     kernel = tx.build(s, [A, ends, B])
-    with refused("outside the shape (5,) of A", kind=IndexError):
-        kernel.apply(TABLE[:5], np.array([2, 2**60]))
+    for bad in ([2, 2**60], [-1, MOST], [LEAST, 5]):
+        with refused("outside the shape (5,) of A", kind=IndexError):
+            kernel.apply(TABLE[:5], np.array(bad))
     assert kernel.apply(TABLE[:5], np.array([5, LEAST + 2])).tolist() == [0]
     assert kernel.apply(TABLE[:5], np.array([2, 5])).tolist() == [9]

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from . import dtypes
 from .dtypes import INDEX
 from .expr import COMPARISONS, Binary, Cast, Const, Expr, Read, Select, Var, cast, index
+from .magnitudes import can_overflow
 from .memory import Address, Load
 from .node import postorder
 from .polynomial import tidy
@@ -20,18 +21,26 @@ _ARITHMETIC = frozenset({"+", "-", "*", "//", "%", "min", "max"})
 
 
 class ExactIndices:
-    """Converts expressions. `rename` gives the index expression that a variable stands for."""
+    """Converts expressions. `rename` gives the index expression that a variable stands for.
 
-    def __init__(self, rename: Callable[[Var], Expr | None]) -> None:
-        self._rename = rename
+    A term that `overflows` even 64 bits, as a hash does, wraps there and is opaque to isl.
+    """
+
+    def __init__(
+        self,
+        rename: Callable[[Var], Expr | None],
+        overflows: Callable[[Expr], bool] = lambda term: False,
+    ) -> None:
+        self._rename, self._overflows = rename, overflows
         self._values: dict[Expr, Expr] = {}
+        self._wrapped: set[Expr] = set()
         self._exact: dict[Expr, Expr] = {}
 
     def value(self, expr: Expr) -> Expr:
         """`expr` in its own dtype."""
         for node in postorder([expr], self._values):
             if node.dtype in _WIDE and (exact := self._exact_form(node)) is not None:
-                self._exact[node] = tidy(exact)
+                self._exact[node] = tidy(self._wrapped_if_need_be(node, exact))
             self._values[node] = tidy(self._value_form(node))
         return self._values[expr]
 
@@ -39,6 +48,16 @@ class ExactIndices:
         """`expr` as an index."""
         value = self.value(expr)
         return self._exact[expr] if expr in self._exact else cast(value, INDEX)
+
+    def _wrapped_if_need_be(self, node: Expr, exact: Expr) -> Expr:
+        """What is computed from a wrapped term is as opaque as that term."""
+        is_opaque = not self._wrapped.isdisjoint(node.operands)
+        if not (is_opaque or (can_overflow(exact) and self._overflows(node))):
+            return exact
+        self._wrapped.add(node)
+        if not isinstance(exact, Binary):
+            return exact
+        return cast(Binary(exact.op, *(cast(each, "int64") for each in exact.operands)), INDEX)
 
     def _value_form(self, node: Expr) -> Expr:
         match node:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from ..bounds.facts import Facts
+from ..bounds.overflow import Side
 from ..ir.expr import Var
 from ..ir.memory import Buffer
 from ..ir.stmt import Function, Stmt
@@ -17,7 +18,7 @@ from .flatten import flatten
 from .fold_lanes import fold_lanes, unroll_lane_reductions
 from .hoist_divisions import hoist_divisions
 from .join_tails import join_tails
-from .overflow import limit_scalars
+from .limit_scalars import limit_scalars
 from .overlap_streams import overlap_streams
 from .partition import partition
 from .place_buffers import place_buffers
@@ -43,6 +44,7 @@ class Context:
     vector_bytes: int
     scalarize: bool = True
     strict_fp: bool = False
+    idle_sides: Collection[Side] = ()
     verdicts: dict[Buffer, Verdict] = field(default_factory=dict)
 
 
@@ -95,7 +97,7 @@ PASSES: list[tuple[str, Pass]] = [
     ("plain_division", _on_body(lambda body, c: use_plain_division(body, c.facts))),
     ("hoist_divisions", _plain(hoist_divisions)),
     ("share_terms", _plain(share_terms)),
-    ("limit_scalars", lambda function, context: limit_scalars(function)),
+    ("limit_scalars", lambda function, context: limit_scalars(function, context.idle_sides)),
 ]
 
 

@@ -18,7 +18,6 @@ from ..schedule.plan import Plan, Step
 from ..tensor.tensor import Tensor
 from .accesses import defined_variables
 from .nest import NestBuilder
-from .overflow import check_indices
 from .simplify import simplify
 
 
@@ -46,10 +45,8 @@ class Program:
             tuple(self.bounds.findings.requirements),
             tuple(dict.fromkeys(code for step in self.plan.steps for code in _imported_c(step))),
         )
-        overflows, self._overflow_tests = check_indices(self.plan)
         self.refusals: list[Error] = [
             *self.plan.refusals,
-            *overflows,
             *self._missing_tensors(),
             *self._missing_variables({*sizes, *scalars}),
             *(refusal for step in self.plan.steps for refusal in _unbuildable(step)),
@@ -60,7 +57,7 @@ class Program:
         """The function, testing on entry all that was assumed of the sizes."""
         assumed = self.bounds.domains.assumptions.items()
         tests = tuple((test, size_failure("value", f"{text}.", test)) for test, text in assumed)
-        requirements = (*self._overflow_tests, *tests, *self.function.requirements)
+        requirements = (*self.bounds.size_tests, *tests, *self.function.requirements)
         return replace(self.function, requirements=requirements)
 
     def _param(self, arg: Tensor | Var) -> Buffer | Scalar:

@@ -25,7 +25,7 @@ _HINT_PRAGMAS = frozenset({
 })  # fmt: skip
 _PRAGMAS = _HINT_PRAGMAS | {"import_c", "import_llvm", "debug_skip_region"}
 _LONGEST_NAME = 400
-"""To fuse the pieces of one axis doubles the length of its name."""
+"""Fusing the pieces of one axis doubles the length of its name."""
 
 
 class _PragmaKey(str):

@@ -10,6 +10,7 @@ from ..ir.dtypes import INDEX
 from ..ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from ..ir.exact import ExactIndices
 from ..ir.expr import Expr, SizeVar, Var, index
+from ..ir.magnitudes import hash_finder
 from ..ir.stmt import LoopKind
 from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp, PlaceholderOp
@@ -252,7 +253,7 @@ class Plan:
                 return None
             return renamed[var] if var in renamed else self._size(var)
 
-        exact = ExactIndices(rename)
+        exact = ExactIndices(rename, hash_finder(_declared_ranges(roots, body)))
         ranges = {
             axis: (self.size(axis.bounds[0]), self.size(axis.bounds[1]))
             for axis in roots
@@ -286,6 +287,16 @@ def _arguments(args: Any) -> Sequence[Any]:
             f"args is {args!r}. Pass a list of the input and output tensors, as in [A, B, C]."
         )
     return args
+
+
+def _declared_ranges(
+    roots: Sequence[IterVar], body: Sequence[Expr]
+) -> dict[Expr, tuple[Expr, Expr]]:
+    ranges: dict[Expr, tuple[Expr, Expr]] = {axis.var: axis.bounds for axis in roots if axis.bounds}
+    if body and isinstance(reduction := body[0], Reduce):
+        ends = zip(reduction.starts, reduction.stops, strict=True)
+        ranges.update(zip((axis.var for axis in reduction.axis), ends, strict=True))
+    return ranges
 
 
 def _exact_body(value: Expr, exact: ExactIndices) -> Expr:

@@ -53,6 +53,11 @@ def rotated(program, extent, i):
     return extent, [Tap(f"({i} * {step} + {program.script.between(1, 5)}) % {extent}")]
 
 
+def hashed(program, extent, i):
+    shift = program.script.pick([0, 33, 60])
+    return extent, [Tap(f"(({i} + 2) * 6364136223846793005 + 11 >> {shift}) % {extent}")]
+
+
 def clamped(program, extent, i):
     reach = program.script.between(1, 2)
     taps = [Tap(f"te.max({i} - {reach}, 0)"), Tap(f"te.min({i} + {reach}, {extent} - 1)"), Tap(i)]
@@ -88,7 +93,7 @@ def gathered(program, extent, i):
 
 PATTERNS = {
     same: 22, stencil: 7, strided: 4, reversal: 3, crop: 2, upsampled: 2, rotated: 1, clamped: 3,
-    mirrored: 1, padded: 3, padded_stencil: 2, dilated: 1, gathered: 2,
+    mirrored: 1, padded: 3, padded_stencil: 2, dilated: 1, gathered: 2, hashed: 1,
 }  # fmt: skip
 
 
