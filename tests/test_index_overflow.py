@@ -1,5 +1,7 @@
 """Indices have 64 bits: a hash wraps there, and any other overflow is refused on entry."""
 
+from functools import reduce
+
 import numpy as np
 import pytest
 from te_checks import refused, schedule_of
@@ -22,6 +24,7 @@ HASHES = {
     "remainder": lambda i: (i * K + C) % 1000,
     "top bits": lambda i: ((i + 5) * K + C >> 55) & 511,
     "two rounds": lambda i: ((i * K + C >> 33) * K - C) % 997,
+    "squares of squares": lambda i: reduce(lambda x, _: x * x + i, range(30), i) % 1000,
     "square": lambda i: i * i * 2654435761 % 1000,
 }
 

@@ -57,7 +57,7 @@ class ExactIndices:
         self._wrapped.add(node)
         if not isinstance(exact, Binary):
             return exact
-        return cast(Binary(exact.op, *(cast(each, "int64") for each in exact.operands)), INDEX)
+        return cast(Binary(exact.op, *map(_wrapping, exact.operands)), INDEX)
 
     def _value_form(self, node: Expr) -> Expr:
         match node:
@@ -87,6 +87,17 @@ class ExactIndices:
             case Binary(op, a, b) if a in exact and b in exact:
                 return _exact_operation(op, exact[a], exact[b])
         return None
+
+
+def _wrapping(term: Expr) -> Expr:
+    """An index as an int64, in whose arithmetic it is defined to overflow."""
+    wide: dict[Expr, Expr] = {}
+    for node in postorder([term], operands=lambda n: n.operands if can_overflow(n) else ()):
+        if isinstance(node, Binary) and can_overflow(node):
+            wide[node] = Binary(node.op, wide[node.a], wide[node.b])
+        else:
+            wide[node] = cast(node, "int64")
+    return wide[term]
 
 
 def _exact_operation(op: str, a: Expr, b: Expr) -> Expr | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import reduce
 from operator import add, mul
@@ -17,6 +18,8 @@ Magnitude: TypeAlias = dict[tuple[Var, ...], float]
 """A polynomial in the magnitudes of variables, by its monomials."""
 _GREATEST_STRIDE = 1 << 30
 """A greater factor of an int64 argument, or of a product of sizes, is taken for a hash's."""
+_MOST_TERMS, _HIGHEST_POWER = 256, 4
+"""A product beyond these is not worked out, and counts as infinite."""
 
 
 def can_overflow(node: Expr) -> bool:
@@ -56,8 +59,9 @@ class Magnitudes:
         return self._known[expr]
 
     def of_arithmetic(self, nodes: Iterable[Expr]) -> Magnitude:
-        """One for all the sums, differences and products of indices among `nodes`."""
-        return _greatest(map(self.of, filter(can_overflow, nodes)))
+        """One for all the sums, differences and products of indices among `nodes` that have one."""
+        each = map(self.of, filter(can_overflow, nodes))
+        return _greatest(found for found in each if all(map(math.isfinite, found.values())))
 
     def _parts(self, node: Expr) -> list[Expr]:
         parts = self._limits(node) if isinstance(node, Var) else node.operands
@@ -73,8 +77,7 @@ class Magnitudes:
             case Binary("+" | "-"):
                 return _sum(term for part in parts for term in part.items())
             case Binary("*"):
-                pairs = ((a, b) for a in parts[0].items() for b in parts[1].items())
-                return _sum((_product(a[0], b[0]), a[1] * b[1]) for a, b in pairs)
+                return _product(*parts)
             case Binary("//" | "truncdiv", _, Const(divisor)) if divisor:
                 return {monomial: scale / abs(divisor) for monomial, scale in parts[0].items()}
             case Binary("<<" | ">>" as op, _, Const(bits)) if 0 <= bits < 64:
@@ -103,8 +106,14 @@ def hash_finder(ranges: Mapping[Expr, tuple[Expr, Expr]]) -> Callable[[Expr], bo
     return lambda term: any(c > greatest_factor(m) for m, c in magnitudes.of(term).items())
 
 
-def _product(a: tuple[Var, ...], b: tuple[Var, ...]) -> tuple[Var, ...]:
-    return tuple(sorted((*a, *b), key=lambda var: var.name))
+def _product(a: Magnitude, b: Magnitude) -> Magnitude:
+    if len(a) * len(b) > _MOST_TERMS:
+        return {(): math.inf}
+    total = _sum(
+        (tuple(sorted((*x, *y), key=lambda var: var.name)), a[x] * b[y]) for x in a for y in b
+    )
+    powers = (power for monomial in total for power in Counter(monomial).values())
+    return total if max(powers, default=0) <= _HIGHEST_POWER else {(): math.inf}
 
 
 def _sum(terms: Iterable[tuple[tuple[Var, ...], float]]) -> Magnitude:
