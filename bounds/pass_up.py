@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..ir.expr import Expr, index
@@ -9,7 +10,7 @@ from ..ir.inequalities import within
 from ..ir.node import substitute
 from ..ir.polynomial import canonical
 from ..schedule.axis_tree import ancestors, descendants
-from ..schedule.relations import Fuse, Span, point, whole
+from ..schedule.relations import BalancedSplit, Fuse, Span, Split, point, whole
 from ..tensor.axis import IterVar
 from .axioms import with_axioms
 from .chunks import Chunk, Footprint, Halo
@@ -113,7 +114,22 @@ class _PassUp:
             if not settled.isdisjoint(relation.children)
             for test in relation.conditions(tree)
         ]
+        tests += self._tails_at_points()
         return [test for test in (*ranges[: len(self._fixed)], *tests) if self._is_fixed(test)]
+
+    def _tails_at_points(self) -> Iterator[Expr]:
+        """A fused axis may stand still though its value mentions inner loops, as (4o + i) // 12."""
+        tree = self._tree
+        for split in self._step.relations:
+            if isinstance(split, BalancedSplit):
+                axis, stop = split.inner, tree.count(split.inner)
+            elif isinstance(split, Split) and not split.divides(tree):
+                axis, stop = split.parent, tree.extent(split.parent)
+            else:
+                continue
+            span = self._span(axis)
+            if span and span.is_point and not span.whole and not self._is_fixed(tree.value(axis)):
+                yield canonical(span.first < stop)
 
     def _digit_facts(self) -> list[Expr]:
         """A digit of a fused position that stands still is within its extent."""

@@ -481,3 +481,17 @@ def test_a_region_at_a_place_that_isl_cannot_work_out_is_counted(position):
     s, count = with_count(B)
     s[P].compute_at(s[B], B.op.axis[0])
     check(s, [A], B, count, 20)
+
+
+@pytest.mark.parametrize("is_balanced", [True, False])
+def test_a_tail_that_is_fused_with_other_axes_needs_nothing(is_balanced):
+    A, P = doubled((7, 3, 4))
+    B = te.compute(P.shape, lambda *i: P[i])
+    s, count = with_count(B)
+    i, j, k = B.op.axis
+    if is_balanced:
+        last = s[B].split_evenly(i, 3)[1]
+    else:
+        last = s[B].split(s[B].split(i, 4)[1], 3)[1]
+    s[P].compute_at(s[B], s[B].split(s[B].fuse(last, s[B].fuse(j, k)), 4)[0])
+    assert check(s, [A], B, count, 7 * 3 * 4).exact
