@@ -495,3 +495,14 @@ def test_a_tail_that_is_fused_with_other_axes_needs_nothing(is_balanced):
         last = s[B].split(s[B].split(i, 4)[1], 3)[1]
     s[P].compute_at(s[B], s[B].split(s[B].fuse(last, s[B].fuse(j, k)), 4)[0])
     assert check(s, [A], B, count, 7 * 3 * 4).exact
+
+
+@pytest.mark.parametrize("factor", [4, 12, 32])
+def test_two_runs_of_a_split_axis_share_the_producer_of_a_tile(factor):
+    A, P = doubled((16,))
+    C = te.compute((16,), lambda i: P[i] + 1, name="C")
+    B = te.compute((32,), lambda i: te.if_then_else(i < 16, C[i], C[i - 16]))
+    s, count = with_count(B)
+    s[C].compute_at(s[B], s[B].split(B.op.axis[0], 3)[0])
+    s[P].compute_at(s[C], s[C].split(C.op.axis[0], factor)[0])
+    assert check(s, [A], B, count, 32).exact

@@ -90,7 +90,7 @@ class NestBuilder:
     ) -> Stmt:
         if not levels:
             return inside(known)
-        if (found := rows(known, levels, self._copies)) is not None:
+        if (found := rows(known, levels, self._row_copies(step, levels))) is not None:
             return self._rows(step, levels, found, inside, is_last)
         level, deeper = levels[0], levels[1:]
         kind, width = self._kind(step, level)
@@ -110,6 +110,13 @@ class NestBuilder:
         self._scope.pop()
         self._copies = copies
         return block(loops)
+
+    def _row_copies(self, step: Step, levels: Sequence[Level]) -> int:
+        """Two rows may share an iteration of an outer piece, and would both run its stages."""
+        axis = levels[0].split_axis
+        outer = {level.var for level in levels[: axis.pieces - 1]} if axis else set()
+        is_shared = any(loop.var in outer and self._has_stages(loop) for loop in step.loops)
+        return 1 if is_shared else self._copies
 
     def _rows(
         self, step: Step, levels: Sequence[Level], found: list[Row], inside: Inside, is_last: bool
@@ -182,8 +189,11 @@ class NestBuilder:
 
     # Attached stages
 
+    def _has_stages(self, loop: Loop) -> bool:
+        return bool(self._attached[loop] or self._stored[loop])
+
     def _iteration(self, loop: Loop | None, known: Known, inside: Inside) -> Stmt:
-        if loop is None or not (self._attached[loop] or self._stored[loop]):
+        if loop is None or not self._has_stages(loop):
             return inside(known)
         iteration = self.bounds.needs.iteration(loop)
         missing = known.missing(iteration.conditions)
