@@ -57,16 +57,16 @@ def test_an_example_runs_as_a_script():
 
 
 def test_the_matmul_is_right_when_k_is_cut_into_blocks(monkeypatch):
-    monkeypatch.setattr(matmul, "PANEL_BYTES", 1024)
+    monkeypatch.setattr(matmul, "DEPTH", 4)
     args = matmul.define(13, 70, 75)
     s = matmul.schedule(args, tx.target())
     assert "k.outer" in str(tx.lower(s, args))
     tx.verify(s, args)
 
 
-@pytest.mark.parametrize("panel_bytes", [1024, 1 << 20])
-def test_the_matmul_is_right_when_a_is_cut_into_bands(monkeypatch, panel_bytes):
-    monkeypatch.setattr(matmul, "PANEL_BYTES", panel_bytes)
+@pytest.mark.parametrize("depth", [4, 2048])
+def test_the_matmul_is_right_when_a_is_cut_into_bands(monkeypatch, depth):
+    monkeypatch.setattr(matmul, "DEPTH", depth)
     monkeypatch.setattr(matmul, "BAND_BYTES", 256)
     args = matmul.define(43, 70, 19)
     s = matmul.schedule(args, tx.target())

@@ -34,19 +34,26 @@ def schedule(args, target):
     padded = Y.op.input_tensors[0]
     lanes = target.vector_bytes // 4
     vectors = target.registers // 8
-    pixels = (target.registers - vectors - 1) // vectors  # 6 pixels by 64 filters with AVX-512
+    # 6 pixels by 64 filters with AVX-512. With half the registers the pixels come from two rows,
+    # so that the short tile at a row's end still has enough sums to keep the FMA units busy.
+    rows = 4 // vectors
+    columns = 6 // rows
 
     s = te.create_schedule(Y.op)
     tile = s.cache_write(Y, "local")
     n, y, x, f = s[Y].op.axis
-    _, fo, xi, fi = s[Y].tile(x, f, pixels, vectors * lanes)
-    s[Y].parallel(s[Y].fuse(n, y))
+    yo, xo, yi, xi = s[Y].tile(y, x, rows, columns)
+    fo, fi = s[Y].split(f, vectors * lanes)
+    s[Y].reorder(xo, fo, yi, xi, fi)
+    s[Y].parallel(s[Y].fuse(n, yo))
+    s[Y].unroll(yi)
     s[Y].unroll(xi)
     s[Y].vectorize(fi)
 
     s[tile].compute_at(s[Y], fo)
     n, y, x, f = s[tile].op.axis
-    s[tile].reorder(*s[tile].op.reduce_axis, x, f)
+    s[tile].reorder(*s[tile].op.reduce_axis, y, x, f)
+    s[tile].unroll(y)
     s[tile].unroll(x)
     s[tile].vectorize(f)
 

@@ -10,7 +10,8 @@ import tensorexpr as tx
 from tensorexpr import te
 
 SENSITIVITY = 0.04
-TILE_ROWS, TILE_COLUMNS = 120, 512
+TILE_ROWS, TILE_VECTORS = 120, 32
+STEP_ROWS = 4  # unrolled, so that they share their products
 
 
 def sobel(at):
@@ -52,11 +53,10 @@ def schedule(args, target):
     image, corners = args
     gradient = corners.op.input_tensors[0]
     lanes = target.vector_bytes // 4
-    rows = target.registers // 8  # in one step, so that they share their products
 
     s = te.create_schedule(corners.op)
-    yo, xo, yi, xi = s[corners].tile(*corners.op.axis, TILE_ROWS, TILE_COLUMNS)
-    step, _, row, lane = s[corners].tile(yi, xi, rows, lanes)
+    yo, xo, yi, xi = s[corners].tile(*corners.op.axis, TILE_ROWS, TILE_VECTORS * lanes)
+    step, _, row, lane = s[corners].tile(yi, xi, STEP_ROWS, lanes)
     s[corners].parallel(yo)
     s[corners].unroll(row)
     s[corners].vectorize(lane)
@@ -67,7 +67,7 @@ def schedule(args, target):
     s[gradient].store_at(s[corners], xo)
     s[gradient].compute_at(s[corners], step)
     y, x = gradient.op.axis
-    _, _, row, lane = s[gradient].tile(y, x, rows + 2, lanes)
+    _, _, row, lane = s[gradient].tile(y, x, STEP_ROWS + 2, lanes)
     s[gradient].unroll(row)
     s[gradient].vectorize(lane)
     s[gradient].storage_align(y, lanes, 0)  # aligned rows give the taps at x + 1 by shuffles

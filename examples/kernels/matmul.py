@@ -11,7 +11,7 @@ import numpy as np
 import tensorexpr as tx
 from tensorexpr import te
 
-PANEL_BYTES = 512 << 10  # a panel of B must stay in the L2 cache while A passes by
+DEPTH = 2048  # a panel of this many rows of B stays in the L2 cache while A passes by
 BAND_BYTES = 8 << 20  # and what passes by of A must stay in the L3 cache until the next panel
 
 
@@ -26,14 +26,14 @@ def define(m, n, k):
 
 def schedule(args, target):
     A, B, C = args
-    # The registers hold the tile, one row of the panel and one element of A: 6x64 with AVX-512.
-    vectors = target.registers // 8
-    rows = (target.registers - vectors - 1) // vectors
+    # The tile takes three quarters of the registers: 6x64 with AVX-512, and 3x32 with AVX2. It is
+    # wide, because A passes by once for each panel.
+    vectors = 4
+    rows = target.registers * 3 // 4 // vectors
     columns = vectors * target.vector_bytes // 4
-    depth = PANEL_BYTES // (4 * columns)
     # A symbolic size has no value, and is taken as small.
     m, k = (getattr(size, "value", 0) for size in A.shape)
-    bands = math.ceil(4 * m * min(k, depth) / BAND_BYTES)
+    bands = math.ceil(4 * m * min(k, DEPTH) / BAND_BYTES)
 
     s = te.create_schedule(C.op)
     # Computed inside a loop, this copy holds just what that loop reads, without gaps: a panel.
@@ -41,7 +41,7 @@ def schedule(args, target):
     s[panel].vectorize(s[panel].split(s[panel].op.axis[1], columns)[1])
 
     # If one panel spans all of k, a tile is summed from zero and stored once.
-    tile = s.cache_write(C, "local") if k <= depth else None
+    tile = s.cache_write(C, "local") if k <= DEPTH else None
     io, jo, ii, ji = s[C].tile(*s[C].op.axis, rows, columns)
     if bands > 1:
         _, io = s[C].split(io, nparts=bands)
@@ -55,7 +55,7 @@ def schedule(args, target):
         s[tile].vectorize(j)
     else:
         # Cut k into blocks. For each, a tile is loaded from C, added to and stored again.
-        ko, ki = s[C].split(*s[C].op.reduce_axis, depth)
+        ko, ki = s[C].split(*s[C].op.reduce_axis, DEPTH)
         s[C].reorder(jo, ko, io, ki, ii, ji)
         s[panel].compute_at(s[C], ko)
     s[C].unroll(ii)

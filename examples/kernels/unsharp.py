@@ -14,7 +14,7 @@ from tensorexpr import te
 RADIUS, SIGMA = 3, 1.5
 _BELL = [math.exp(-(d**2) / (2 * SIGMA**2)) for d in range(RADIUS + 1)]
 WEIGHTS = [height / (2 * sum(_BELL) - _BELL[0]) for height in _BELL]
-ROWS, COLUMNS = 4, 768  # a tile, whose vertical pass stays in the L1 cache
+ROWS = 4
 
 
 def gaussian(tap):
@@ -43,9 +43,10 @@ def schedule(args, target):
     image, sharp = args
     down = sharp.op.input_tensors[1]
     lanes = target.vector_bytes // 4
+    columns = 768 if lanes >= 16 else 256  # so that a tile's vertical pass stays in the L1 cache
 
     s = te.create_schedule(sharp.op)
-    yo, xo, _, xi = s[sharp].tile(*sharp.op.axis, ROWS, COLUMNS)
+    yo, xo, _, xi = s[sharp].tile(*sharp.op.axis, ROWS, columns)
     s[sharp].parallel(yo)
     s[sharp].vectorize(s[sharp].split(xi, lanes)[1])
     s[sharp].prefetch(image, yo, 1)
