@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from ..ir.dtypes import INDEX
 from ..ir.errors import ScheduleError
-from ..ir.expr import Const, Expr, cast, constant, index, maximum, minimum
-from ..ir.inequalities import within
+from ..ir.expr import Const, Expr, cast, index
+from ..ir.inequalities import range_length, within
 from ..ir.memory import linearize, product
 from ..ir.node import substitute
 from ..ir.polynomial import canonical, difference
@@ -181,16 +181,9 @@ class _FrameBuilder:
         values = {step.coordinates[root]: self._origins[root] + tree.value(root) for root in outer}
         self._origins[axis] = canonical(substitute(start, values))
         is_wide = any(source.dtype == "int64" for source in sources)
-        length = _saturated_length(start, stop) if is_wide else stop - start
+        length = cast(range_length(start, stop), INDEX) if is_wide else stop - start
         self._extents[axis] = canonical(substitute(length, values))
         self._opens_at[axis] = opens_at
-
-
-def _saturated_length(start: Expr, stop: Expr) -> Expr:
-    """Two int64s may be further apart than an index can say."""
-    first, last = cast(start, "int64"), cast(stop, "int64")
-    length = cast(maximum(last, first), "uint64") - cast(first, "uint64")
-    return cast(minimum(length, constant(1 << 62, "uint64")), INDEX)
 
 
 def whole_box(shape: tuple[Expr, ...]) -> Box:

@@ -101,17 +101,33 @@ def test_an_int64_that_is_only_a_value_or_a_limit_may_be_anything(limit, lanes):
     assert d.tolist() == [max(min(i, limit), 0) * 2 for i in range(20)]
 
 
-@pytest.mark.parametrize("factor", [None, 4])
-def test_a_loaded_range_of_any_length_ends_at_its_first_bad_read(factor):
-    A, ends = te.placeholder((5,), name="A"), te.placeholder((2,), "int64", name="ends")
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("factor, is_factored", [(None, False), (4, False), (4, True)])
+def test_a_loaded_range_of_any_length_ends_at_its_first_bad_read(factor, is_factored, dtype):
+    A, ends = te.placeholder((5,), name="A"), te.placeholder((2,), dtype, name="ends")
     k = te.reduce_axis((ends[0], ends[1]), name="k")
     B = te.compute((1,), lambda i: te.sum(A[k], axis=k), name="B")
     s = schedule_of(B)
     if factor:
-        s[B].split(k, factor)
+        _, inner = s[B].split(k, factor)
+    if is_factored:
+        s.rfactor(B, inner)
     kernel = tx.build(s, [A, ends, B])
-    for bad in ([2, 2**60], [-1, MOST], [LEAST, 5]):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    for bad in ([2, most // 8], [0, most], [-1, most], [least, 5], [least, most]):
         with refused("outside the shape (5,) of A", kind=IndexError):
-            kernel.apply(TABLE[:5], np.array(bad))
-    assert kernel.apply(TABLE[:5], np.array([5, LEAST + 2])).tolist() == [0]
-    assert kernel.apply(TABLE[:5], np.array([2, 5])).tolist() == [9]
+            kernel.apply(TABLE[:5], np.array(bad, dtype))
+    for empty in ([5, least + 2], [most, -5], [most, least]):
+        assert kernel.apply(TABLE[:5], np.array(empty, dtype)).tolist() == [0]
+    assert kernel.apply(TABLE[:5], np.array([2, 5], dtype)).tolist() == [9]
+
+
+def test_a_factored_range_whose_unsigned_ends_are_reversed_is_empty():
+    A, ends = te.placeholder((5,), name="A"), te.placeholder((2,), "uint8", name="ends")
+    k = te.reduce_axis((ends[0], ends[1]), name="k")
+    B = te.compute((1,), lambda i: te.sum(A[k], axis=k), name="B")
+    s = schedule_of(B)
+    s.rfactor(B, s[B].split(k, 4)[1])
+    kernel = tx.build(s, [A, ends, B])
+    assert kernel.apply(TABLE[:5], np.array([4, 2], "uint8")).tolist() == [0]
+    assert kernel.apply(TABLE[:5], np.array([2, 5], "uint8")).tolist() == [9]

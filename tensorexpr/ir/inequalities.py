@@ -5,7 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from .dtypes import INDEX
-from .expr import FALSE, TRUE, Binary, Expr, Not, Select, all_of, index, logical_not
+from .expr import (
+    FALSE,
+    TRUE,
+    Binary,
+    Expr,
+    Not,
+    Select,
+    all_of,
+    cast,
+    constant,
+    index,
+    logical_not,
+    maximum,
+    minimum,
+)
 from .polynomial import canonical, from_terms, subtract, terms, tidy
 
 _MAX_SLACKS = 32
@@ -18,6 +32,13 @@ def within(value: Expr, first: Expr, last: Expr) -> Expr:
 def in_shape(indices: tuple[Expr, ...], shape: tuple[Expr, ...]) -> Expr:
     pairs = zip(indices, shape, strict=True)
     return canonical(all_of((index(0) <= at) & (at < extent) for at, extent in pairs))
+
+
+def range_length(start: Expr, stop: Expr) -> Expr:
+    """An int64 from 0 to 2⁶², even where `stop - start` would wrap in the type of the ends."""
+    first, last = cast(start, "int64"), cast(stop, "int64")
+    length = cast(maximum(last, first), "uint64") - cast(first, "uint64")
+    return cast(minimum(length, constant(1 << 62, "uint64")), "int64")
 
 
 def precedes(a: Sequence[Expr], b: Sequence[Expr], or_equal: bool = True) -> Expr:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ..ir.errors import ArgumentError, ScheduleError
 from ..ir.expr import FALSE, TRUE, Expr, all_of, cast, lift, mentions, select
+from ..ir.inequalities import range_length
 from ..ir.node import substitute
 from ..ir.polynomial import canonical
 from ..tensor.axis import IterVar, ranged_axis, spatial_axis
@@ -61,7 +62,7 @@ def _partial_reduction(
         zip(reduction.axis, zip(reduction.starts, reduction.stops, strict=True), strict=True)
     )
     roots = [root for root in reduction.axis if root in touched]
-    extents = {root: ranges[root][1] - ranges[root][0] for root in roots}
+    extents = {root: _length(*ranges[root]) for root in roots}
     relations = [each for each in stage.relations if not touched.isdisjoint(each.children)]
     sized = AxisTree(relations, extents, {}, "int32")
     pieces = {
@@ -71,7 +72,8 @@ def _partial_reduction(
     }
     kept = spatial_axis(axis.name, _fixed_extent(stage, op, axis, sized, roots))
     values: dict[IterVar, Expr] = {old: new.var for old, new in (*pieces.items(), (axis, kept))}
-    tree = AxisTree(relations, extents, values, "int32")
+    limits = {root: _narrowed(extents[root], root) for root in roots}
+    tree = AxisTree(relations, limits, values, "int32")
     renamed = {root.var: cast(ranges[root][0] + tree.value(root), root.dtype) for root in roots}
 
     untouched = [root for root in reduction.axis if root not in touched]
@@ -90,6 +92,16 @@ def _partial_reduction(
         condition=real if reduction.condition is TRUE else select(real, reduction.condition, FALSE),
     )
     return kept, substitute(partial, renamed)  # type: ignore[return-value]
+
+
+def _length(start: Expr, stop: Expr) -> Expr:
+    """Ends that are loaded from memory may be further apart than their own type can say."""
+    return range_length(start, stop) if tensors_read([canonical(stop - start)]) else stop - start
+
+
+def _narrowed(length: Expr, root: IterVar) -> Expr:
+    """A tail's test is faster in 32 bits, which hold the length between any two int32s."""
+    return cast(length, "uint32") if root.dtype == "int32" and length.dtype == "int64" else length
 
 
 def _connected(axes: set[IterVar], stage: Stage) -> set[IterVar]:
