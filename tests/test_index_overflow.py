@@ -131,3 +131,13 @@ def test_a_factored_range_whose_unsigned_ends_are_reversed_is_empty():
     kernel = tx.build(s, [A, ends, B])
     assert kernel.apply(TABLE[:5], np.array([4, 2], "uint8")).tolist() == [0]
     assert kernel.apply(TABLE[:5], np.array([2, 5], "uint8")).tolist() == [9]
+
+
+def test_fused_and_factored_ranges_that_start_at_an_unsigned_scalar_may_be_empty():
+    A, first = te.placeholder((9, 9), name="A"), te.var("first", "uint8")
+    k, r = (te.reduce_axis((first, te.const(3, "uint8")), name=name) for name in "kr")
+    B = te.compute((1,), lambda i: te.sum(A[k, r], axis=[k, r]), name="B")
+    s = schedule_of(B)
+    s.rfactor(B, s[B].split(s[B].fuse(k, r), 4)[1])
+    kernel, ones = tx.build(s, [A, first, B]), np.ones((9, 9), "float32")
+    assert [kernel.apply(ones, start).item() for start in (1, 3, 5)] == [4, 0, 0]

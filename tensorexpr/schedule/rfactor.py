@@ -62,7 +62,7 @@ def _partial_reduction(
         zip(reduction.axis, zip(reduction.starts, reduction.stops, strict=True), strict=True)
     )
     roots = [root for root in reduction.axis if root in touched]
-    extents = {root: _length(*ranges[root]) for root in roots}
+    extents = {root: _length(root, *ranges[root]) for root in roots}
     relations = [each for each in stage.relations if not touched.isdisjoint(each.children)]
     sized = AxisTree(relations, extents, {}, "int32")
     pieces = {
@@ -94,9 +94,11 @@ def _partial_reduction(
     return kept, substitute(partial, renamed)  # type: ignore[return-value]
 
 
-def _length(start: Expr, stop: Expr) -> Expr:
-    """Ends that are loaded from memory may be further apart than their own type can say."""
-    return range_length(start, stop) if tensors_read([canonical(stop - start)]) else stop - start
+def _length(root: IterVar, start: Expr, stop: Expr) -> Expr:
+    """Ends may be unsigned and reversed. Loaded ones may be further apart than their type says."""
+    if tensors_read([canonical(stop - start)]):
+        return range_length(start, stop)
+    return cast(stop, root.dtype) - cast(start, root.dtype)
 
 
 def _narrowed(length: Expr, root: IterVar) -> Expr:
