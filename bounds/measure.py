@@ -13,6 +13,8 @@ from .space import Set, Space, TooHard, divisions, simplified
 
 _MAX_CANDIDATES = 12
 _MAX_DIVISIONS = 6
+_MAX_START_DIVISIONS = 60
+"""In the conditions of all its cases. With more, isl can take minutes to spell them out."""
 _MAX_JOINT_CASES = 9
 """A difference of two piecewise values has a case for each pair of theirs."""
 
@@ -59,7 +61,9 @@ class Measure:
         ]
 
     def first(self, name: str) -> Expr:
-        least = self._space.first(self._values, self._var)
+        least = self._space.first(self._values, self._var).coalesce()
+        if sum(sum(divisions(case)) for case, _ in least.get_pieces()) > _MAX_START_DIVISIONS:
+            raise TooHard
         return self._space.define(f"{name}.first", piecewise_expr(self._space, least))
 
     def count(self, name: str) -> Expr:

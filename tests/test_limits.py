@@ -133,3 +133,13 @@ def test_a_stage_in_a_loop_that_is_too_intricate_does_not_claim_to_be_exact():
     s[P].compute_at(s[B], loop)
     assert not tx.analyze(s, [A, B])[P].exact
     tx.verify(s, [A, B])
+
+
+def test_a_buffer_whose_window_starts_at_an_intricate_place_keeps_its_box():
+    A = te.placeholder((7, 33), name="A")
+    P = te.compute((7, 33), lambda i, j: A[i, j] * 2, name="P")
+    B = te.compute((33, 7), lambda j, i: P[i, (j * 3 + 3) % 33], name="B")
+    s = te.create_schedule(B.op)
+    pieces = s[B].split(s[B].fuse(*B.op.axis), 5)
+    s[P].compute_at(s[B], s[B].tile(*pieces, 4, 2)[1])
+    assert "allocate P: float32[7, 31]" in str(tx.lower(s, [A, B]))
