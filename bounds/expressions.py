@@ -12,7 +12,7 @@ from ..ir.dtypes import INDEX
 from ..ir.expr import Binary, Expr, Select, all_of, any_of, cast, index
 from ..ir.inequalities import nonnegative
 from ..ir.polynomial import canonical, ceil_div, tidy
-from .space import DIM, DIV, PARAM, Set, Space, integer
+from .space import DIM, DIV, PARAM, Set, Space, gist, integer
 
 
 def affine_expr(space: Space, affine: isl.Aff) -> Expr:
@@ -61,7 +61,7 @@ def piecewise_expr(space: Space, function: isl.PwAff) -> Expr:
     for at in order[1:]:
         domain = pieces[at][0].from_params() if pieces[at][0].is_params() else pieces[at][0]
         covered = (covered.from_params() if covered.is_params() else covered).union(domain)
-        test = condition_expr(space, domain.gist(covered.coalesce()).coalesce())
+        test = condition_expr(space, gist(domain, covered.coalesce()).coalesce())
         result = tidy(Select(test, values[at], result))
     return result
 
@@ -74,8 +74,7 @@ def stated_bounds(space: Space, line: isl.BasicSet) -> tuple[list[Expr], list[Ex
     """The lower and the upper bounds that the constraints of `line` put on its one dimension."""
     lower: list[Expr] = []
     upper: list[Expr] = []
-    line = line.remove_unknown_divs().remove_divs_involving_dims(DIM, 0, 1)
-    for constraint in line.get_constraints():
+    for constraint in _without_divisions_of_dimension(line).get_constraints():
         if scale := integer(constraint.get_coefficient_val(DIM, 0)):
             rest = affine_expr(space, constraint.get_aff())
             if scale < 0:
@@ -87,3 +86,10 @@ def stated_bounds(space: Space, line: isl.BasicSet) -> tuple[list[Expr], list[Ex
             if not is_lower or constraint.is_equality():
                 upper.append(canonical(rest // scale))
     return lower, upper
+
+
+def _without_divisions_of_dimension(line: isl.BasicSet) -> isl.BasicSet:
+    """A superset of `line`. Where isl removes just those divisions it can lose points."""
+    line = line.remove_unknown_divs()
+    relaxed = line.remove_divs_involving_dims(DIM, 0, 1)
+    return relaxed if not line.dim(DIV) or line.is_subset(relaxed) else line.remove_divs()

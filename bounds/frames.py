@@ -18,7 +18,7 @@ from ..tensor.axis import IterVar
 from .measure import Measure
 from .region import Box, Frame, Region
 from .shuffles import hide_shuffled_digits
-from .space import Set, Space, TooHard
+from .space import Set, Space, TooHard, gist
 
 _MAX_OPERATIONS = 500_000
 """To narrow an axis only saves idle iterations."""
@@ -58,7 +58,7 @@ class _FrameBuilder:
         )
         tree = self._tree()
         hide_shuffled_digits(self._space, tree)
-        return Frame(tree, self._origins, self._residue.gist(in_box), self._opens_at)
+        return Frame(tree, self._origins, gist(self._residue, in_box), self._opens_at)
 
     def _tree(self) -> AxisTree:
         step = self._step

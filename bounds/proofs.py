@@ -20,7 +20,7 @@ from .accesses import Access, accesses, merged
 from .axioms import with_axioms
 from .domains import Domains
 from .expressions import condition_expr
-from .space import PARAM, Set, TooHard, simplified
+from .space import PARAM, Set, TooHard, gist, simplified
 
 
 @dataclass
@@ -165,7 +165,7 @@ class ReadProofs:
 
 def require(domains: Domains, findings: Findings, bad_sizes: Set, kind: str, text: str) -> None:
     """Has the kernel refuse `bad_sizes` on entry."""
-    is_bad = condition_expr(domains.space, bad_sizes.gist(domains.assumed).coalesce())
+    is_bad = condition_expr(domains.space, gist(bad_sizes, domains.assumed).coalesce())
     findings.requirements.append((canonical(logical_not(is_bad)), size_failure(kind, text, is_bad)))
 
 

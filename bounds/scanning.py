@@ -10,7 +10,7 @@ from ..ir.inequalities import in_shape
 from ..ir.polynomial import canonical
 from .expressions import condition_expr, extreme, piecewise_expr, stated_bounds
 from .loop_domains import Level
-from .space import MAX_PIECES, Set, Space, TooHard, integer, simplified
+from .space import MAX_PIECES, Set, Space, TooHard, gist, integer, simplified
 
 _LONGEST_GUARDED_HOLE = 8
 _MAX_OPERATIONS = 500_000
@@ -53,7 +53,7 @@ class Known:
             with self.space.budget():
                 if self.points.is_subset(wanted):
                     return TRUE
-                return condition_expr(self.space, wanted.gist(self.points).coalesce())
+                return condition_expr(self.space, gist(wanted, self.points).coalesce())
         except TooHard:
             return condition_expr(self.space, wanted)
 
@@ -80,7 +80,7 @@ class Known:
         visible = space.eliminate(wanted, lambda t: t is not var and var in space.sources(t))
         visible = simplified(visible)
         hull = Set.from_basic_set(space.along(visible, var).simple_hull())
-        lower, upper = stated_bounds(space, hull.gist(space.along(self.points, var)).simple_hull())
+        lower, upper = stated_bounds(space, gist(hull, space.along(self.points, var)).simple_hull())
         start = extreme("max", lower or [index(0)])
         stop = extreme("min", [canonical(end + 1) for end in upper] or [level.extent])
         inside = self.assuming([canonical(start <= var), canonical(var < stop)])

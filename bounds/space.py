@@ -367,6 +367,18 @@ def simplified(points: Set) -> Set:
     return manageable(points).compute_divs().coalesce().drop_unused_params()
 
 
+def gist(points: Set, context: Set) -> Set:
+    """`points`, less the constraints that `context` implies.
+
+    Pieces that lie outside `context` go first: on some of them isl overruns its own memory.
+    """
+    pieces = [Set.from_basic_set(piece) for piece in points.get_basic_sets()]
+    kept = [piece for piece in pieces if not piece.is_disjoint(context)]
+    if len(kept) < len(pieces):
+        points = reduce(Set.union, kept, Set.empty(points.get_space()))
+    return points.gist(context)
+
+
 def divisions(points: Set) -> list[int]:
     """How many each piece has. They cost isl more time than its count of steps shows."""
     return [piece.dim(DIV) for piece in points.get_basic_sets()]

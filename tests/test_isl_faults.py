@@ -1,0 +1,81 @@
+"""Sets on which isl itself goes wrong, and which bound inference must step around."""
+
+import itertools
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from counted import counted, run, whole_numbers, with_count
+
+from tensorexpr import te
+from tensorexpr.bounds.expressions import stated_bounds
+from tensorexpr.bounds.space import Space
+from tensorexpr.ir.expr import Var, index
+from tensorexpr.ir.node import substitute
+from tensorexpr.ir.polynomial import canonical
+
+
+def test_both_neighbours_are_computed_where_a_loop_has_a_parity():
+    A = te.placeholder((4, 3), name="A")
+    P = te.compute(A.shape, lambda i, j: counted(A[i, j] * 2), name="P")
+    B = te.compute(
+        (2, 3),
+        lambda i, j: (
+            te.if_then_else(j < 2, P[i * 3, j + 1], 0.0)
+            + te.if_then_else(j > 0, P[i * 3, j - 1], 0.0)
+        ),
+    )
+    s, count = with_count(B)
+    s[P].compute_at(s[B], s[B].split(s[B].fuse(*B.op.axis), 2)[1])
+    a = whole_numbers([4, 3])
+    result, evaluations = run(s, [A], B, count, a)
+    padded = np.pad(a[::3] * 2, [(0, 0), (1, 1)])
+    np.testing.assert_array_equal(result, padded[:, 2:] + padded[:, :-2])
+    assert evaluations == 8
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_stated_bounds_hold_at_every_point_of_a_set_with_a_division(seed):
+    draw, space, checked = random.Random(seed).randint, Space(), 0
+    variables = Var("a"), Var("b"), Var("x")
+    for _ in range(60):
+        low = [draw(-4, 4) for _ in range(4)]
+        dividend = [draw(-1, 1) for _ in range(4)]
+        shape = low, dividend, draw(2, 4), draw(1, 3), draw(0, 4)
+        points = space.where(canonical(band(variables, *shape)))
+        inside = [at for at in itertools.product(range(-2, 3), repeat=3) if band(at, *shape)]
+        for line in space.along(points, variables[-1]).get_basic_sets():
+            lower, upper = stated_bounds(space, line)
+            for point in inside:
+                values = dict(zip(variables, map(index, point), strict=True))
+                assert all(canonical(substitute(e, values)).value <= point[-1] for e in lower)
+                assert all(canonical(substitute(e, values)).value >= point[-1] for e in upper)
+                checked += len(lower) + len(upper)
+    assert checked > 100
+
+
+def band(point, low, dividend, divisor, scale, width):
+    """Whether a rounded term lies just above a plain one. It takes numbers or variables."""
+    a, b, x = point
+    start, total = (a * c[0] + b * c[1] + x * c[2] + c[3] for c in (low, dividend))
+    rounded = total // divisor * divisor * scale
+    return (x >= 0) & (x <= 2) & (start <= rounded) & (rounded <= start + width)
+
+
+def test_the_gist_of_a_piece_outside_its_context_is_empty_and_leaves_the_heap_whole():
+    script = """
+import islpy as isl
+from tensorexpr.bounds.space import gist
+
+for _ in range(200):
+    points = isl.Set("[a, b] -> { [x] : b = 0 and a <= 5 and 0 <= x <= 1 and x <= 2a - 8 }")
+    context = isl.Set(
+        "[a, b] -> { [x] : 0 <= a <= 4 and b <= 5 and x >= 4 + 3a - b and 0 <= x <= 9 + 3a - b"
+        " and 4b - a - 12 <= 4x <= 4b - a - 5 }"
+    )
+    assert gist(points, context).is_empty()
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
