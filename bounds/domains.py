@@ -31,6 +31,7 @@ class Domains:
             for relation in step.relations
             for size in relation.sizes
         }
+        found |= {canonical(test): meaning for test, meaning in plan.preconditions.items()}
         for tensor in (arg for arg in plan.args if isinstance(arg, Tensor)):
             for extent in plan.shape(tensor):
                 meaning = f"the extent {extent} of {tensor.name} must not be negative"

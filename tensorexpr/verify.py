@@ -210,8 +210,9 @@ def random_trial(
 
 def _declared(plan: Plan, tensor: Tensor) -> Tensor:
     """The tensor as it was defined, before any transform_layout."""
-    earlier = plan.schedule[tensor].earlier_layouts if tensor in plan.schedule else ()
-    return earlier[0][0].output(tensor.value_index) if earlier else tensor
+    if tensor not in plan.schedule:
+        return tensor
+    return plan.schedule[tensor].declared_op.output(tensor.value_index)
 
 
 def _laid_out(plan: Plan, tensor: Tensor, array: Array, given: Mapping[Var, int]) -> Array:

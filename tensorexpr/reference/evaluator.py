@@ -62,6 +62,10 @@ class _Evaluator:
             if (expected := self._declared_shape(tensor)) != array.shape:
                 raise wrong_shape(tensor, expected, array)
             self._stores[tensor] = DenseStore(array, complete=True)
+        for op in ops:
+            for condition, meaning in op.preconditions.items():
+                if not self._finish(Program([condition]).run(self._scope(op.name)))[0]:
+                    raise ArgumentError(f"evaluate: {meaning}.")
 
     def result(self, tensor: Tensor) -> Array:
         if min(shape := self._declared_shape(tensor), default=0) < 0:

@@ -162,6 +162,11 @@ class Plan:
         for arg in self.args:
             self.shape(arg) if isinstance(arg, Tensor) else self.size(arg)
         self._check_repeats()
+        self.preconditions = {
+            self._sizes.value(condition): meaning
+            for stage in schedule.stages
+            for condition, meaning in stage.declared_op.preconditions.items()
+        }
 
         inlined = inlined_stages(schedule)
         placement = Placement(schedule, inlined)

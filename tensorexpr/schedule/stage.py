@@ -48,6 +48,11 @@ class Stage(StageLoops):
         self.rolls = self.computes_box = self.streams = False
         self.gpu_request = ""
 
+    @property
+    def declared_op(self) -> Operation:
+        """The operation as the user defined it, before any transform_layout."""
+        return self.earlier_layouts[0][0] if self.earlier_layouts else self.origin_op
+
     def same_as(self, other: object) -> bool:
         return self is other
 

@@ -31,6 +31,8 @@ class Operation:
         self.tag = tag
         self.attrs = {key: _attribute(value) for key, value in (attrs or {}).items()}
         self.outputs = tuple(Tensor(self, i, *result) for i, result in enumerate(results))
+        self.preconditions: dict[Expr, str] = {}
+        """Conditions on the sizes that a kernel tests on entry, each with what it means."""
 
     @property
     def num_outputs(self) -> int:
