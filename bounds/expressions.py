@@ -89,7 +89,13 @@ def stated_bounds(space: Space, line: isl.BasicSet) -> tuple[list[Expr], list[Ex
 
 
 def _without_divisions_of_dimension(line: isl.BasicSet) -> isl.BasicSet:
-    """A superset of `line`. Where isl removes just those divisions it can lose points."""
+    """A superset of `line` in which no division involves the dimension.
+
+    Asked to remove just those divisions, isl can lose points, or leave one of them.
+    """
     line = line.remove_unknown_divs()
-    relaxed = line.remove_divs_involving_dims(DIM, 0, 1)
-    return relaxed if not line.dim(DIV) or line.is_subset(relaxed) else line.remove_divs()
+    if not line.dim(DIV):
+        return line
+    relaxed = line.remove_divs_involving_dims(DIM, 0, 1).remove_unknown_divs()
+    is_left = any(relaxed.get_div(at).involves_dims(DIM, 0, 1) for at in range(relaxed.dim(DIV)))
+    return line.remove_divs() if is_left or not line.is_subset(relaxed) else relaxed

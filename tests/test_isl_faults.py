@@ -36,6 +36,21 @@ def test_both_neighbours_are_computed_where_a_loop_has_a_parity():
     assert evaluations == 8
 
 
+def test_a_producer_is_computed_throughout_a_band_between_rounded_terms():
+    def inside(a, b, x):
+        start, rounded = x * 4 - a * 2 - b * 3 + 27, (6 - a - x) // 4 * 12
+        return (start <= rounded) & (rounded <= start + 2)
+
+    A = te.placeholder((13, 13, 3), name="A")
+    P = te.compute(A.shape, lambda *at: counted(A[at] * 2), name="P")
+    B = te.compute(A.shape, lambda *at: te.if_then_else(inside(*at), P[at], 0.0))
+    s, count = with_count(B)
+    a, is_read = whole_numbers([13, 13, 3]), inside(*np.indices((13, 13, 3)))
+    result, evaluations = run(s, [A], B, count, a)
+    np.testing.assert_array_equal(result, np.where(is_read, a * 2, 0))
+    assert evaluations == is_read.sum()
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_stated_bounds_hold_at_every_point_of_a_set_with_a_division(seed):
     draw, space, checked = random.Random(seed).randint, Space(), 0
