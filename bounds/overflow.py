@@ -1,12 +1,12 @@
-"""Indices have 64 bits, but isl's integers have no end: the sizes at which that would show."""
+"""Integers have 32 or 64 bits, but isl's have no end: the sizes at which that would show."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from ..ir.dtypes import INDEX
-from ..ir.expr import COMPARISONS, Binary, Expr, Select, Var
+from ..ir.dtypes import INDEX, integer_range
+from ..ir.expr import COMPARISONS, Binary, Cast, Expr, Select, Var
 from ..ir.limits import MAX_BUFFER_BYTES, MAX_INDEX
 from ..ir.magnitudes import Magnitudes, fits
 from ..ir.memory import Failure
@@ -21,8 +21,20 @@ Side: TypeAlias = tuple[Var, str]
 
 
 def size_tests(plan: Plan, step: Step) -> Iterator[tuple[Expr, Failure]]:
-    """The test on entry, if the step's indices overflow at some sizes."""
-    most = _magnitudes(plan, step).of_arithmetic(postorder(step.body))
+    """The tests on entry, if the step's indices, counts or positions overflow at some sizes."""
+    magnitudes, nodes = _magnitudes(plan, step), postorder(step.body)
+    scalars = {plan.variables.get(arg) for arg in plan.args if isinstance(arg, Var)}
+    for node in nodes:
+        match node:
+            case Cast("int32", Var() as var) if var.dtype == INDEX and var not in scalars:
+                if any(magnitude := magnitudes.of(var)):
+                    test = fits(magnitude, {}, integer_range("int32")[1])
+                    text = (
+                        f"{var.name} would not fit in the int32 value that stage {step.name} makes "
+                        'of it. Cast it with astype("int64").'
+                    )
+                    yield test, size_failure("value", text, test)
+    most = magnitudes.of_arithmetic(nodes)
     if any(len(m) > 1 or (m and c * MAX_BUFFER_BYTES > MAX_INDEX) for m, c in most.items()):
         test = fits(most, {})
         text = (

@@ -97,7 +97,7 @@ def test_whole_tensors_broadcast_and_scalar_arguments_go_anywhere():
     ("left", "right", "result"),
     [
         ("int8", 1, "int32"),
-        ("float16", 0.5, "float32"),
+        ("float16", 0.5, "float16"),
         ("int32", 0.5, "float32"),
         ("int32", 2**40, "int64"),
         ("int8", "int8", "int8"),
@@ -107,7 +107,7 @@ def test_whole_tensors_broadcast_and_scalar_arguments_go_anywhere():
         ("uint32", "int", "uint32"),
     ],
 )
-def test_operands_are_promoted_as_in_tvm(left, right, result):
+def test_operands_are_promoted(left, right, result):
     a, b = te.var("a", left), te.var("b", right) if isinstance(right, str) else right
     assert {e.dtype for e in (a + b, te.max(a, b), te.if_then_else(a < b, a, b))} == {result}
 

@@ -39,7 +39,7 @@ def test_ranges_conditions_and_start_values():
     outputs = [te.compute((4,), body) for body in bodies]
     expected = [
         a[:, 2:].sum(1),
-        np.full(4, np.finfo("float32").max),
+        np.full(4, np.inf, "float32"),
         np.triu(a, 2).sum(1) + 100,
         a[:, 2:].prod(1),
         a[:, :2].max(1, initial=3),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...ir.dtypes import truncation_type
 from .instructions import (
     AVX512,
     CURRENT_ROUNDING,
@@ -39,7 +40,7 @@ def convert(c: Prelude, source: Type, dtype: str, value: str) -> str:
 def _stepping_stone(source: Type, result: Type) -> str | None:
     """The type to pass through, where no instruction goes straight from one to the other."""
     if source.is_float and not result.is_float:
-        return "int32" if result.bits < 32 else "int64" if result.dtype == "uint32" else None
+        return step if (step := truncation_type(result.dtype)) != result.dtype else None
     return "int32" if result.is_float and source.bits < 32 and source.lanes > 1 else None
 
 
@@ -57,11 +58,10 @@ def _truncate(c: Prelude, t: Type, result: Type) -> Lines:
         moved = where(c, t, is_upper, f"a - 2 * {limit}", "a")
         return [f"return ({c.type(result)}){convert(c, t, 'int64', moved)};"]
     safe = where(c, t, f"(a > -{limit}) & (a < {limit})", "a", broadcast(c, t, f"-{limit}"))
-    return guarded(
-        gcc_only(has_vectors(c, t)) if t.lanes > 1 else None,  # the instruction does the same
-        [f"return {_directly(c, result, 'a')};"],
-        [f"a = {safe};", f"return {_directly(c, result, 'a')};"],
-    )
+    # x86's instruction does the same, but gcc saturates a value that it knows.
+    test = gcc_only(has_vectors(c, t)) if t.lanes > 1 else None
+    hidden = guarded(test, ['__asm__("" : "+v"(a));'], [f"a = {safe};"])
+    return [*hidden, f"return {_directly(c, result, 'a')};"]
 
 
 def _convert_vector(c: Prelude, t: Type, result: Type) -> Lines:

@@ -36,6 +36,8 @@ def _scalar(c: Prelude, name: str, t: Type, *arguments: str) -> str:
         case "popcount":
             bits = c_cast(c.type(t.unsigned), *arguments)
             return c_cast(c.type(t), call("__builtin_popcountll", bits))
+        case "pow" if not t.is_float:
+            return c.apply(name, t, _integer_power, *arguments)
         case "rsqrt":
             return infix(literal(1, t.dtype), "/", _scalar(c, "sqrt", t, *arguments))
         case "exp10":  # which is not in standard C
@@ -45,6 +47,18 @@ def _scalar(c: Prelude, name: str, t: Type, *arguments: str) -> str:
         case "sigmoid":
             return c.apply(name, t, _sigmoid, *arguments)
     return call(f"__builtin_{name}{'f' if t.bits == 32 else ''}", *arguments)
+
+
+def _integer_power(c: Prelude, t: Type) -> Lines:
+    """It wraps. A negative power is the reciprocal, rounded toward zero."""
+    negative = ["if (b < 0 && a != 1 && a != -1) return 0;"] if t.is_signed else []
+    return [
+        *negative,
+        "uint64_t power = 1, square = (uint64_t)a;",
+        "for (uint64_t rest = (uint64_t)b; rest; rest >>= 1, square *= square)",
+        "  if (rest & 1) power *= square;",
+        f"return ({c.type(t)})power;",
+    ]
 
 
 def _sigmoid(c: Prelude, t: Type) -> Lines:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 import numpy as np
@@ -77,27 +78,53 @@ def fits(value: int, dtype: str) -> bool:
 
 
 def convert(value: float, dtype: str) -> float:
-    """`value` as `dtype` holds it: floats round, integers truncate and wrap."""
+    """`value` as `dtype` holds it: floats round, integers wrap."""
     if dtype == BOOL:
         return bool(value)
     if is_float(dtype):
         with np.errstate(over="ignore"):
-            return float(np.dtype(dtype).type(value))
+            # An integer is rounded once, where a detour through a Python float would round twice.
+            return float(np.asarray(value).astype(dtype))
+    whole = int(value) if isinstance(value, numbers.Integral) else _truncated(float(value), dtype)
     if dtype == INDEX:
-        return int(value)
+        return whole
     low, high = integer_range(dtype)
-    return (int(value) - low) % (high - low + 1) + low
+    return (whole - low) % (high - low + 1) + low
+
+
+def truncation_type(dtype: str) -> str:
+    """The type to which a float is truncated on its way to the integer type `dtype`."""
+    return "int32" if bits(dtype) < 32 else "int64" if dtype in ("uint32", INDEX) else dtype
+
+
+def _truncated(value: float, dtype: str) -> int:
+    """NaN, and whatever is out of range, gives the least signed integer, as on x86."""
+    step = truncation_type(dtype)
+    least = -(1 << bits(step) - 1)
+    return int(value) if least <= value < integer_range(step)[1] + 1 else least
+
+
+def holds(wide: str, narrow: str) -> bool:
+    """Whether the integer type `wide` has every value of `narrow`."""
+    return all(fits(end, wide) for end in integer_range(narrow))
 
 
 def promote(left: str, right: str) -> str:
-    """The type in which a binary operation is done."""
+    """The type in which a binary operation on two tensors' elements is done."""
     if left == right or right == BOOL:
         return left
     if left == BOOL:
         return right
     if HANDLE in (left, right):
         raise ArgumentTypeError("a pointer cannot be used in arithmetic. Offset it in access_ptr.")
+    if is_float(left) or is_float(right):
+        return max(left, right, key=lambda t: (is_float(t), bits(t)))
     if INDEX in (left, right):
-        other = right if left == INDEX else left
-        return other if is_float(other) else INDEX
-    return max(left, right, key=lambda t: (is_float(t), bits(t), t in UNSIGNED))
+        return INDEX
+    for common in (left, right, *SIGNED):
+        if holds(common, left) and holds(common, right):
+            return common
+    raise ArgumentTypeError(
+        f"{left} and {right} have no common type: no integer holds the values of both. "
+        'Cast one with astype("int64") or astype("uint64").'
+    )

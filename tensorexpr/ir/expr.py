@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
@@ -47,6 +46,7 @@ class Operand:
     __truediv__, __rtruediv__ = _forward("/"), _reflected("/")
     __floordiv__, __rfloordiv__ = _forward("//"), _reflected("//")
     __mod__, __rmod__ = _forward("%"), _reflected("%")
+    __pow__, __rpow__ = _forward("**"), _reflected("**")
     __and__, __rand__ = _forward("&"), _reflected("&")
     __or__, __ror__ = _forward("|"), _reflected("|")
     __xor__, __rxor__ = _forward("^"), _reflected("^")
@@ -58,7 +58,10 @@ class Operand:
     __hash__ = object.__hash__
 
     def __neg__(self) -> Expr:
-        return negate(self.as_expr())
+        return in_common_type(_negate, self)
+
+    def __abs__(self) -> Expr:
+        return in_common_type(_magnitude, self)
 
     def __invert__(self) -> Expr:
         value = self.as_expr()
@@ -187,6 +190,27 @@ class Call(Expr):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Weak(Expr):
+    """A float made of literals, which takes the type of the first typed float that it meets.
+
+    `lift` and `cast` settle its type, so it is never the operand of another node.
+    """
+
+    double: Expr
+    single: Expr | None
+    """The same in float32 arithmetic, if integer data take part. It is then at least a float32."""
+
+    def _result_dtype(self) -> str:
+        return "float32"
+
+    def as_expr(self) -> Expr:
+        return cast(self, "float32")
+
+    def __repr__(self) -> str:
+        return repr(self.as_expr())
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Text(Expr):
     """A string passed to external code."""
 
@@ -274,20 +298,99 @@ def lift(value: Any) -> Expr:
 
 
 def cast(value: Any, dtype: str) -> Expr:
-    if isinstance(value, float | np.floating) and dtypes.is_float(dtype):
-        return constant(float(value), dtype)  # a literal keeps its bits beside a float64
+    if (weak := _as_weak(value)) is not None:
+        if weak.single is None or dtype == "float64":
+            return _cast_branches(weak.double, dtype)
+        value = weak.single
     expr = lift(value)
     if expr.dtype == dtype:
         return expr
-    if isinstance(expr, Const) and (math.isfinite(expr.value) or not dtypes.is_integer(dtype)):
-        return constant(expr.value, dtype)
-    return Cast(dtype, expr)
+    return constant(expr.value, dtype) if isinstance(expr, Const) else Cast(dtype, expr)
+
+
+def _branches(node: Expr) -> tuple[Expr, ...]:
+    return node.operands[1:] if isinstance(node, Select) else ()
+
+
+def _cast_branches(value: Expr, dtype: str) -> Expr:
+    """A choice between literals is made among converted ones, and so costs no conversion."""
+    done: dict[Expr, Expr] = {}
+    for node in postorder([value], operands=_branches):
+        if isinstance(node, Select):
+            done[node] = Select(node.condition, done[node.true_value], done[node.false_value])
+        else:
+            done[node] = cast(node, dtype)
+    return done[value]
+
+
+def _as_weak(value: Any) -> Weak | None:
+    if isinstance(value, Node):
+        return value if isinstance(value, Weak) else None
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
+        return Weak(Const(float(value), "float64"), None)
+    return None
+
+
+def is_weak_integer(value: Any) -> bool:
+    """Whether it is made of literals, axes and sizes alone, and so has no type of its own."""
+    if isinstance(value, numbers.Integral):
+        return not isinstance(value, bool)
+
+    def parts(node: Expr) -> tuple[Expr, ...]:
+        if not may_be(node):
+            return ()
+        return _branches(node) or node.operands
+
+    def may_be(node: Expr) -> bool:
+        is_term = isinstance(node, Const | Var | Binary | Cast | Select)
+        return is_term and node.dtype in ("int32", "int64")
+
+    return all(map(may_be, postorder([lift(value)], operands=parts)))
+
+
+def _adopts(value: Any, dtype: str) -> bool:
+    """Whether the integer `value` takes the unsigned type `dtype` of an operand beside it."""
+    expr = lift(value)
+    is_wider = dtypes.bits(expr.dtype) > dtypes.bits(dtype) and not isinstance(value, numbers.Real)
+    if dtypes.bits(dtype) < 32 or is_wider or not is_weak_integer(value):
+        return False
+    choices = postorder([expr], operands=_branches)
+    return all(dtypes.fits(each.value, dtype) for each in choices if isinstance(each, Const))
+
+
+def common_type(*values: Any) -> str:
+    """The type in which `values` are combined."""
+    weak = [found for value in values if (found := _as_weak(value)) is not None]
+    kinds = [lift(value).dtype for value in values if _as_weak(value) is None]
+    if floats := list(filter(dtypes.is_float, kinds)):
+        floats += ["float32" for each in weak if each.single is not None]
+        return reduce(dtypes.promote, floats)
+    if weak:
+        return "float32"
+    if unsigned := [dtype for dtype in kinds if dtype in dtypes.UNSIGNED]:
+        widest = max(unsigned, key=dtypes.bits)
+        kinds = [widest if _adopts(v, widest) else t for v, t in zip(values, kinds, strict=True)]
+    return reduce(dtypes.promote, kinds)
 
 
 def promoted(*values: Any) -> list[Expr]:
     """The values, converted to their common type."""
-    dtype = reduce(dtypes.promote, (lift(value).dtype for value in values))
+    dtype = common_type(*values)
     return [cast(value, dtype) for value in values]
+
+
+def in_common_type(function: Callable[..., Expr], *values: Any) -> Expr:
+    """`function` of the promoted values. Among weak floats and integers, it is a weak float."""
+    weak = [found for value in values if (found := _as_weak(value)) is not None]
+    others = [lift(value) for value in values if _as_weak(value) is None]
+    if not weak or any(dtypes.is_float(each.dtype) for each in others):
+        return function(*promoted(*values))
+    double = function(*(cast(value, "float64") for value in values))
+    has_single = any(each.single is not None for each in weak)
+    if not has_single and (double.dtype == BOOL or all(map(is_weak_integer, others))):
+        return double if double.dtype == BOOL else Weak(double, None)
+    single = function(*promoted(*values))
+    return single if single.dtype == BOOL else Weak(double, single)
 
 
 def _truncdiv(a: int, b: int) -> int:
@@ -304,13 +407,29 @@ FOLD: dict[str, Callable[[Any, Any], Any]] = {
 }  # fmt: skip
 """Each operator on exact integers."""
 
+_SIZED_INTEGERS = frozenset(dtypes.SIGNED + dtypes.UNSIGNED)
+_MODULAR = frozenset("+-*&|^")
+"""Their low bits depend on the operands' low bits alone, whatever the signs."""
 _ON_BOOLS = {"+": "|", "max": "|", "*": "&", "min": "&", "-": "^"}
 _RIGHT_IDENTITY = {"+": 0, "-": 0, "*": 1, "//": 1}
 
 
 def binary(op: str, left: Any, right: Any) -> Expr:
     """`left op right` in the operands' common type, folded where that changes no value."""
-    a, b = _as_indices(left, right) or promoted(left, right)
+    if op == "**":
+        return _power(left, right)
+    if (indices := _as_indices(left, right)) is not None:
+        return _folded(op, *indices)
+    a, b = lift(left), lift(right)
+    if a.dtype != b.dtype and {a.dtype, b.dtype} <= _SIZED_INTEGERS:
+        if op in ("<<", ">>"):
+            return _shift(op, left, right)
+        if dtypes.is_signed(a.dtype) != dtypes.is_signed(b.dtype):
+            return _of_mixed_signs(op, left, right)
+    return in_common_type(partial(_folded, op), left, right)
+
+
+def _folded(op: str, a: Expr, b: Expr) -> Expr:
     _check_operand_types(op, a, b)
     if a.dtype == BOOL:
         op = _ON_BOOLS.get(op, op)
@@ -328,6 +447,71 @@ def binary(op: str, left: Any, right: Any) -> Expr:
         if isinstance(a, Const) and op in "+*" and a.value == _RIGHT_IDENTITY[op]:
             return b
     return Binary(op, a, b)
+
+
+def _shift(op: str, left: Any, right: Any) -> Expr:
+    """In the type of `left`, unless a literal, an axis or a size on either side widens that."""
+    value, count = lift(left), lift(right)
+    dtype = value.dtype
+    if is_weak_integer(right):
+        dtype = dtype if dtypes.bits(dtype) >= 32 else "int32"
+    elif is_weak_integer(left) and dtypes.bits(count.dtype) >= dtypes.bits(dtype):
+        is_literal = isinstance(value, Const) and dtypes.fits(value.value, count.dtype)
+        dtype = count.dtype if is_literal or dtypes.is_signed(count.dtype) else dtype
+    if dtypes.bits(count.dtype) > dtypes.bits(dtype):  # a count that is too long must stay so
+        count = minimum(cast(count, f"uint{dtypes.bits(count.dtype)}"), dtypes.bits(dtype))
+    return _folded(op, cast(value, dtype), cast(count, dtype))
+
+
+def _of_mixed_signs(op: str, left: Any, right: Any) -> Expr:
+    """Comparisons, min and max go by value, also where neither type has the other's values."""
+    is_left_signed = dtypes.is_signed(lift(left).dtype)
+    given = (left, right) if is_left_signed else (right, left)
+    signed, unsigned = map(lift, given)
+    is_wide = unsigned.dtype == "uint64"
+    is_literal = isinstance(signed, Const) and _adopts(given[0], unsigned.dtype)
+
+    def ordered(a: Expr, b: Expr) -> Expr:
+        return _folded(op, a, b) if is_left_signed else _folded(op, b, a)
+
+    if is_literal or op not in (*COMPARISONS, "min", "max"):
+        if is_wide and op in _MODULAR and any(isinstance(e, numbers.Integral) for e in given):
+            return ordered(cast(signed, "uint64"), unsigned)  # as in x & ~255, or a hash's factor
+        return _folded(op, *promoted(left, right))
+    if op == "max" and (is_wide or _adopts(maximum(given[0], 0), unsigned.dtype)):
+        return ordered(cast(maximum(signed, constant(0, signed.dtype)), unsigned.dtype), unsigned)
+    if not is_wide:
+        dtype = dtypes.promote(signed.dtype, unsigned.dtype)
+        return ordered(cast(signed, dtype), cast(unsigned, dtype))
+    if op == "min":
+        lowered = minimum(unsigned, dtypes.integer_range("int64")[1])
+        return ordered(cast(signed, "int64"), cast(lowered, "int64"))
+    is_negative, as_unsigned = signed < 0, ordered(cast(signed, "uint64"), unsigned)
+    if FOLD[op](*((-1, 0) if is_left_signed else (0, -1))):
+        return is_negative | as_unsigned
+    return ~is_negative & as_unsigned
+
+
+def _power(base: Any, exponent: Any) -> Expr:
+    def raised(x: Expr, y: Expr) -> Expr:
+        if x.dtype == BOOL:
+            raise ArgumentTypeError("** needs numbers, not bools. Cast with astype.")
+        if not isinstance(y, Const):
+            return Call(x.dtype, "pow", (x, y))
+        if dtypes.is_float(x.dtype):
+            root = Call(x.dtype, "sqrt", (x,))
+            quick = {1: x, 2: x * x, 3: x * x * x, -1: 1 / x, 0.5: root}  # as in NumPy or torch
+            return quick.get(y.value, Call(x.dtype, "pow", (x, y)))
+        if y.value < 0:
+            raise ArgumentError(
+                f"({x}) ** {y} is a negative power of an integer. Cast it to a float with astype."
+            )
+        result: Expr = constant(1, x.dtype)
+        for bit in f"{y.value:b}":
+            result = result * result * x if bit == "1" else result * result
+        return result
+
+    return in_common_type(raised, base, exponent)
 
 
 def _as_indices(left: Any, right: Any) -> tuple[Expr, Expr] | None:
@@ -356,12 +540,18 @@ def _check_operand_types(op: str, a: Expr, b: Expr) -> None:
         raise ArgumentTypeError(f"{op} needs integers, not bools. Cast with astype.")
 
 
-def negate(value: Expr) -> Expr:
+def _negate(value: Expr) -> Expr:
     if not dtypes.is_float(value.dtype):
         return binary("-", constant(0, value.dtype), value)
     if isinstance(value, Const):
         return Const(-value.value, value.dtype)
     return Call(value.dtype, "neg", (value,))
+
+
+def _magnitude(value: Expr) -> Expr:
+    if dtypes.is_float(value.dtype):
+        return Call(value.dtype, "fabs", (value,))
+    return maximum(value, -value) if dtypes.is_signed(value.dtype) else value
 
 
 def minimum(a: Any, b: Any) -> Expr:

@@ -26,8 +26,8 @@ def can_overflow(node: Expr) -> bool:
     return isinstance(node, Binary) and node.dtype == INDEX and node.op in ("+", "-", "*")
 
 
-def fits(magnitude: Magnitude, values: Mapping[Expr, Expr]) -> Expr:
-    """The test that it is within the limit, with `values` in the place of some variables."""
+def fits(magnitude: Magnitude, values: Mapping[Expr, Expr], limit: int = MAX_INDEX) -> Expr:
+    """The test that it is within `limit`, with `values` in the place of some variables."""
 
     def of(var: Var) -> Expr:
         value = cast(values.get(var, var), "float64")
@@ -35,7 +35,7 @@ def fits(magnitude: Magnitude, values: Mapping[Expr, Expr]) -> Expr:
 
     parts = (reduce(mul, map(of, m), constant(c, "float64")) for m, c in magnitude.items())
     total: Expr = reduce(add, parts)
-    return total <= constant(MAX_INDEX, "float64")
+    return total <= constant(limit, "float64")
 
 
 class Magnitudes:

@@ -166,8 +166,8 @@ class VectorValues:
             case ExternCall():
                 return (yield from self._call(node, branch))
             case Cast(dtype, value):
-                if (wrapped := self._wrapped_index(value, dtype, branch.mask)) is not None:
-                    return wrapped
+                if (ramp := self._converted_index(value, dtype, branch.mask)) is not None:
+                    return ramp
                 return _convert((yield value, branch), self._working_type(node))
             case Binary(op, a, b) if a.dtype == INDEX:
                 if op in COMPARISONS and (leading := self._leading_lanes(op, a, b)) is not None:
@@ -186,14 +186,22 @@ class VectorValues:
             return _NARROW_INDEX
         return nodes[0].dtype
 
-    def _wrapped_index(self, value: Expr, dtype: str, mask: Mask) -> Expr | None:
-        """An index cast to an integer type. The cast wraps, so the sum may be done in that type."""
-        if value.dtype != INDEX or not dtypes.is_integer(dtype):
+    def _converted_index(self, value: Expr, dtype: str, mask: Mask) -> Expr | None:
+        """An index in another type, as a sum in one where that is exact or wraps alike.
+
+        Few machines can convert a vector of int64 to floats.
+        """
+        if value.dtype != INDEX or dtype == dtypes.BOOL:
+            return None
+        is_float = dtypes.is_float(dtype)
+        if is_float and self._working_type(value) == _NARROW_INDEX:
             return None
         if (pattern := self.pattern(value)) is None:
             return None
-        base = Broadcast(cast(self.uniform(pattern[0], mask), dtype), self.lanes)
-        return Binary("+", base, Pack(tuple(constant(step, dtype) for step in pattern[1])))
+        summed = "float64" if is_float else dtype
+        base = Broadcast(cast(self.uniform(pattern[0], mask), summed), self.lanes)
+        steps = Pack(tuple(constant(step, summed) for step in pattern[1]))
+        return cast(Binary("+", base, steps), dtype)
 
     def _leading_lanes(self, op: str, a: Expr, b: Expr) -> Expr | None:
         """A comparison that is linear in the lane, in terms of `FirstLanes`."""

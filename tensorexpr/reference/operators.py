@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ir.dtypes import HANDLE, INDEX
+from ..ir.dtypes import FLOATS, HANDLE, INDEX
 
 Array: TypeAlias = NDArray[Any]
 
@@ -43,6 +43,24 @@ def _popcount(x: Array) -> Any:
     return sum((x >> x.dtype.type(bit)) & x.dtype.type(1) for bit in range(8 * x.itemsize))
 
 
+def _integer_power(x: Array, y: Array) -> Any:
+    """A negative power is the reciprocal, rounded toward zero."""
+    return np.where(y < 0, (np.abs(x) == 1) * x ** (y & 1), x ** np.maximum(y, 0))
+
+
+def converted(x: Array, dtype: str) -> Array:
+    """A float that is NaN, or too large for int32 or int64, counts as that type's least value."""
+    result = numpy_type(dtype)
+    if x.dtype.kind != "f" or result.kind not in "iu":
+        return x.astype(result, copy=False)
+    x = x.astype(np.float64)
+    if result == np.uint64:
+        x = np.where((x >= 2.0**63) & (x < 2.0**64), x - 2.0**64, x)
+    signed = np.dtype("int32" if np.can_cast(result, "int32") else "int64")
+    limit = -float(np.iinfo(signed).min)
+    return np.where(np.abs(x) < limit, x, -limit).astype(signed).astype(result)
+
+
 _IN_OWN_TYPE: dict[str, Callable[..., Any]] = {
     "neg": np.negative, "fabs": np.fabs, "copysign": np.copysign, "nextafter": np.nextafter,
     "ldexp": np.ldexp, "popcount": _popcount,
@@ -67,6 +85,8 @@ _IN_FLOAT64: dict[str, Callable[..., Any]] = {
 def math_function(name: str, dtype: str, arguments: list[Array]) -> Array:
     if name in _IN_OWN_TYPE:
         result = _IN_OWN_TYPE[name](*arguments)
+    elif name == "pow" and dtype not in FLOATS:
+        result = _integer_power(*arguments)
     else:
         result = _IN_FLOAT64[name](*(argument.astype(np.float64) for argument in arguments))
     return np.asarray(result).astype(dtype, copy=False)

@@ -21,7 +21,7 @@ from ..ir.expr import Binary, Call, Cast, Const, Expr, ExternCall, Not, Read, Se
 from ..ir.memory import Address, Buffer, Load
 from ..ir.node import postorder
 from .calls import call_in_lanes
-from .operators import BINARY, Array, math_function, numpy_type
+from .operators import BINARY, Array, converted, math_function, numpy_type
 from .points import flatten
 from .stores import DenseStore, Store
 from .widening import widen
@@ -120,7 +120,7 @@ class _Lanes:
             case Binary(op):
                 return BINARY[op](*operands)
             case Cast(dtype):
-                return operands[0].astype(numpy_type(dtype), copy=False)
+                return converted(operands[0], dtype)
             case Const(value, dtype):
                 return np.asarray(value, numpy_type(dtype))
             case Var(name):

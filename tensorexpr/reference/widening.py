@@ -1,14 +1,15 @@
 """Spells out which integer arithmetic is exact and which wraps.
 
 A term made only of axes, sizes and constants is exact where it picks an element or is compared
-with another such term. Anywhere else it has its declared width.
+with another such term, and where it becomes a float or gets 64 bits, unless it is a hash. Anywhere
+else it has its declared width.
 """
 
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from ..ir.dtypes import INDEX, bits
+from ..ir.dtypes import INDEX, bits, is_float
 from ..ir.expr import COMPARISONS, Binary, Cast, Const, Expr, Read, Select, Var
 from ..ir.memory import Address, Load
 from ..ir.node import postorder
@@ -22,6 +23,7 @@ def widen(
     """`values`, then `indices`, with exact terms in 64 bits. Variables in `data` always wrap."""
     narrow: dict[Expr, Expr] = {}
     wide: dict[Expr, Expr] = {}
+    hashes: set[Expr] = set()
 
     def as_index(node: Expr) -> Expr:
         return wide[node] if node in wide else Cast(INDEX, narrow[node])
@@ -34,6 +36,9 @@ def widen(
         elif isinstance(node, Binary) and node.op in COMPARISONS:
             forms = wide if node.a in wide and node.b in wide else narrow
             narrow[node] = Binary(node.op, forms[node.a], forms[node.b])
+        elif isinstance(node, Cast) and node.value in wide and node.value not in hashes:
+            forms = wide if is_float(node.dtype) or bits(node.dtype) == 64 else narrow
+            narrow[node] = Cast(node.dtype, forms[node.value])
         else:
             narrow[node] = node.with_operands([narrow[each] for each in node.operands])
 
@@ -48,7 +53,18 @@ def widen(
                 wide[node] = Select(narrow[condition], wide[a], wide[b])
             case Binary(op, a, b) if a in wide and b in wide and _is_arithmetic(op, wide[b]):
                 wide[node] = Binary(op, wide[a], wide[b])
+        if node in wide and (_has_large_factor(node) or not hashes.isdisjoint(node.operands)):
+            hashes.add(node)
     return [*(narrow[value] for value in values), *map(as_index, indices)]
+
+
+def _has_large_factor(node: Expr) -> bool:
+    if not isinstance(node, Binary):
+        return False
+    if node.op == "<<":
+        return isinstance(node.b, Const) and node.b.value > 20
+    literals = (each.value for each in node.operands if isinstance(each, Const))
+    return node.op == "*" and any(abs(value) > 2**20 for value in literals)
 
 
 def _is_arithmetic(op: str, right: Expr) -> bool:

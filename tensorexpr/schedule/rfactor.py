@@ -72,8 +72,7 @@ def _partial_reduction(
     }
     kept = spatial_axis(axis.name, _fixed_extent(stage, op, axis, sized, roots))
     values: dict[IterVar, Expr] = {old: new.var for old, new in (*pieces.items(), (axis, kept))}
-    limits = {root: _narrowed(extents[root], root) for root in roots}
-    tree = AxisTree(relations, limits, values, "int32")
+    tree = AxisTree(relations, extents, values, "int32")
     renamed = {root.var: cast(ranges[root][0] + tree.value(root), root.dtype) for root in roots}
 
     untouched = [root for root in reduction.axis if root not in touched]
@@ -99,11 +98,6 @@ def _length(root: IterVar, start: Expr, stop: Expr) -> Expr:
     if tensors_read([canonical(stop - start)]):
         return range_length(start, stop)
     return cast(stop, root.dtype) - cast(start, root.dtype)
-
-
-def _narrowed(length: Expr, root: IterVar) -> Expr:
-    """A tail's test is faster in 32 bits, which hold the length between any two int32s."""
-    return cast(length, "uint32") if root.dtype == "int32" and length.dtype == "int64" else length
 
 
 def _connected(axes: set[IterVar], stage: Stage) -> set[IterVar]:

@@ -2,12 +2,26 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..ir import dtypes
 from ..ir.errors import ArgumentTypeError
-from ..ir.expr import FALSE, Call, Expr, cast, lift, maximum, promoted
+from ..ir.expr import (
+    FALSE,
+    Call,
+    Expr,
+    Weak,
+    binary,
+    cast,
+    common_type,
+    in_common_type,
+    is_weak_integer,
+    lift,
+    promoted,
+)
 
 
 def _named(function: Callable[..., Expr], name: str, doc: str) -> Callable[..., Expr]:
@@ -16,30 +30,34 @@ def _named(function: Callable[..., Expr], name: str, doc: str) -> Callable[..., 
     return function
 
 
+def _call(name: str, *values: Expr) -> Expr:
+    return Call(values[0].dtype, name, values)
+
+
 def _real(name: str) -> Callable[..., Expr]:
     def function(x: Any, span: Any = None) -> Expr:
-        value = lift(x)
-        if dtypes.is_float(value.dtype):
-            return Call(value.dtype, name, (value,))
-        return cast(Call("float64", name, (cast(value, "float64"),)), value.dtype)
+        if dtypes.is_float(dtype := lift(x).dtype):
+            return in_common_type(partial(_call, name), x)
+        result = _call(name, cast(x, "float64"))
+        return Weak(result, None) if is_weak_integer(x) else cast(result, dtype)
 
-    return _named(function, name, f"{name}(x), in the dtype of x.")
+    doc = f"{name}(x), in the dtype of x. That of an integer literal, axis or size is a float."
+    return _named(function, name, doc)
 
 
 def _rounding(name: str, doc: str) -> Callable[..., Expr]:
     def function(x: Any, span: Any = None) -> Expr:
         value = lift(x)
-        return Call(value.dtype, name, (value,)) if dtypes.is_float(value.dtype) else value
+        return in_common_type(partial(_call, name), x) if dtypes.is_float(value.dtype) else value
 
     return _named(function, name, f"Rounds {doc}. An integer stays as it is.")
 
 
 def _of_two_floats(name: str) -> Callable[..., Expr]:
     def function(x: Any, y: Any, span: Any = None) -> Expr:
-        a, b = promoted(x, y)
-        if not dtypes.is_float(a.dtype):
-            raise ArgumentTypeError(f"{name} needs a float, but got {a.dtype}. Cast with astype.")
-        return Call(a.dtype, name, (a, b))
+        if not dtypes.is_float(dtype := common_type(x, y)):
+            raise ArgumentTypeError(f"{name} needs a float, but got {dtype}. Cast with astype.")
+        return in_common_type(partial(_call, name), x, y)
 
     return _named(function, name, f"C's {name}(x, y), in the common float type.")
 
@@ -49,9 +67,7 @@ exp, exp2, exp10, log, log2, log10, log1p, sqrt, rsqrt, erf, sigmoid = map(
 )
 sin, cos, tan, asin, acos, atan = map(_real, "sin cos tan asin acos atan".split())
 sinh, cosh, tanh, asinh, acosh, atanh = map(_real, "sinh cosh tanh asinh acosh atanh".split())
-power, fmod, atan2, hypot, copysign, nextafter = map(
-    _of_two_floats, "pow fmod atan2 hypot copysign nextafter".split()
-)
+fmod, atan2, hypot, copysign = map(_of_two_floats, "fmod atan2 hypot copysign".split())
 floor = _rounding("floor", "down")
 ceil = _rounding("ceil", "up")
 trunc = _rounding("trunc", "toward zero")
@@ -59,20 +75,26 @@ round = _rounding("round", "to the nearest integer, halves away from zero")
 nearbyint = _rounding("nearbyint", "to the nearest integer, halves to even")
 
 
+def power(x: Any, y: Any, span: Any = None) -> Expr:
+    """`x ** y`."""
+    return binary("**", x, y)
+
+
+def nextafter(x: Any, y: Any, span: Any = None) -> Expr:
+    """The float next to x toward y, in their common type."""
+    return _of_two_floats("nextafter")(*promoted(x, y))  # a step in a weak double would vanish
+
+
 def ldexp(x: Any, exponent: Any) -> Expr:
     """x * 2**exponent."""
-    value = lift(x)
-    if not dtypes.is_float(value.dtype):
-        raise ArgumentTypeError(f"ldexp needs a float, but got {value.dtype}. Cast with astype.")
-    return Call(value.dtype, "ldexp", (value, cast(exponent, "int32")))
+    if not dtypes.is_float(dtype := lift(x).dtype):
+        raise ArgumentTypeError(f"ldexp needs a float, but got {dtype}. Cast with astype.")
+    return in_common_type(lambda value: _call("ldexp", value, cast(exponent, "int32")), x)
 
 
 def abs(x: Any, span: Any = None) -> Expr:
     """The magnitude. The least signed integer stays as it is."""
-    value = lift(x)
-    if dtypes.is_float(value.dtype):
-        return Call(value.dtype, "fabs", (value,))
-    return maximum(value, -value) if dtypes.is_signed(value.dtype) else value
+    return in_common_type(operator.abs, x)
 
 
 def popcount(x: Any) -> Expr:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
+from ..ir import dtypes
 from ..ir.errors import ArgumentError, ArgumentTypeError
-from ..ir.expr import TRUE, Const, Expr, Read, Var, cast, constant, lift, maximum, minimum
+from ..ir.expr import TRUE, Const, Expr, Read, Var, Weak, cast, constant, lift, maximum, minimum
 from ..ir.node import substitute
 from .axis import IterVar
 from .scalar import as_condition, max_value, min_value
@@ -110,7 +112,8 @@ class Reducer:
                     f"{self.name}: {axis!r} is not a reduce axis, so where= and init= do not "
                     "apply. Make the axis with te.reduce_axis."
                 )
-            return lift(reduce(self.fcombine, (axis, *more), expr))
+            result = reduce(self.fcombine, (axis, *more), expr)
+            return result if isinstance(result, Weak) else lift(result)
         where, init = (*more, *(where, init)[len(more) :])
         values = self._reduction(expr, self._axes(axis), where, init).values()
         return values if isinstance(expr, tuple | list) and len(values) > 1 else values[0]
@@ -175,6 +178,14 @@ def comm_reducer(
     return Reducer(fcombine, fidentity, name)
 
 
+def _greatest(dtype: str) -> Expr:
+    return constant(math.inf, dtype) if dtypes.is_float(dtype) else max_value(dtype)
+
+
+def _least(dtype: str) -> Expr:
+    return constant(-math.inf, dtype) if dtypes.is_float(dtype) else min_value(dtype)
+
+
 sum = Reducer(lambda x, y: x + y, lambda dtype: constant(0, dtype), "sum")
-min = Reducer(minimum, max_value, "min")
-max = Reducer(maximum, min_value, "max")
+min = Reducer(minimum, _greatest, "min")
+max = Reducer(maximum, _least, "max")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import re
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,10 @@ from ..ir.expr import (
     Text,
     Var,
     binary,
+    common_type,
     constant,
+    in_common_type,
     lift,
-    promoted,
     select,
 )
 from ..ir.polynomial import tidy
@@ -51,7 +52,7 @@ def const(value: Any, dtype: Any = "int32", span: Any = None) -> Const:
     number: Any = value
     if dtypes.is_integer(name) and not (math.isfinite(number) and dtypes.fits(int(number), name)):
         raise ArgumentError(f"the constant {value} does not fit in {name}. Choose a wider dtype.")
-    return constant(number, name)
+    return constant(int(number) if dtypes.is_integer(name) else number, name)
 
 
 def min_value(dtype: Any, span: Any = None) -> Const:
@@ -81,7 +82,7 @@ def as_condition(value: Any, what: str) -> Expr:
 
 def if_then_else(cond: Any, t: Any, f: Any, span: Any = None) -> Expr:
     """`t` where `cond` holds, else `f`. Only the chosen one is evaluated."""
-    return select(as_condition(cond, "if_then_else"), *promoted(t, f))
+    return in_common_type(partial(select, as_condition(cond, "if_then_else")), t, f)
 
 
 def all(*conditions: Any, span: Any = None) -> Expr:
@@ -130,7 +131,7 @@ def truncmod(a: Any, b: Any, span: Any = None) -> Expr:
 
 def div(a: Any, b: Any, span: Any = None) -> Expr:
     """C's `/`, on integers or floats."""
-    return binary("/" if dtypes.is_float(promoted(a, b)[0].dtype) else "truncdiv", a, b)
+    return binary("/" if dtypes.is_float(common_type(a, b)) else "truncdiv", a, b)
 
 
 def call_extern(dtype: Any, func_name: str, *args: Any, span: Any = None) -> Expr:

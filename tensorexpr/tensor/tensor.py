@@ -155,11 +155,17 @@ class Tensor:
     __sub__, __rsub__ = _whole("-"), _whole("-", reflected=True)
     __mul__, __rmul__ = _whole("*"), _whole("*", reflected=True)
     __truediv__, __rtruediv__ = _whole("/"), _whole("/", reflected=True)
+    __pow__, __rpow__ = _whole("**"), _whole("**", reflected=True)
 
     def __neg__(self) -> Any:
         from .broadcast import map_elements
 
         return map_elements(lambda value: -value, self, "T_negative")
+
+    def __abs__(self) -> Any:
+        from .broadcast import map_elements
+
+        return map_elements(abs, self, "T_abs")
 
     def astype(self, dtype: Any) -> Any:
         from .broadcast import map_elements
