@@ -19,7 +19,7 @@ from ..tensor.reduction import Reduce
 from ..tensor.tensor import Tensor, tensors_read
 from .accesses import UNKNOWN_SIZE, Access, IndexReader, Span, corners
 from .choices import Choices
-from .commutativity import commutes
+from .commutativity import is_orderless
 
 _COSTS = {"*": 0.5, "/": 8, "//": 8, "%": 8, "neg": 0.5, "abs": 1, "floor": 1, "ceil": 1}
 _CALL_COST = 14
@@ -204,7 +204,7 @@ class Graph:
             not any(isinstance(node, ExternCall) for node in postorder(op.body)),
             ragged,
             None if reduction is None else stage,
-            reduction is not None and commutes(reduction),
+            reduction is not None and is_orderless(reduction),
         )
 
 
