@@ -6,7 +6,7 @@ import math
 import numbers
 from collections.abc import Sequence
 from functools import cache
-from itertools import combinations, permutations
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,15 @@ from ..ir import dtypes
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.memory import Buffer
 from ..ir.stmt import Scalar
-from .mapped import is_mapped_twice
-from .memory import Array, address, aligned_empty
+from .foreign import number_in, view_of
+from .mapped import aliases
+from .memory import Array, aligned_empty
 from .packed import check_packings
 from .signature import Param, Signature, describe
 
 
 def convert(signature: Signature, params: Sequence[Param], args: Sequence[Any]) -> list[Any]:
-    """A Python number or a NumPy view for each argument.
-
-    An input is copied only if its view would hide a negation, or an overlap with an output.
-    """
+    """A Python number or a NumPy view for each argument."""
     if len(args) != len(params):
         is_whole = len(params) == len(signature.params)
         remedy = (
@@ -46,21 +44,13 @@ def convert(signature: Signature, params: Sequence[Param], args: Sequence[Any]) 
         for param, value in zip(params, args, strict=True)
     ]
     check_packings(signature, params, args, values)
-    maps = [at for at, value in enumerate(args) if isinstance(value, np.memmap)]
-    for i, j in permutations(maps, 2):
-        output, other = params[i], params[j]
-        if isinstance(output, Buffer) and isinstance(other, Buffer):
-            if output in signature.outputs and is_mapped_twice(args[i], args[j]):
-                if other in signature.outputs:
-                    raise _shared_outputs(signature, output, other)
-                values[j] = _dense_copy(signature, other, values[j], values[j].dtype)
     return values
 
 
 def _as_number(title: str, scalar: Scalar, value: Any) -> float:
     dtype = scalar.dtype
-    if getattr(value, "ndim", None) == 0 and hasattr(value, "item") and not np.ma.is_masked(value):
-        value = value.item()
+    if type(value) not in (int, float):
+        value = number_in(f"{title}: {scalar.var.name}", value)
     is_float = dtypes.is_float(dtype)
     kinds: Any = (float, numbers.Real) if is_float else (int, numbers.Integral)
     if not isinstance(value, kinds):
@@ -91,40 +81,11 @@ def _as_array(title: str, buffer: Buffer, value: Any, is_output: bool) -> Array:
     if type(value) is np.ndarray:
         return value
     subject = f"{title}: {buffer.name}"
-    if isinstance(value, np.ndarray):
-        if np.ma.is_masked(value):
-            raise ArgumentError(f"{subject} has masked elements, which C cannot see. Use filled().")
-        return np.asarray(value)
-    if isinstance(value, np.generic):
-        return np.broadcast_to(value, ())  # read-only, so that it is refused as an output
-    if hasattr(value, "__dlpack__"):
-        if hasattr(value, "is_neg") and value.is_neg():  # torch negates lazily, unseen by DLPack
-            if is_output:
-                raise ArgumentError(f"{subject} is a negated view. Pass its resolve_neg().")
-            value = value.resolve_neg()
-        return _from_dlpack(subject, value)
-    try:
-        return np.asarray(memoryview(value))
-    except (TypeError, ValueError):
+    if (view := view_of(subject, value, is_output)) is None:
         raise ArgumentTypeError(
             f"{subject} must be an array, but was given a {type(value).__name__}. "
             f"Convert it with np.asarray(..., dtype='{buffer.dtype}')."
-        ) from None
-
-
-def _from_dlpack(subject: str, value: Any) -> Array:
-    try:
-        view = np.from_dlpack(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise ArgumentTypeError(
-            f"{subject} cannot be shared through DLPack: {str(error).rstrip('.')}. "
-            "Pass a dense CPU tensor that needs no gradient, in a dtype that NumPy has."
-        ) from None
-    if not view.flags.writeable and hasattr(value, "__array__"):
-        # DLPack before 1.0 cannot say that memory is writable, so NumPy assumes that it is not.
-        direct = np.asarray(value)
-        if address(direct) == address(view):
-            return direct
+        )
     return view
 
 
@@ -186,6 +147,18 @@ def _dense_copy(signature: Signature, buffer: Buffer, array: Array, dtype: Any) 
     copy = aligned_empty(array.shape, dtype, f"{signature.title}: a dense copy of {buffer.name}")
     copy[...] = array
     return copy
+
+
+def unalias(signature: Signature, values: Sequence[Any]) -> Sequence[Any]:
+    """`values` with a copy in place of each input that is a second map of an output's memory."""
+    buffers = {at: p for at, p in enumerate(signature.params) if isinstance(p, Buffer)}
+    outputs = [at for at, buffer in buffers.items() if buffer in signature.outputs]
+    for output, at in aliases({at: values[at] for at in buffers}, outputs):
+        if at in outputs:
+            raise _shared_outputs(signature, buffers[output], buffers[at])
+        copy = _dense_copy(signature, buffers[at], values[at], values[at].dtype)
+        values = [*values[:at], copy, *values[at + 1 :]]
+    return values
 
 
 def stage(signature: Signature, values: Sequence[Any]) -> list[Any]:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from ..ir.errors import ArgumentError, ArgumentTypeError
+from .interrupts import kept_interrupts
+from .lending import Loan, Window
 from .memory import Array
 from .source import Callback, CallbackArgument
 
@@ -25,8 +28,8 @@ def register_func(
 ) -> Any:
     """Registers `f`. Also a decorator, with a name or bare, which takes the function's own.
 
-    Kernels pass it NumPy views of their buffers, each through `wrap_array` if that is given.
-    The views are valid only until it returns.
+    Kernels pass it their buffers as NumPy arrays, each through `wrap_array` if that is given.
+    It may keep them, but the kernel sees only what it writes before it returns.
     """
     if callable(func_name) and hasattr(func_name, "__name__"):
         f = func_name
@@ -73,27 +76,52 @@ class _Value(ctypes.Union):
 CALLBACK_TYPE = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(_Value))
 
 
+_call: ContextVar[tuple[Sequence[Array], Sequence[BaseException]]] = ContextVar(
+    "call", default=((), ())
+)
+"""The arrays that the kernel now being called is given, and the interrupts of that call."""
+
+
+@contextmanager
+def serving(values: Sequence[Any]) -> Iterator[None]:
+    """Surrounds a call, on these dense arguments, of a kernel that has callbacks."""
+    # Ctrl-C that comes while C runs is raised on entry to the next callback, ahead of any `try`.
+    with kept_interrupts(quiet_in=Dispatcher.__call__.__code__) as interrupts:
+        token = _call.set(([each for each in values if isinstance(each, np.ndarray)], interrupts))
+        try:
+            yield
+        finally:
+            _call.reset(token)
+
+
 class Dispatcher:
     """Serves the callbacks of one call of a kernel, and keeps the first exception among them."""
 
     def __init__(self, sites: Sequence[Callback]) -> None:
         self._sites = [(site.arguments, *lookup(site.name)) for site in sites]
+        self._arrays, self._interrupts = _call.get()
         self.errors: list[BaseException] = []
 
     def __call__(self, site: int, values: Any) -> int:
-        if not self.errors:
-            arguments, function, wrap_array = self._sites[site]
-            try:
-                supply = iter(values)
-                function(*[_decode(argument, supply, wrap_array) for argument in arguments])
-            except BaseException as error:  # it cannot unwind through C
-                self.errors.append(error)
-        return bool(self.errors)
+        try:
+            if not (self.errors or self._interrupts):
+                self._serve(site, iter(values))
+        except BaseException as error:  # it cannot unwind through C
+            self.errors.append(error)
+        return bool(self.errors or self._interrupts)
+
+    def _serve(self, site: int, supply: Iterator[_Value]) -> None:
+        arguments, function, wrap_array = self._sites[site]
+        values = [_decode(argument, supply) for argument in arguments]
+        loan = Loan([each for each in values if isinstance(each, Window)], self._arrays)
+        for at, value in enumerate(values):
+            if isinstance(value, Window):
+                values[at] = wrap_array(loan.array(value)) if wrap_array else loan.array(value)
+        function(*values)
+        loan.settle()
 
 
-def _decode(
-    argument: CallbackArgument, supply: Iterator[_Value], wrap_array: Callable[[Array], Any] | None
-) -> Any:
+def _decode(argument: CallbackArgument, supply: Iterator[_Value]) -> Any:
     value = next(supply)
     match argument.kind:
         case "integer":
@@ -102,8 +130,5 @@ def _decode(
             return value.real
         case "text":
             return ctypes.string_at(value.pointer).decode()
-    shape = [next(supply).integer for _ in range(argument.rank)]
-    size = math.prod(shape) * np.dtype(argument.dtype).itemsize
-    memory: Any = (ctypes.c_char * size).from_address(value.pointer) if size else bytearray()
-    view = np.frombuffer(memory, argument.dtype).reshape(shape)
-    return wrap_array(view) if wrap_array else view
+    shape = tuple(next(supply).integer for _ in range(argument.rank))
+    return Window(value.pointer or 0, shape, argument.dtype)

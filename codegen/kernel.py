@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy import ndarray
 
@@ -15,7 +16,9 @@ from ..ir.limits import MAX_BUFFER_BYTES
 from ..ir.memory import Buffer
 from ..ir.stmt import Function, Scalar
 from . import arguments, toolchain
+from .callbacks import serving
 from .entry import Entry
+from .mapped import is_borrowed
 from .memory import DATA_FIELD, address, aligned_empty, pointer_at
 from .options import Libraries, Options, PathLike, resolve_libraries
 from .packed import PackedArray, marked_sizes
@@ -55,7 +58,8 @@ def compile_kernel(
     return Kernel(Signature.of(function), source, options).prepare()
 
 
-class _Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Plan:
     """What is known of every call whose arguments have the same layouts, once one is checked."""
 
     sizes: tuple[int, ...]
@@ -63,6 +67,8 @@ class _Plan(NamedTuple):
     """(i, low, high): the plan holds while scalar argument i is from low to high."""
     clashes: list[tuple[int, int, int, int]]
     """(i, j, low, high): arguments i and j overlap if low < address i - address j < high."""
+    views: list[int]
+    """The outputs that do not own their memory, if another array does not: they may be two maps."""
     is_dense: bool
     is_direct: bool
     """Whether the arguments can go straight to `Entry.direct`."""
@@ -76,6 +82,13 @@ class _Plan(NamedTuple):
             if low < passed[i] - passed[j] < high:
                 return False
         return True
+
+    def may_be_mapped(self, values: Sequence[Any]) -> bool:
+        """Whether an output may share memory with an array at another address."""
+        for i in self.views:
+            if is_borrowed(values[i]):
+                return True
+        return False
 
 
 class Kernel(Displayable):
@@ -165,7 +178,7 @@ class Kernel(Displayable):
             passed: list[Any] = [
                 pointer_at(id(a) + DATA_FIELD).value if type(a) in _ARRAYS else a for a in args
             ]
-            if plan.holds_for(passed):
+            if plan.holds_for(passed) and not (plan.views and plan.may_be_mapped(args)):
                 if status := entry.direct(*passed, *plan.sizes):
                     raise self._error(entry, status, args)
                 return
@@ -204,12 +217,18 @@ class Kernel(Displayable):
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
             plan = self._plans[layouts] = self._check(entry, values)
-        staged, passed = values, _for_c(values)
+        staged = arguments.unalias(self.signature, values) if plan.may_be_mapped(values) else values
+        passed = _for_c(staged)
         if not (plan.is_dense and plan.holds_for(passed)):
             arguments.check_writable(self.signature, values)  # a plan does not know the strides
-            staged = arguments.stage(self.signature, values)
+            staged = arguments.stage(self.signature, staged)
             passed = _for_c(staged)
-        if status := entry.call([*passed, *plan.sizes]):
+        if self.source.callbacks:
+            with serving(staged):
+                status = entry.call([*passed, *plan.sizes])
+        else:
+            status = entry.call([*passed, *plan.sizes])
+        if status:
             raise self._error(entry, status, values)
         if staged is not values:
             for param, value, copy in zip(self.signature.params, values, staged, strict=True):
@@ -234,6 +253,8 @@ class Kernel(Displayable):
             for j, other in arrays.items()
             if j != i
         ]
+        views = [at for at, array in arrays.items() if not array.flags.owndata]
+        views = [at for at in views if params[at] in signature.outputs and len(views) > 1]
         is_dense = all(map(arguments.is_dense, arrays.values()))
         in_shapes = set(variables(*(n for p in params if isinstance(p, Buffer) for n in p.shape)))
         ranges = [
@@ -242,7 +263,7 @@ class Kernel(Displayable):
             if isinstance(p, Scalar)
         ]
         is_direct = is_dense and entry.is_light([*values, *sizes])
-        return _Plan(sizes, ranges, clashes, is_dense, is_direct)
+        return _Plan(sizes, ranges, clashes, views, is_dense, is_direct)
 
 
 def _layouts(values: Sequence[Any]) -> tuple[Any, ...]:

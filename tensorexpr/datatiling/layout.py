@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..codegen.foreign import view_of
 from ..codegen.memory import Array, aligned_empty
 from ..codegen.packed import PackedArray
 from ..codegen.signature import format_shape
@@ -130,8 +131,9 @@ class OperandLayout:
         return *(tile_count(n, self.tiles.get(role, 1)) for role, n in pairs), *self.tiles.values()
 
     def _with_dtype(self, array: Any, action: str) -> Array:
+        view = view_of(f"{action}: {self.access.tensor.name}", array, is_output=False)
         try:
-            plain = np.asarray(array)
+            plain = np.asarray(array if view is None else view)
         except (TypeError, ValueError, RuntimeError) as error:
             raise ArgumentTypeError(
                 f"{action}: the {type(array).__name__} given for {self.access.tensor.name} is not "
