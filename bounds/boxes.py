@@ -16,18 +16,23 @@ def box_of(space: Space, region: Region, element: Sequence[Var], shape: Sequence
     """Where isl finds no bound in time, a dimension keeps its declared extent."""
     origins, extents = [], []
     for var, declared in zip(element, shape, strict=True):
-        origin, extent = index(0), declared
-        try:
-            with space.budget():
-                measure = Measure(space, region.points, element, var)
-                if (found := measure.extent()) is not None:
-                    origin = measure.origin(found, var.name, region.starts.get(var, ()))
-                    extent = found
-        except TooHard:
-            pass
+        origin, extent = _side(space, region, element, var) or (index(0), declared)
         origins.append(origin)
         extents.append(extent)
     return Box(tuple(origins), tuple(extents))
+
+
+def _side(
+    space: Space, region: Region, element: Sequence[Var], var: Var
+) -> tuple[Expr, Expr] | None:
+    try:
+        with space.budget():
+            measure = Measure(space, region.points, element, var)
+            if (extent := measure.extent()) is None:
+                return None
+            return measure.origin(extent, var.name, region.starts.get(var, ())), extent
+    except TooHard:
+        return None
 
 
 def box_hull(box: Box, element: Sequence[Var]) -> dict[Expr, tuple[Expr, Expr]]:

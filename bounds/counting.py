@@ -15,7 +15,7 @@ from ..ir.polynomial import canonical, tidy
 from .boxes import box_points
 from .measure import Measure
 from .region import StageBounds
-from .space import DIM, PARAM, Set, Space
+from .space import DIM, PARAM, Set, Space, Unexpected, integer
 
 Values = Mapping[Expr, Expr]
 
@@ -136,10 +136,12 @@ def count(space: Space, points: Set, variables: set[Var]) -> int:
     """How many values `variables` have together in `points`. isl enumerates, so each group of
     dimensions that is independent of the others is counted by itself."""
     points = space.eliminate(points, lambda term: term not in variables)
-    points = points.move_dims(DIM, 0, PARAM, 0, points.dim(PARAM))
+    free = len(variables) - points.dim(PARAM)
+    points = points.move_dims(DIM, 0, PARAM, 0, points.dim(PARAM)).add_dims(DIM, free)
     # coalesce may leave a division implicit, with several values at one point.
     pieces = points.compute_divs().coalesce().compute_divs().make_disjoint().get_basic_sets()
-    return sum(math.prod(_factor_counts(piece.lift().flatten())) for piece in pieces)
+    lifted = (piece.lift().flatten() for piece in pieces if not piece.is_empty())
+    return sum(math.prod(_factor_counts(piece)) for piece in lifted)
 
 
 def _factor_counts(piece: isl.BasicSet) -> Iterator[int]:
@@ -149,9 +151,10 @@ def _factor_counts(piece: isl.BasicSet) -> Iterator[int]:
         linked = {at for at in range(rank) if constraint.involves_dims(DIM, at, 1)}
         joined = reduce(set.union, (group for group in groups if group & linked), set[int]())
         groups = [group for group in groups if not group & linked] + [joined] * bool(joined)
-    yield int(not piece.is_empty())
     for group in groups:
         factor = piece
         for at in reversed(range(rank)):
             factor = factor if at in group else factor.remove_dims(DIM, at, 1)
-        yield Set.from_basic_set(factor).count_val().to_python()
+        if not factor.is_bounded():  # isl would count 0
+            raise Unexpected(f"{factor} has no end")
+        yield integer(Set.from_basic_set(factor).count_val())

@@ -12,13 +12,18 @@ from ..ir.dtypes import INDEX
 from ..ir.expr import Binary, Expr, Select, all_of, any_of, cast, index
 from ..ir.inequalities import nonnegative
 from ..ir.polynomial import canonical, ceil_div, tidy
-from .space import DIM, DIV, PARAM, Set, Space, gist, integer
+from .space import DIM, DIV, PARAM, Set, Space, Unexpected, gist, integer
+
+_INPUT = isl.dim_type.in_
+"""What a function on a set calls the dimensions of that set."""
 
 
 def affine_expr(space: Space, affine: isl.Aff) -> Expr:
-    """`affine`, rounded down. Any dimension that it has is taken as 0."""
-    denominator = affine.get_denominator_val()
-    affine = affine.scale_val(denominator)
+    """`affine`, rounded down."""
+    _check_has_no_dimension(affine)
+    denominator = integer(affine.get_denominator_val())
+    if denominator > 1:
+        affine = affine.scale_val(affine.get_denominator_val())
     total = index(integer(affine.get_constant_val()))
     for at, term in enumerate(space.terms_of(affine)):
         if scale := integer(affine.get_coefficient_val(PARAM, at)):
@@ -26,7 +31,13 @@ def affine_expr(space: Space, affine: isl.Aff) -> Expr:
     for at in range(affine.dim(DIV)):
         if scale := integer(affine.get_coefficient_val(DIV, at)):
             total += affine_expr(space, affine.get_div(at)) * scale
-    return canonical(total // integer(denominator))
+    return canonical(total // denominator)
+
+
+def _check_has_no_dimension(affine: isl.Aff) -> None:
+    """Only parameters stand for terms. isl looks inside the divisions too."""
+    if affine.involves_dims(_INPUT, 0, affine.dim(_INPUT)):
+        raise Unexpected(f"{affine} depends on a dimension")
 
 
 def condition_expr(space: Space, points: Set) -> Expr:
@@ -47,7 +58,7 @@ def piecewise_expr(space: Space, function: isl.PwAff) -> Expr:
     """`function` where it is defined; elsewhere the result is some index."""
     pieces = function.coalesce().get_pieces()
     if not pieces:
-        return index(0)
+        raise Unexpected("a function is defined nowhere")
     values = [affine_expr(space, affine) for _, affine in pieces]
     if len(pieces) > 1:
         for op, is_beaten in (("min", isl.Aff.gt_set), ("max", isl.Aff.lt_set)):
@@ -76,7 +87,7 @@ def stated_bounds(space: Space, line: isl.BasicSet) -> tuple[list[Expr], list[Ex
     upper: list[Expr] = []
     for constraint in _without_divisions_of_dimension(line).get_constraints():
         if scale := integer(constraint.get_coefficient_val(DIM, 0)):
-            rest = affine_expr(space, constraint.get_aff())
+            rest = affine_expr(space, constraint.get_aff().set_coefficient_val(_INPUT, 0, 0))
             if scale < 0:
                 scale, rest, is_lower = -scale, rest, False
             else:

@@ -58,8 +58,8 @@ class Facts:
             if not _is_intricate(condition):
                 try:
                     with self._space.budget(_MAX_OPERATIONS):
-                        known = self._about(condition)
-                        self._answers[condition] = self._space.implies(known, condition)
+                        answer = self._space.implies(self._about(condition), condition)
+                    self._answers[condition] = answer
                 except TooHard:
                     pass
         return self._answers[condition]
@@ -79,10 +79,8 @@ class Facts:
                 try:
                     with self._space.budget(_MAX_OPERATIONS):
                         known, space = self._about(value), self._space
-                        self._ranges[value] = (
-                            space.minimum(known, value),
-                            space.maximum(known, value),
-                        )
+                        ends = space.minimum(known, value), space.maximum(known, value)
+                    self._ranges[value] = ends
                 except TooHard:
                     pass
         return self._ranges[value]

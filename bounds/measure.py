@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import islpy as isl
+
 from ..ir.expr import Expr, Var, index
 from ..ir.inequalities import within
 from ..ir.node import postorder
@@ -64,17 +66,21 @@ class Measure:
         least = self._space.first(self._values, self._var).coalesce()
         if sum(sum(divisions(case)) for case, _ in least.get_pieces()) > _MAX_START_DIVISIONS:
             raise TooHard
-        return self._space.define(f"{name}.first", piecewise_expr(self._space, least))
+        return self._space.define(f"{name}.first", self._expr(least))
 
     def count(self, name: str) -> Expr:
         """This iteration's last - first + 1."""
         first = self._space.first(self._values, self._var).coalesce()
         last = self._space.last(self._values, self._var).coalesce()
         if first.n_piece() * last.n_piece() <= _MAX_JOINT_CASES:
-            span = piecewise_expr(self._space, last.sub(first))
+            span = self._expr(last.sub(first))
         else:
-            span = piecewise_expr(self._space, last) - piecewise_expr(self._space, first)
+            span = self._expr(last) - self._expr(first)
         return self._space.define(f"{name}.count", canonical(span + 1))
+
+    def _expr(self, function: isl.PwAff) -> Expr:
+        """In an iteration that has no values, any index will do."""
+        return index(0) if self._values.is_empty() else piecewise_expr(self._space, function)
 
 
 def upper_bound(space: Space, points: Set, value: Expr) -> Expr | None:

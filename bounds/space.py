@@ -37,6 +37,10 @@ class TooHard(Exception):
     """A question cost more than its budget. The caller falls back on a safe answer."""
 
 
+class Unexpected(AssertionError):
+    """isl gave what the IR has no term for. Inside a budget it becomes `TooHard`."""
+
+
 class Space:
     """The isl context of one lowering, and the parameter that stands for each term."""
 
@@ -70,7 +74,10 @@ class Space:
 
     @contextmanager
     def budget(self, operations: int | None = None) -> Iterator[None]:
-        """Raises `TooHard` if isl takes too many steps inside."""
+        """Raises `TooHard` if isl takes too many steps inside, or fails in any other way.
+
+        isl does not report every step that it is refused, so results count only after the block.
+        """
         if self._budgeted:
             yield
             return
@@ -79,13 +86,24 @@ class Space:
         self.context.set_max_operations(operations or _MAX_OPERATIONS)
         try:
             yield
-        except isl.Error as error:
-            if "maximal number of operations" not in str(error):
+        except (isl.Error, Unexpected) as error:
+            if not self._is_spent():
                 warnings.warn(f"bounds are widened after a fault: {error}", RuntimeWarning, 2)
             raise TooHard from error
+        else:
+            if self._is_spent():
+                raise TooHard
         finally:
             self._budgeted = False
             self.context.set_max_operations(0)
+
+    def _is_spent(self) -> bool:
+        """isl does not tell its count of steps, but each allocation is one."""
+        try:
+            isl.Val.zero(self.context)
+        except isl.Error:
+            return True
+        return False
 
     # Terms
 
@@ -127,7 +145,11 @@ class Space:
 
     def terms_of(self, owner: Set | isl.Aff) -> list[Expr]:
         """What each parameter stands for."""
-        return [self._terms[str(owner.get_dim_name(PARAM, at))] for at in range(owner.dim(PARAM))]
+        names = (str(owner.get_dim_name(PARAM, at)) for at in range(owner.dim(PARAM)))
+        try:
+            return [self._terms[name] for name in names]
+        except KeyError as name:
+            raise Unexpected(f"parameter {name} stands for no term") from None
 
     def _name(self, term: Expr) -> str:
         if term not in self._names:
@@ -273,16 +295,19 @@ class Space:
 
     def maximum(self, points: Set, value: Expr) -> int | None:
         """The greatest `value` at any of `points`, for any sizes. None if there is none."""
-        best: int | None = None
+        maxima = []
         for piece, affine in self.value(value).get_pieces():
             part = points.intersect(piece)
             scale = affine.get_denominator_val()  # it divides, but isl wants whole coefficients
-            found = part.max_val(affine.scale_val(scale).align_params(part.get_space())).div(scale)
-            if found.is_infty():
-                return None
-            if found.is_int():
-                best = integer(found) if best is None else max(best, integer(found))
-        return best
+            objective = affine.scale_val(scale).align_params(part.get_space())
+            # Over a whole union, isl takes 0 for the maximum of a first piece that is empty.
+            for convex in part.get_basic_sets():
+                found = convex.max_val(objective).div(scale)
+                if found.is_infty():
+                    return None
+                if not found.is_nan():  # which says that the piece is empty
+                    maxima.append(integer(found))
+        return max(maxima, default=None)
 
     def minimum(self, points: Set, value: Expr) -> int | None:
         found = self.maximum(points, Binary("-", index(0), value))
@@ -348,10 +373,10 @@ _COMPARISONS = {
 
 
 def integer(value: isl.Val) -> int:
-    """Unlike `to_python`, it says so if the budget runs out while isl prints the number."""
-    text: str | None = value.to_str()
-    if text is None:
-        raise TooHard
+    """The one way from isl to a number. It refuses a fraction, an infinity and NaN."""
+    text: str | None = value.to_str()  # None if the budget runs out while isl prints it
+    if text is None or not value.is_int():
+        raise Unexpected(f"{text} is not an integer")
     return int(text)
 
 

@@ -17,7 +17,7 @@ from ..ir.node import postorder
 from ..ir.polynomial import constant_stride
 from . import counting
 from .expressions import affine_expr
-from .space import DIM, PARAM, Set, Space
+from .space import DIM, PARAM, Set, Space, integer
 
 Integers: TypeAlias = NDArray[np.int64]
 
@@ -125,8 +125,8 @@ class Piece:
             if points.is_empty():
                 self.is_filled[iteration] = False
             else:
-                self.first[iteration] = [points.dim_min_val(at).to_python() for at in dims]
-                self.last[iteration] = [points.dim_max_val(at).to_python() for at in dims]
+                self.first[iteration] = [integer(points.dim_min_val(at)) for at in dims]
+                self.last[iteration] = [integer(points.dim_max_val(at)) for at in dims]
 
     @cached_property
     def _parameters(self) -> list[Any]:
@@ -209,7 +209,7 @@ class Table:
 def _step_along(points: Set, at: int) -> int:
     """Projects first, or isl would count from an offset that moves with other dimensions."""
     line = points.project_out(DIM, at + 1, points.dim(DIM) - at - 1).project_out(DIM, 0, at)
-    return int(line.get_stride(0).to_python())
+    return integer(line.get_stride(0))
 
 
 def with_dimensions(space: Space, points: Set, variables: Sequence[Var]) -> Set:
@@ -228,4 +228,4 @@ def members(points: Set) -> list[tuple[int, ...]]:
     found: list[isl.Point] = []
     points.foreach_point(found.append)
     dims = range(points.dim(DIM))
-    return [tuple(p.get_coordinate_val(DIM, at).to_python() for at in dims) for p in found]
+    return [tuple(integer(p.get_coordinate_val(DIM, at)) for at in dims) for p in found]
