@@ -51,8 +51,11 @@ class LoopDomain:
     """Each coordinate of the stage, in terms of the loops."""
 
 
-def start_domain(space: Space, bounds: StageBounds) -> LoopDomain:
-    """The loops over the stage's elements. Those inside a reduce loop are new, for the start."""
+def start_domain(space: Space, bounds: StageBounds, depth: int | None = None) -> LoopDomain:
+    """The loops over the stage's elements.
+
+    Those inside the first `depth` loops, or by default inside a reduce loop, are new ones.
+    """
     step = bounds.step
     spatial = [axis for axis in step.vars if axis.iter_type == IterVar.DataPar]
     split_further = {
@@ -61,7 +64,7 @@ def start_domain(space: Space, bounds: StageBounds) -> LoopDomain:
         if all(child.iter_type == IterVar.DataPar for child in relation.children)
         for parent in relation.parents
     }
-    outer = step.leaves[: step.start_position]
+    outer = step.leaves[: step.start_position if depth is None else depth]
     axes = [axis for axis in spatial if axis not in split_further]
     values = {a: step.vars[a] if a in set(outer) else Var(f"{a.name}.init") for a in axes}
     tree = replace(bounds.frame.tree, values=values)

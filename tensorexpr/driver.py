@@ -39,12 +39,20 @@ class Lowered(Displayable):
         function = self.program.function
         return replace(function, body=hoist_allocations(function.body))
 
+    @room_for_deep_nests()
+    def to_build(self, strict_fp: bool) -> Program:
+        """The program, with its long sums in blocks unless `strict_fp` forbids that."""
+        if strict_fp:
+            return self.program
+        return Program(NestBuilder(self.program.bounds), self.program.function.name)
+
     def trace(
         self, target: str | Target = "native", *, scalarize: bool = True, strict_fp: bool = False
     ) -> dict[str, Function]:
         """The function after each pass, by the pass's name, in order."""
-        steps = {"nest": self.program.function}
-        optimize(self.program, resolve_target(target), scalarize, strict_fp, steps.__setitem__)
+        program = self.to_build(strict_fp)
+        steps = {"nest": program.function}
+        optimize(program, resolve_target(target), scalarize, strict_fp, steps.__setitem__)
         return steps
 
     @room_for_deep_nests()
@@ -56,7 +64,11 @@ class Lowered(Displayable):
 
 @room_for_deep_nests()
 def make_program(
-    schedule: Schedule, args: Sequence[Any] | None, name: str, checked: bool = True
+    schedule: Schedule,
+    args: Sequence[Any] | None,
+    name: str,
+    checked: bool = True,
+    strict_fp: bool = False,
 ) -> Program:
     if not isinstance(schedule, Schedule):
         raise ArgumentTypeError(
@@ -64,7 +76,7 @@ def make_program(
         )
     if args is None:
         raise ArgumentError("args is missing. List the input and output tensors, as in [A, B, C].")
-    return Program(NestBuilder(Bounds(Plan(schedule, args), checked)), str(name))
+    return Program(NestBuilder(Bounds(Plan(schedule, args), checked), strict_fp), str(name))
 
 
 @room_for_deep_nests()
@@ -88,7 +100,7 @@ def lower(
 
     `simple_mode` is TVM's, and changes nothing.
     """
-    program = make_program(schedule, args, name, checked)
+    program = make_program(schedule, args, name, checked, strict_fp=True)
     for refusal in program.refusals:
         warnings.warn(f"this schedule cannot be built: {refusal}", stacklevel=2)
     return Lowered(program)
@@ -117,13 +129,13 @@ def build(
     """
     machine = resolve_target(target)
     if isinstance(schedule, Lowered):
-        program = schedule.program
+        program = schedule.to_build(strict_fp)
     else:
-        program = make_program(schedule, args, "kernel", checked)
+        program = make_program(schedule, args, "kernel", checked, strict_fp)
     if program.refusals:
         raise program.refusals[0]
     if profile:
-        program = ProfiledProgram(program.bounds, program.function.name)
+        program = ProfiledProgram(program.bounds, program.function.name, strict_fp)
     function, _ = optimize(program, machine, scalarize, strict_fp)
     function = function if name is None else replace(function, name=str(name))
     kernel = compile_kernel(

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ..bounds.inference import Bounds
 from ..bounds.loop_domains import Level, LoopDomain, start_domain, update_domain
 from ..bounds.rows import Row, rows
 from ..bounds.scanning import Known, Run
 from ..ir.errors import ScheduleError
-from ..ir.expr import Const, Expr, Var, all_of, index
+from ..ir.expr import Const, Expr, Var, all_of, cast, index
 from ..ir.memory import Load, product
 from ..ir.node import postorder
 from ..ir.polynomial import canonical, ceil_div
@@ -20,19 +20,22 @@ from ..tensor.extern import ExternOp
 from .accesses import bind
 from .prefetch import add_prefetches
 from .storage import Storage
+from .sums import Accumulators, Inside
 from .tensorize import Tensorized
 from .views import Window, bind_views
 
 _COPIES_PER_STAGE = 3
 """Into how many loops a region with long holes may cut a stage."""
 
-Inside = Callable[[Known], Stmt]
-
 
 class NestBuilder:
-    """Subclasses may wrap `stage` and `element`, to measure them."""
+    """Subclasses may wrap `stage` and `element`, to measure them.
 
-    def __init__(self, bounds: Bounds) -> None:
+    With `strict_fp`, the terms of a sum are added in the schedule's order, however many they are.
+    """
+
+    def __init__(self, bounds: Bounds, strict_fp: bool = False) -> None:
+        self.strict_fp = strict_fp
         self.bounds, self.plan, self.space = bounds, bounds.plan, bounds.space
         self.storage = Storage(bounds)
         self._attached: dict[Loop | None, list[Step]] = defaultdict(list)
@@ -52,27 +55,30 @@ class NestBuilder:
     def stage(self, step: Step, known: Known) -> Stmt:
         """All of a step's loops, with the stages that are attached to them."""
         if step.is_tensorized:
-            return Tensorized(self.bounds, self.storage, step, self._loops).stage(known)
+            return Tensorized(self.bounds, self.storage, step, self._loops, self.strict_fp).stage(
+                known
+            )
         return self.written_out(step, known)
 
     def written_out(self, step: Step, known: Known) -> Stmt:
         """As `stage`, with no intrinsic in the place of any loop."""
         start = start_domain(self.space, self.bounds[step])
         outer, inner = start.levels[: step.start_position], start.levels[step.start_position :]
+        sums = Accumulators(self.bounds, self.storage, step, start, self._loops, self.strict_fp)
 
         def first_values(known: Known) -> Stmt:
-            return self._innermost(start, known, self.element(step, self._start(step, start)))
+            return self._innermost(start, known, self.element(step, self._start(step, start, sums)))
 
         def rest(known: Known) -> Stmt:
             started = self._loops(step, inner, known, first_values, is_last=True)
             if not step.sequential_ranges and step.reduction is None:
                 return started
             domain = update_domain(self.space, self.bounds[step])
-            update = self._update(step, domain)
-            updates = self._loops(
-                step, domain.levels, known, lambda k: self._innermost(domain, k, update), True
+            update = self._update(step, domain, sums)
+            updates = sums.in_blocks(
+                domain, domain.levels, known, lambda k: self._innermost(domain, k, update), True
             )
-            return block([started, updates])
+            return sums.around(known, block([started, updates]))
 
         return self._loops(step, outer, known, rest, is_last=not inner)
 
@@ -212,16 +218,19 @@ class NestBuilder:
 
     # Statements
 
-    def _start(self, step: Step, domain: LoopDomain) -> Stmt:
+    def _start(self, step: Step, domain: LoopDomain, sums: Accumulators) -> Stmt:
         if isinstance(step.op, ExternOp):
             return self._extern(step, step.op)
+        if not step.body:
+            return NOTHING
         values = step.body if step.reduction is None else step.reduction.start_values
         stored = self.storage.values(values, domain.coordinates)
-        return self._stores(step, domain, stored, step.stage.streams and step.reduction is None)
+        return _stores(sums.cells(domain), stored, step.stage.streams and step.reduction is None)
 
-    def _update(self, step: Step, domain: LoopDomain) -> Stmt:
-        if (reduction := step.reduction) is None:
+    def _update(self, step: Step, domain: LoopDomain, sums: Accumulators) -> Stmt:
+        if step.reduction is None:
             return NOTHING
+        reduction = step.reduction.widened()
         count = len(reduction.source)
         condition, *parts = self.storage.values(
             [reduction.condition, *reduction.source, *reduction.combined], domain.coordinates
@@ -230,28 +239,9 @@ class NestBuilder:
         lets: list[Stmt] = []
         if any(node.impure for node in postorder(terms)):  # the reducer may use a term lazily
             terms = [bind("term", term, lets) for term in terms]
-        so_far = [Load(store.buffer, store.indices) for store in self._targets(step, domain)]
-        values = reduction.replace(combined=tuple(combined)).step(so_far, terms)
-        return when(condition, block([*lets, self._stores(step, domain, values, False)]))
-
-    def _targets(self, step: Step, domain: LoopDomain) -> list[Load]:
-        element = self.storage.values(step.point, domain.coordinates)
-        storage = self.storage
-        return [Load(storage.buffer(t), storage.indices(t, element)) for t in step.tensors]
-
-    def _stores(
-        self, step: Step, domain: LoopDomain, values: Sequence[Expr], streaming: bool
-    ) -> Stmt:
-        if not values:
-            return NOTHING
-        lets: list[Stmt] = []
-        if len(values) > 1:  # compute all, then store: no value may see another's new value
-            values = [bind(t.name, v, lets) for t, v in zip(step.tensors, values, strict=True)]
-        stores = (
-            Store(target.buffer, target.indices, value, None, streaming)
-            for target, value in zip(self._targets(step, domain), values, strict=True)
-        )
-        return block([*lets, *stores])
+        cells = sums.cells(domain)
+        values = reduction.replace(combined=tuple(combined)).step(cells, terms)
+        return when(condition, block([*lets, _stores(cells, values, False)]))
 
     def _extern(self, step: Step, op: ExternOp) -> Stmt:
         views = (*op.input_placeholders, *op.output_placeholders)
@@ -261,3 +251,12 @@ class NestBuilder:
             strides = [product(buffer.shape[at + 1 :]) for at in range(tensor.ndim)]
             windows[view] = Window(buffer, index(0), strides)
         return bind_views(self.plan, step.name, op.body, windows, {})
+
+
+def _stores(cells: Sequence[Load], values: Sequence[Expr], streaming: bool) -> Stmt:
+    lets: list[Stmt] = []
+    pairs = list(zip(cells, values, strict=True))
+    if len(pairs) > 1:  # compute all, then store: no value may see another's new value
+        pairs = [(cell, bind(cell.buffer.name, value, lets)) for cell, value in pairs]
+    stores = (Store(c.buffer, c.indices, cast(v, c.dtype), None, streaming) for c, v in pairs)
+    return block([*lets, *stores])

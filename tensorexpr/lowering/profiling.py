@@ -63,8 +63,8 @@ class Account(NamedTuple):
 class ProfiledProgram(Program):
     """It has two more outputs: a count for each stage, and a row of clocks for each thread."""
 
-    def __init__(self, bounds: Bounds, name: str) -> None:
-        builder = _ProfilingBuilder(bounds)
+    def __init__(self, bounds: Bounds, name: str, strict_fp: bool) -> None:
+        builder = _ProfilingBuilder(bounds, strict_fp)
         super().__init__(builder, name)
         self.accounts, extra = builder.accounts, (builder.counts, builder.clocks)
         self.function = replace(
@@ -84,7 +84,7 @@ class _CountingBuilder(NestBuilder):
     """The loops alone, on one thread, adding up the elements that they would compute."""
 
     def __init__(self, bounds: Bounds, counts: Buffer) -> None:
-        super().__init__(bounds)
+        super().__init__(bounds, strict_fp=True)
         self._counts = counts
 
     def build(self) -> Stmt:
@@ -115,8 +115,8 @@ class _CountingBuilder(NestBuilder):
 
 
 class _ProfilingBuilder(NestBuilder):
-    def __init__(self, bounds: Bounds) -> None:
-        super().__init__(bounds)
+    def __init__(self, bounds: Bounds, strict_fp: bool) -> None:
+        super().__init__(bounds, strict_fp)
         steps = len(self.plan.steps)
         self.counts = Buffer("counts", "int64", (index(steps),))
         self.accounts: list[Account | None] = [None]

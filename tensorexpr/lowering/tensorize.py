@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 from ..bounds.inference import Bounds
@@ -21,15 +21,16 @@ from ..tensor.extern import BufferView
 from ..tensor.tensor import Tensor
 from .match_intrinsic import Match, Tile
 from .storage import Storage
+from .sums import Accumulators, Loops
 from .views import Window, bind_views
-
-Loops = Callable[[Step, Sequence[Level], Known, Callable[[Known], Stmt], bool], Stmt]
 
 
 class Tensorized:
     """`loops` builds the loops that are not covered, with the stages attached to them."""
 
-    def __init__(self, bounds: Bounds, storage: Storage, step: Step, loops: Loops) -> None:
+    def __init__(
+        self, bounds: Bounds, storage: Storage, step: Step, loops: Loops, strict_fp: bool
+    ) -> None:
         self._bounds, self._storage, self._step, self._loops = bounds, storage, step, loops
         marked = [loop for loop in step.loops if step.attributes(loop.axis).tensor_intrin]
         self._position, axis = marked[0].position, marked[0].axis
@@ -48,10 +49,17 @@ class Tensorized:
         self._check_loops()
         self._tiles = self._find_tiles()
         self._match = Match(bounds.plan, step, self._intrin, self._tiles, self._subject)
+        self._sums = Accumulators(
+            bounds, storage, step, self._start, loops, strict_fp, self._position
+        )
 
     def stage(self, known: Known) -> Stmt:
         outer = self._start.levels[: min(self._position, self._step.start_position)]
-        return self._loops(self._step, outer, known, self._inside_spatial_loops, False)
+
+        def inside(known: Known) -> Stmt:
+            return self._sums.around(known, self._inside_spatial_loops(known))
+
+        return self._loops(self._step, outer, known, inside, False)
 
     def _inside_spatial_loops(self, known: Known) -> Stmt:
         step, intrin = self._step, self._intrin
@@ -92,7 +100,9 @@ class Tensorized:
             return when(self._storage.control(running), call)
 
         outer = [level for level in levels if level.axis not in self._covered]
-        return self._loops(step, outer, known, inside, False)
+        if domain is self._start:
+            return self._loops(step, outer, known, inside, False)
+        return self._sums.in_blocks(domain, outer, known, inside, False)
 
     def _levels(self, domain: LoopDomain) -> list[Level]:
         """With the loops that the start and the update share."""

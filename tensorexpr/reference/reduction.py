@@ -1,4 +1,7 @@
-"""Reductions. Terms are computed in blocks, but folded one by one in the declared order."""
+"""Reductions. Terms are computed in blocks, but folded one by one in the declared order.
+
+Floats are summed in float64, and rounded once.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import math
 
 import numpy as np
 
+from ..ir.dtypes import is_float
 from ..ir.expr import TRUE, Binary, mentions
 from ..tensor.reduction import Reduce
 from .operators import BINARY, Array
@@ -14,7 +18,7 @@ from .program import EVERY_LANE, Program, Scope, Task
 
 _IDEMPOTENT = ("min", "max", "&", "|")
 _NEUTRAL = {"+": -0.0, "^": 0, "*": 1}
-_FEW_LANES = 64
+_FEW_LANES, _FEW_TERMS = 64, 4096
 
 
 class Reduction:
@@ -26,7 +30,12 @@ class Reduction:
         self._start = Program(node.start_values)
         self._condition, self._source = Program([node.condition]), Program(node.source)
         self._step = Program(node.combined, data={*node.accumulators, *node.terms})
-        self._operator = _plain_operator(node)
+        self._operators = _plain_operators(node)
+        self._sums = [
+            at
+            for at, op in self._operators.items()
+            if op == "+" and is_float(node.identity[at].dtype)
+        ]
         self.lane_limit = min(p.lane_limit for p in (self._condition, self._source, self._step))
         # An axis on which a later range depends is stepped singly, and so are those before it.
         self._single = max(
@@ -40,7 +49,12 @@ class Reduction:
 
     def run(self, scope: Scope, shape: tuple[int, ...]) -> Task[list[Array]]:
         totals = yield from self._start.run(scope, shape)
-        return (yield from self._sweep(0, scope, shape, EVERY_LANE, totals))
+        for at in self._sums:
+            totals[at] = totals[at].astype(np.float64)
+        totals = yield from self._sweep(0, scope, shape, EVERY_LANE, totals)
+        with np.errstate(over="ignore"):
+            pairs = zip(totals, self._node.identity, strict=True)
+            return [total.astype(like.dtype, copy=False) for total, like in pairs]
 
     def _sweep(
         self, first: int, scope: Scope, shape: tuple[int, ...], active: Array, totals: list[Array]
@@ -60,6 +74,9 @@ class Reduction:
             longest.append(int(np.where(active, extent, 0).max()))
 
         count = math.prod(longest)
+        for at in self._sums if count > _FEW_TERMS else ():
+            if self._node.identity[at].dtype == "float64":  # its own type would leave no margin
+                totals[at] = totals[at].astype(np.longdouble)
         block = 1 if singly else max(1, self.lane_limit // math.prod(shape))
         for begin in range(0, count, block):
             steps = np.arange(begin, min(begin + block, count))
@@ -86,8 +103,12 @@ class Reduction:
             (holds,) = yield from self._condition.run(scope, shape, active)
             active = active & holds
         terms = yield from self._source.run(scope, shape, active)
-        if self._operator:
-            return [_fold_plainly(self._operator, totals[0], terms[0], shape, active)]
+        plain = {
+            at: _fold_plainly(op, totals[at], terms[at], shape, active)
+            for at, op in self._operators.items()
+        }
+        if len(plain) == len(totals):
+            return list(plain.values())
         terms = [np.broadcast_to(term, shape) for term in terms]
         active = np.broadcast_to(active, shape)
         names = (*self._node.accumulators, *self._node.terms)
@@ -96,20 +117,25 @@ class Reduction:
             inner = scope.binding(dict(zip(names, operands, strict=True)))
             combined = yield from self._step.run(inner, shape[1:], active[step, ...])
             totals = [np.where(active[step], *pair) for pair in zip(combined, totals, strict=True)]
-        return totals
+        return [plain.get(at, total) for at, total in enumerate(totals)]
 
 
-def _plain_operator(node: Reduce) -> str | None:
-    """The operator, if a step is just `accumulator op term`."""
-    match node.combined:
-        case [Binary(op, a, b)] if {a, b} == {*node.accumulators, *node.terms}:
-            return op if op in _IDEMPOTENT or op in _NEUTRAL else None
-    return None
+def _plain_operators(node: Reduce) -> dict[int, str]:
+    """For the values whose step is just `accumulator op term`, and on which no other depends."""
+    found = {}
+    for at, value in enumerate(node.combined):
+        own = node.accumulators[at], node.terms[at]
+        users = [other for other in node.combined if mentions(other, *own)]
+        if isinstance(value, Binary) and {value.a, value.b} == {*own} and len(users) == 1:
+            if value.op in _IDEMPOTENT or value.op in _NEUTRAL:
+                found[at] = value.op
+    return found
 
 
 def _fold_plainly(
     op: str, total: Array, terms: Array, shape: tuple[int, ...], active: Array
 ) -> Array:
+    terms = terms.astype(total.dtype, copy=False)
     if not active.all():
         neutral = total if op in _IDEMPOTENT else np.asarray(_NEUTRAL[op]).astype(total.dtype)
         terms = np.where(active, terms, neutral)

@@ -38,11 +38,12 @@ def rfactor(
             f"Choose a position from {-rank - 1} to {rank}."
         )
     position = int(factor_axis) % (rank + 1)
-    kept, partial = _partial_reduction(stage, op, op.reduction, axis)
+    reduction = op.reduction.widened()  # partial sums are not rounded to a narrow result's type
+    kept, partial = _partial_reduction(stage, op, reduction, axis)
     axes = [*op.axis[:position], kept, *op.axis[position:]]
     factored = ComputeOp(f"{op.name}.rf", axes, partial.values(), op.tag, op.attrs)
     schedule.insert(factored, schedule.stages.index(stage), stage)
-    schedule.rewrite(stage, _final(op, op.reduction, factored, position), keep_loops=False)
+    schedule.rewrite(stage, _final(op, reduction, factored, position), keep_loops=False)
     return factored.outputs
 
 
@@ -88,6 +89,10 @@ def _partial_reduction(
         starts=tuple(ranges[each][0] for each in axes),
         stops=tuple(ranges[each][1] for each in axes),
         init=(),
+        identity=tuple(
+            cast(value, term.dtype)
+            for value, term in zip(reduction.identity, reduction.source, strict=True)
+        ),
         condition=real if reduction.condition is TRUE else select(real, reduction.condition, FALSE),
     )
     return kept, substitute(partial, renamed)  # type: ignore[return-value]

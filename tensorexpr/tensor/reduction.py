@@ -11,7 +11,21 @@ from typing import Any, NamedTuple
 
 from ..ir import dtypes
 from ..ir.errors import ArgumentError, ArgumentTypeError
-from ..ir.expr import TRUE, Const, Expr, Read, Var, Weak, cast, constant, lift, maximum, minimum
+from ..ir.expr import (
+    TRUE,
+    Binary,
+    Const,
+    Expr,
+    Read,
+    Var,
+    Weak,
+    cast,
+    constant,
+    lift,
+    maximum,
+    mentions,
+    minimum,
+)
 from ..ir.node import substitute
 from .axis import IterVar
 from .scalar import as_condition, max_value, min_value
@@ -31,7 +45,8 @@ class Reduce(Expr):
     """Value `value_index` of folding `source` over `axis`, wherever `condition` holds.
 
     A step replaces `accumulators` by `combined`, in which `terms` stand for the source. The
-    axes' ranges are repeated in `starts` and `stops`, where rewriting can reach them.
+    axes' ranges are repeated in `starts` and `stops`, where rewriting can reach them. The result
+    has the type of `identity`, to which a wider accumulator is rounded at the end.
     """
 
     source: tuple[Expr, ...]
@@ -47,7 +62,7 @@ class Reduce(Expr):
     value_index: int
 
     def _result_dtype(self) -> str:
-        return self.source[self.value_index].dtype
+        return self.identity[self.value_index].dtype
 
     def replace(self, **changes: Any) -> Reduce:
         return Reduce(*(changes.get(name, getattr(self, name)) for name in self.__match_args__))
@@ -68,6 +83,37 @@ class Reduce(Expr):
     @property
     def start_values(self) -> tuple[Expr, ...]:
         return self.init or self.identity
+
+    @property
+    def sum_types(self) -> dict[int, str]:
+        """The values that are plain sums of floats, each with the type that it accumulates in."""
+        found = {}
+        for at, value in enumerate(self.combined):
+            own = self.accumulators[at], self.terms[at]
+            others = (*self.combined[:at], *self.combined[at + 1 :])
+            is_sum = isinstance(value, Binary) and value.op == "+" and {*value.operands} == {*own}
+            if is_sum and dtypes.is_float(value.dtype):
+                if not any(mentions(other, *own) for other in others):
+                    found[at] = dtypes.promote(value.dtype, "float32")
+        return found
+
+    def widened(self) -> Reduce:
+        """The same, with the terms and the accumulators of its sums in their `sum_types`."""
+        source, accumulators = list(self.source), list(self.accumulators)
+        terms, combined = list(self.terms), list(self.combined)
+        for at, dtype in self.sum_types.items():
+            if dtype != source[at].dtype:
+                source[at] = cast(source[at], dtype)
+                accumulators[at], terms[at] = (
+                    Var(v[at].name, dtype) for v in (accumulators, terms)
+                )
+                combined[at] = accumulators[at] + terms[at]
+        return self.replace(
+            source=tuple(source),
+            accumulators=tuple(accumulators),
+            terms=tuple(terms),
+            combined=tuple(combined),
+        )
 
     def step(self, accumulated: Sequence[Expr], terms: Sequence[Expr]) -> tuple[Expr, ...]:
         bound = dict(zip((*self.accumulators, *self.terms), (*accumulated, *terms), strict=True))
