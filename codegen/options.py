@@ -36,7 +36,7 @@ class Options:
         return [
             "-std=c11",
             f"-O{self.optimize}",
-            f"-ffp-contract={'off' if self.strict_fp else 'fast'}",
+            *(("-ffp-contract=off", "-DTX_STRICT_FP") if self.strict_fp else ["-ffp-contract=on"]),
             "-fno-math-errno",
             # gcc 12 takes some addresses of its own making for null, and misses their stores.
             "-fno-delete-null-pointer-checks",

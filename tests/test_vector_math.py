@@ -10,7 +10,8 @@ import mpmath
 import numpy as np
 import pytest
 
-from tensorexpr.codegen.c.vector_math import vector_function
+from tensorexpr.codegen.c.math_calls import math_call
+from tensorexpr.codegen.c.prelude import Prelude, Type
 from tensorexpr.codegen.target import TARGETS, host_lacks, resolve_target
 
 NAMES = ("exp", "log", "tanh", "sigmoid", "erf")
@@ -35,25 +36,20 @@ def wide_erf(value, dtype):
 
 def c_source(target, vector_sizes):
     """Every function at every size in bytes, each with a loop that maps it over an array."""
-    lines = ["#include <stdint.h>"]
+    c, lines = Prelude(target), []
     for dtype, element in zip(DTYPES, ("float", "double"), strict=True):
-        bits = np.finfo(dtype).bits
         for size in vector_sizes:
-            lanes = size * 8 // bits
-            vector = f"f{bits}x{lanes}"
-            attribute = f"__attribute__((vector_size({size})))"
-            lines.append(f"typedef {element} tx_{vector} {attribute};")
-            lines.append(f"typedef uint{bits}_t tx_u{bits}x{lanes} {attribute};")
+            t = Type(dtype, size // np.dtype(dtype).itemsize)
             for name in NAMES:
-                lines.append(vector_function(name, dtype, lanes, target))
                 lines.append(
                     f"void {name}_{dtype}_{size}({element} *data, int64_t count) {{"
-                    f"  for (int64_t i = 0; i < count; i += {lanes}) {{"
-                    f"    tx_{vector} x; __builtin_memcpy(&x, data + i, sizeof x);"
-                    f"    x = tx_{name}_{vector}(x);"
+                    f"  for (int64_t i = 0; i < count; i += {t.lanes}) {{"
+                    f"    {c.type(t)} x; __builtin_memcpy(&x, data + i, sizeof x);"
+                    f"    x = {math_call(c, name, t, [(t, 'x')])};"
                     "    __builtin_memcpy(data + i, &x, sizeof x); } }"
                 )
-    return "\n".join(lines)
+    text = "\n".join(lines)
+    return "\n".join(["#include <stdint.h>", c.render(text), text])
 
 
 def vector_sizes(target):
@@ -70,23 +66,23 @@ def run_compiler(compiler, target, *options):
 
 
 BUILDS = [
-    ("gcc", "native", "fast"),
-    ("gcc", "native", "off"),
-    ("gcc", "avx2", "fast"),
-    ("gcc", "portable", "off"),
-    ("clang", "native", "fast"),
+    ("gcc", "native", "-UTX_STRICT_FP"),
+    ("gcc", "native", "-DTX_STRICT_FP"),
+    ("gcc", "avx2", "-UTX_STRICT_FP"),
+    ("gcc", "portable", "-DTX_STRICT_FP"),
+    ("clang", "native", "-UTX_STRICT_FP"),
 ]
 
 
 @pytest.fixture(scope="module", params=BUILDS, ids="-".join)
 def apply(request, tmp_path_factory):
     """Gives a function's results at each vector size."""
-    compiler, target_name, contraction = request.param
+    compiler, target_name, strictness = request.param
     target = resolve_target(target_name)
     if host_lacks(target):
         pytest.skip(f"this machine cannot run {target}")
     path = tmp_path_factory.mktemp("vector_math") / "math.so"
-    run_compiler(compiler, target, "-O2", f"-ffp-contract={contraction}", "-shared", "-o", path)
+    run_compiler(compiler, target, "-O2", "-ffp-contract=off", strictness, "-shared", "-o", path)
     library = ctypes.CDLL(str(path))
 
     def results(name, values):
@@ -158,6 +154,9 @@ def test_other_targets_compile_without_warnings(compiler, target):
     run_compiler(compiler, TARGETS[target], "-fsyntax-only")
 
 
-def test_functions_and_types_without_a_vector_form_give_none():
-    assert vector_function("sin", "float32", 4, TARGETS["portable"]) is None
-    assert vector_function("exp", "float16", 4, TARGETS["portable"]) is None
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", NAMES)
+def test_every_width_gives_the_same_bits(apply, name, dtype):
+    first, *others = apply(name, samples(name, dtype)[0])
+    for result in others:
+        np.testing.assert_array_equal(result, first)

@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from . import float16, instructions
+from .fma import multiply_add
 from .instructions import CURRENT_ROUNDING, builtin, gcc_only, has_vectors
-from .lanes import broadcast, lane_by_lane
+from .lanes import broadcast, lane, lane_by_lane
 from .prelude import Arguments, Prelude, Type
 from .syntax import Lines, c_cast, call, guarded, infix, literal, prefix
-from .vector_math import vector_function
+from .vector_math import VECTOR_FUNCTIONS, vector_function
 
 # x86's rounding control, with the inexact exception off, and AArch64's instruction.
 _ROUNDINGS = {
@@ -26,6 +27,8 @@ def math_call(c: Prelude, name: str, t: Type, arguments: Arguments) -> str:
     codes = [code for _, code in arguments]
     if name == "neg" and not c.is_wide(t):
         return prefix("-", *codes)
+    if name == "fma":
+        return multiply_add(c, t, *codes)
     if t.lanes == 1:
         return _scalar(c, name, t, *codes)
     return c.lanewise(f"vector_{name}", t, partial(_vector, name, len(codes)), arguments)
@@ -44,8 +47,10 @@ def _scalar(c: Prelude, name: str, t: Type, *arguments: str) -> str:
             return _scalar(c, "pow", t, literal(10, t.dtype), *arguments)
         case "next_f16":
             return float16.next_after(c, *arguments)
-        case "sigmoid":
-            return c.apply(name, t, _sigmoid, *arguments)
+        case _ if name in VECTOR_FUNCTIONS:  # an element has the same bits in a scalar loop
+            vector = Type(t.dtype, 128 // t.bits)
+            every = math_call(c, name, vector, [(vector, broadcast(c, vector, *arguments))])
+            return lane(c, vector, every, 0)
     return call(f"__builtin_{name}{'f' if t.bits == 32 else ''}", *arguments)
 
 
@@ -61,18 +66,14 @@ def _integer_power(c: Prelude, t: Type) -> Lines:
     ]
 
 
-def _sigmoid(c: Prelude, t: Type) -> Lines:
-    decay = _scalar(c, "exp", t, f"-{_scalar(c, 'fabs', t, 'a')}")
-    return [f"{c.type(t)} e = {decay};", "return (a < 0 ? e : 1) / (1 + e);"]
-
-
 def _vector(name: str, arity: int, c: Prelude, t: Type) -> Lines:
     def of(function: str, *arguments: str) -> str:
         return math_call(c, function, t, [(t, argument) for argument in arguments])
 
     own, bits, sign = c.type(t), c.type(t.unsigned), f"{1 << t.bits - 1:#x}u"
-    if definition := vector_function(name, t.dtype, t.lanes, c.target):
-        return [f"return {c.define(f'tx_{name}_{t.tag}', definition.rstrip())}(a);"]
+    if name in VECTOR_FUNCTIONS:
+        definition = vector_function(c, name, t)
+        return [f"return {c.define(f'tx_{name}_{t.tag}', definition)}(a);"]
     by_lane = lane_by_lane(c, t, partial(_scalar, c, name, t.element), "ab"[:arity])
     match name:
         case "neg":

@@ -10,7 +10,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..target import Target
+from .fma import multiply_add
+from .lanes import broadcast
+from .prelude import Prelude, Type
+from .syntax import define
 
 
 @dataclass(frozen=True)
@@ -93,18 +96,18 @@ _CURRENT_ROUNDING = 4
 class _Writer:
     """Spells C for one vector type. Values are floats, or the same bits as unsigned integers."""
 
-    def __init__(self, format: _Format, lanes: int, target: Target) -> None:
-        self.format, self.lanes, self.target = format, lanes, target
-        self.width = format.bits * lanes
-        self.floats, self.unsigned = (f"tx_{kind}{format.bits}x{lanes}" for kind in "fu")
-        self._packed = "ps" if format.bits == 32 else "pd"
+    def __init__(self, prelude: Prelude, t: Type) -> None:
+        self._prelude, self._type = prelude, t
+        self.format, self.target, self.width = _FORMATS[t.dtype], prelude.target, t.size * 8
+        self.floats, self.unsigned = prelude.type(t), prelude.type(t.unsigned)
+        self._packed = "ps" if t.bits == 32 else "pd"
 
     def number(self, value: float) -> str:
         suffix = "f" if self.format.bits == 32 else ""
         return f"__builtin_inf{suffix}()" if value == math.inf else f"{float(value)!r}{suffix}"
 
     def splat(self, value: float) -> str:
-        return f"({self.number(value)} - ({self.floats}){{0}})"
+        return broadcast(self._prelude, self._type, self.number(value))
 
     def bits(self, value: str) -> str:
         return f"({self.unsigned})({value})"
@@ -134,10 +137,14 @@ class _Writer:
             f"({mask} & {self.bits(chosen)}) + (~{mask} & {self.bits(otherwise)})"
         )
 
+    def fma(self, *operands: str | float) -> str:
+        codes = (each if isinstance(each, str) else self.splat(each) for each in operands)
+        return multiply_add(self._prelude, self._type, *codes)
+
     def polynomial(self, name: str, variable: str, coefficients: Sequence[float]) -> list[str]:
-        last, second_last, *rest = map(self.number, reversed(coefficients))
-        first = self.let(name, f"{variable} * {last} + {second_last}")
-        return [first, *(f"{name} = {name} * {variable} + {term};" for term in rest)]
+        last, second_last, *rest = reversed(coefficients)
+        first = self.let(name, self.fma(variable, last, second_last))
+        return [first, *(f"{name} = {self.fma(name, variable, term)};" for term in rest)]
 
     def cap(self, name: str, limit: float) -> list[str]:
         """Lowers a variable to at most `limit`. A NaN stays."""
@@ -172,18 +179,18 @@ def _split_exponent(c: _Writer, argument: str, bias: int) -> list[str]:
 
     The low bits of `rounded` hold n + bias: adding 1.5 * 2^fraction_bits rounds to an integer.
     """
-    shifter = c.number((3 << c.format.fraction_bits - 1) + bias)
-    high, low = map(c.number, c.format.ln2)
+    shifter = (3 << c.format.fraction_bits - 1) + bias
+    high, low = c.format.ln2
     return [
-        c.let("rounded", f"{argument} * {c.number(1 / math.log(2))} + {shifter}"),
-        c.let("n", f"rounded - {shifter}"),
-        c.let("r", f"{argument} - n * {high} - n * {low}"),
+        c.let("rounded", c.fma(argument, 1 / math.log(2), shifter)),
+        c.let("n", f"rounded - {c.number(shifter)}"),
+        c.let("r", c.fma("n", -low, c.fma("n", -high, argument))),
         *c.polynomial("p", "r", c.format.expm1),
     ]
 
 
 def _exp_of_r(c: _Writer) -> str:
-    return f"(p * r + {c.number(1)}) * r + {c.number(1)}"
+    return c.fma(c.fma("p", "r", 1), "r", 1)
 
 
 def _power_of_two(c: _Writer) -> str:
@@ -213,7 +220,7 @@ def _define_exp(c: _Writer, argument: str, may_overflow: bool) -> list[str]:
         *_split_exponent(c, argument, 2 * c.format.bias),
         c.let_bits("half", f"{c.bits('rounded')} >> 1 << {shift}"),
         c.let_bits("rest", f"(({c.bits('rounded')} << {shift}) - half) & nonzero"),
-        c.let("e", f"({_exp_of_r(c)}) * {c.from_bits('half')} * {c.from_bits('rest')}"),
+        c.let("e", f"{_exp_of_r(c)} * {c.from_bits('half')} * {c.from_bits('rest')}"),
     ]
     return c.prefer_avx512(native, portable)
 
@@ -240,7 +247,7 @@ def _tanh(c: _Writer) -> list[str]:
         "y += y;",
         *_split_exponent(c, "y", c.format.bias),
         c.let("scale", _power_of_two(c)),
-        c.let("q", f"(p * (r * r) + r) * scale + (scale - {c.number(1)})"),
+        c.let("q", c.fma(c.fma("p", "r * r", "r"), "scale", f"scale - {c.number(1)}")),
         f"return {c.with_sign_of_x(f'q / (q + {c.number(2)})')};",
     ]
 
@@ -253,11 +260,11 @@ def _erf(c: _Writer) -> list[str]:
         *c.cap("y", c.format.erf_is_one),
         c.let("square", "y * y"),
         *c.polynomial("near", "square", c.format.erf),
-        "near = near * y + y;",
+        f"near = {c.fma('near', 'y', 'y')};",
         c.let("beyond", f"y - {one}"),
         *c.polynomial("log_erfc", "beyond", c.format.log_erfc),
         *_split_exponent(c, "log_erfc", c.format.bias),
-        c.let("far", f"{one} - ({_exp_of_r(c)}) * {_power_of_two(c)}"),
+        c.let("far", c.fma(f"-{_exp_of_r(c)}", _power_of_two(c), 1)),
         c.let("size", c.select(f"y < {one}", "near", "far")),
         f"return {c.with_sign_of_x('size')};",
     ]
@@ -273,7 +280,7 @@ def _log(c: _Writer) -> list[str]:
         *c.prefer_avx512(native, _split_mantissa(c)),
         c.let("f", f"m - {c.number(1)}"),
         *c.polynomial("p", "f", c.format.log1p),
-        f"return k * {c.number(math.log(2))} + (p * (f * f) + f);",
+        f"return {c.fma('k', math.log(2), c.fma('p', 'f * f', 'f'))};",
     ]
 
 
@@ -296,7 +303,7 @@ def _split_mantissa(c: _Writer) -> list[str]:
     ]
 
 
-_FUNCTIONS: dict[str, Callable[[_Writer], list[str]]] = {
+VECTOR_FUNCTIONS: dict[str, Callable[[_Writer], list[str]]] = {
     "exp": _exp,
     "log": _log,
     "tanh": _tanh,
@@ -305,14 +312,8 @@ _FUNCTIONS: dict[str, Callable[[_Writer], list[str]]] = {
 }
 
 
-def vector_function(name: str, dtype: str, lanes: int, target: Target) -> str | None:
-    """The C that defines, say, `tx_exp_f32x16`, or None if there is no such vector function.
-
-    It needs <stdint.h> and the typedefs of its shape, here `tx_f32x16` and `tx_u32x16`.
-    """
-    if name not in _FUNCTIONS or dtype not in _FORMATS:
-        return None
-    c = _Writer(_FORMATS[dtype], lanes, target)
-    head = f"static inline {c.floats} tx_{name}_{c.floats.removeprefix('tx_')}({c.floats} x) {{"
-    body = (line if line.startswith("#") else f"  {line}" for line in _FUNCTIONS[name](c))
-    return "\n".join([head, *body, "}", ""])
+def vector_function(prelude: Prelude, name: str, t: Type) -> str:
+    """The C that defines, say, `tx_exp_f32x16`."""
+    c = _Writer(prelude, t)
+    head = f"static inline {c.floats} tx_{name}_{t.tag}"
+    return define(head, [f"{c.floats} x"], VECTOR_FUNCTIONS[name](c))

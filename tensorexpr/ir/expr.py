@@ -300,7 +300,8 @@ def lift(value: Any) -> Expr:
 def cast(value: Any, dtype: str) -> Expr:
     if (weak := _as_weak(value)) is not None:
         if weak.single is None or dtype == "float64":
-            return _cast_branches(weak.double, dtype)
+            # A choice between literals is made among converted ones, at no cost in the kernel.
+            return map_branches(weak.double, lambda branch: cast(branch, dtype))
         value = weak.single
     expr = lift(value)
     if expr.dtype == dtype:
@@ -312,14 +313,14 @@ def _branches(node: Expr) -> tuple[Expr, ...]:
     return node.operands[1:] if isinstance(node, Select) else ()
 
 
-def _cast_branches(value: Expr, dtype: str) -> Expr:
-    """A choice between literals is made among converted ones, and so costs no conversion."""
+def map_branches(value: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """`value` with `change` made to each expression that its selects may come to."""
     done: dict[Expr, Expr] = {}
     for node in postorder([value], operands=_branches):
         if isinstance(node, Select):
             done[node] = Select(node.condition, done[node.true_value], done[node.false_value])
         else:
-            done[node] = cast(node, dtype)
+            done[node] = change(node)
     return done[value]
 
 

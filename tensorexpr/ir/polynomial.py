@@ -218,7 +218,7 @@ def _tidy(expr: Expr) -> Expr:
             return _tidy_index_operation(expr, op, a, b)
         case Binary("&" | "|" as op, a, b) if a.dtype == BOOL and a.lanes == 1:
             return _tidy_connective(expr, op, (a, b))
-        case Binary(op, Const() as a, Const() as b):
+        case Binary(op, Const() as a, Const() as b) if not dtypes.is_float(expr.dtype):
             return binary(op, a, b)
         case Not(Binary("<" | "<=" as op, a, b)) if a.dtype == INDEX:
             return Binary("<=" if op == "<" else "<", b, a)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..ir.dtypes import INDEX
 from ..ir.errors import ScheduleError
 from ..ir.exact import ExactIndices
-from ..ir.expr import CallSite, Expr, Producer, Read, Var, index, mentions
+from ..ir.expr import Binary, CallSite, Expr, Producer, Read, Var, index, mentions
 from ..ir.node import Node, substitute
 from ..ir.polynomial import canonical, difference
 from ..schedule.plan import Plan, Step
@@ -167,4 +167,4 @@ def _label(node: Expr) -> tuple[object, ...]:
     if not node.operands and not node.impure:
         return (id(node),)
     plain = (field for field in node.fields() if not isinstance(field, Node | tuple | CallSite))
-    return (type(node), len(node.operands), *plain)
+    return (Binary if isinstance(node, Binary) else type(node), len(node.operands), *plain)

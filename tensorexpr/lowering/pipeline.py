@@ -16,6 +16,7 @@ from .dot_products import form_dot_products
 from .fit_vectors import fit_vectors
 from .flatten import flatten
 from .fold_lanes import fold_lanes, unroll_lane_reductions
+from .fuse_products import fuse_products
 from .hoist_divisions import hoist_divisions
 from .join_tails import join_tails
 from .limit_scalars import limit_scalars
@@ -78,6 +79,8 @@ PASSES: list[tuple[str, Pass]] = [
     # Before unroll and vectorize, so that full tiles have constant bounds.
     ("partition", _on_body(lambda body, c: partition(body, c.facts, c.is_given))),
     ("unroll", _on_body(lambda body, c: simplify(unroll(unroll_lane_reductions(body)), c.facts))),
+    # Once a padded term is a bare product, and before a uniform one is parted from its addition.
+    ("fuse_products", _on_body(lambda body, c: body if c.strict_fp else fuse_products(body))),
     ("vectorize", _plain(vectorize)),
     ("join_tails", _plain(join_tails)),
     # Before any pass hides which elements the lanes of a vector come from.

@@ -188,7 +188,7 @@ class Accumulators:
     def _for_each(
         self, domain: LoopDomain, levels: Sequence[Level], known: Known, statement: Stmt
     ) -> Stmt:
-        """`statement` for the elements that the stage computes, in the schedule's kinds of loops."""
+        """`statement` for each element that is computed, in the schedule's kinds of loops."""
 
         def guarded(known: Known) -> Stmt:
             return when(self._storage.control(known.guard(domain.points)), statement)

@@ -10,6 +10,7 @@ from ..ir.dtypes import HANDLE, INDEX
 from ..ir.errors import ScheduleError
 from ..ir.exact import ExactIndices
 from ..ir.expr import Expr, Var, cast, index, variables
+from ..ir.fma import Forms, mark_products
 from ..ir.memory import Address, Buffer, Load, product
 from ..ir.polynomial import canonical, difference
 from ..ir.stmt import (
@@ -72,7 +73,7 @@ def bind_views(
             return replace(statement, buffer=window.buffer, indices=(position,))
         return statement
 
-    body = _exact(body, exact)
+    body = transform(_exact(body, exact), _with_fusable_products)
     _check_sizes(plan, stage, body)
     body = transform(_without_pointer_names(body), _with_fixed_bound)
     return transform(rewrite_expressions(body, move_expression), move_store)
@@ -174,3 +175,7 @@ def _exact(body: Stmt, exact: ExactIndices) -> Stmt:
     locals_ = [inner.buffer for inner in walk(body) if isinstance(inner, Allocate)]
     sized = {each: each.reshaped(tuple(map(exact.index, each.shape))) for each in locals_}
     return replace_buffers(convert(body), sized)
+
+
+def _with_fusable_products(statement: Stmt) -> Stmt:
+    return map_own_expressions(statement, lambda expr: mark_products([expr], Forms())[0])

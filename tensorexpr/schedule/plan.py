@@ -21,6 +21,7 @@ from ..tensor.tensor import Operation, Tensor
 from .inlining import Inliner, inlined_stages
 from .loops import IterVarAttr, root_axes
 from .placement import Place, Placement, resolve_place
+from .products import mark_plan
 from .relations import Relation
 from .scan_parts import unshare_scan_parts
 from .schedule import Schedule
@@ -174,6 +175,7 @@ class Plan:
         stages = [s for s in reversed(schedule.stages) if not isinstance(s.op, PlaceholderOp)]
         steps = {stage: self._step(stage, stage in inlined) for stage in stages}
         self.steps = list(reversed(steps.values()))
+        mark_plan(self.steps)
         self.step_of = {tensor: step for step in self.steps for tensor in step.tensors}
         listed = set(self.args)
         for stage, step in steps.items():

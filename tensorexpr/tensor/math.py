@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,6 +14,7 @@ from ..ir.errors import ArgumentTypeError
 from ..ir.expr import (
     FALSE,
     Call,
+    Const,
     Expr,
     Weak,
     binary,
@@ -31,6 +34,10 @@ def _named(function: Callable[..., Expr], name: str, doc: str) -> Callable[..., 
 
 
 def _call(name: str, *values: Expr) -> Expr:
+    match values:
+        case [Const(number, "float64")] if name in ("exp", "log", "tanh", "erf"):
+            with suppress(ValueError, OverflowError):  # the kernel's own may be some bits off
+                return Const(getattr(math, name)(number), "float64")
     return Call(values[0].dtype, name, values)
 
 
