@@ -1,20 +1,26 @@
 """tune: real trials in real processes, and what becomes of those that go wrong."""
 
 import json
+import multiprocessing
+import os
 import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+import weakref
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tensorexpr as tx
 from tensorexpr import te
-from tensorexpr.auto import supervisor, workspace
+from tensorexpr.auto import dispatch, workspace
 from tensorexpr.auto.fingerprint import cpu_model
 from tensorexpr.auto.trial import Outcome
 
@@ -45,6 +51,30 @@ def doubling(shape=(64, 128)):
 def entries(log):
     lines = log.read_text().split("\n")[:-1] if log.exists() else []
     return [json.loads(line) for line in lines if line.endswith('"}')]
+
+
+def processes_in(folder):
+    """The trials that a test has started, and whatever they have started."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            marks = {f"TMPDIR={folder}".encode(), b"OPENBLAS_NUM_THREADS=1"}
+            if marks <= set(path.read_bytes().split(b"\0")):
+                found.append(int(path.parent.name))
+    return found
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(dispatch, "_SECONDS_TO_START", 0)
+    monkeypatch.setattr(dispatch, "_SECONDS_TO_ARRIVE", 0.5)
+
+
+@pytest.fixture
+def ctrl_c():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: os.kill(os.getpid(), signal.SIGINT)
+    signal.signal(signal.SIGINT, before)
 
 
 class Scripted(Executor):
@@ -113,6 +143,95 @@ def test_an_executor_that_is_shut_down_is_reported():
         tx.tune(args[-1], args, executor=executor, progress=False)
 
 
+class Silent(Scripted):
+    """Its workers die after so many answers, and its tasks wait for others."""
+
+    def __init__(self, answers):
+        super().__init__(lambda _, ok: ok)
+        self.answers, self.waiting = answers, []
+
+    def submit(self, *task):
+        if len(self.asked) < self.answers:
+            return super().submit(*task)
+        self.waiting.append(Future())
+        return self.waiting[-1]
+
+
+@pytest.mark.parametrize("answers", [0, 2])
+def test_an_executor_that_falls_silent_is_given_up(answers, impatient, tmp_path):
+    args, executor = doubling(), Silent(answers)
+    with pytest.raises(tx.Error, match="no worker left: no task has come back"):
+        tx.tune(args[-1], args, 600, tmp_path / "log", executor, timeout=0.01, progress=False)
+    assert len(entries(tmp_path / "log")) == answers
+    assert all(future.cancelled() for future in executor.waiting)
+
+
+def test_a_dask_cluster_without_workers_is_given_up(impatient):
+    distributed, args = pytest.importorskip("distributed"), doubling()
+    cluster = distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None)
+    with cluster, distributed.Client(cluster) as client:
+        with pytest.raises(tx.Error, match="no worker left"):
+            tx.tune(args[-1], args, executor=client.get_executor(), timeout=0.01, progress=False)
+
+
+def test_a_pool_that_breaks_is_given_up():
+    args = doubling()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os._exit, (1,)) as pool:
+        with pytest.raises(tx.Error, match="no worker left: BrokenProcessPool"):
+            tx.tune(args[-1], args, executor=pool, progress=False)
+
+
+def test_workers_that_are_busy_with_a_long_trial_are_waited_for(impatient):
+    class Slow(ThreadPoolExecutor):
+        def submit(self, function, run, pickled, threads, patience):
+            return super().submit(self.work, patience)
+
+        def work(self, patience):
+            time.sleep(min(patience, 1))
+            return Outcome(cpu_model(), "ok", 1, 1, kernel="rival") if patience >= 1 else None
+
+    args = doubling()
+    with Slow(1) as executor:
+        s = tx.tune(args[-1], args, 0.01, executor=executor, timeout=0.01, progress=False)
+    assert s.to_python() == tx.auto_schedule(args[-1]).to_python()
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_during_a_finalizer_stops_the_search(ctrl_c):
+    def answer(choices, ok):
+        weakref.finalize(set(), lambda: (ctrl_c(), time.sleep(1)))
+        return ok
+
+    args, executor = doubling(), Scripted(answer)
+    with pytest.raises(KeyboardInterrupt):
+        tx.tune(args[-1], args, executor=executor, workers=1, progress=False)
+    assert len(executor.asked) == 2
+
+
+@pytest.mark.parametrize("where", ["here", "in a worker"])
+def test_ctrl_c_ends_the_trial_and_its_compiler(where, ctrl_c, monkeypatch, tmp_path):
+    def interrupt():
+        while not (started.exists() or finished.is_set()):
+            time.sleep(0.02)
+        running.extend(processes_in(tmp_path))
+        if not finished.is_set():
+            ctrl_c()
+
+    started, compiler = tmp_path / "started", tmp_path / "cc"
+    compiler.write_text(f"#!/bin/sh\nsleep 100 &\ntouch {started}\nwait\n")
+    compiler.chmod(0o700)
+    monkeypatch.setenv("CC", str(compiler))
+    args, running, finished = doubling(), [], threading.Event()
+    threading.Thread(target=interrupt).start()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with pytest.raises(KeyboardInterrupt):
+            try:
+                tx.tune(args[-1], args, executor=None if where == "here" else pool, progress=False)
+            finally:
+                finished.set()
+        assert len(running) >= 3 and not processes_in(tmp_path)
+
+
 @pytest.mark.parametrize(
     "option",
     [
@@ -152,7 +271,7 @@ def test_a_call_of_python_or_a_missing_argument_is_refused_before_any_trial():
     [("raise", signal.SIGSEGV, "crash"), ("sleep", 99, "timeout")],
 )
 def test_a_trial_that_crashes_or_hangs_costs_only_its_process(
-    function, argument, status, monkeypatch
+    function, argument, status, monkeypatch, tmp_path
 ):
     # The trial's process gets a reference of its own, since `evaluate` would make the call too.
     monkeypatch.setattr("uuid.uuid4", lambda: type("Id", (), {"hex": "run"}))
@@ -160,7 +279,7 @@ def test_a_trial_that_crashes_or_hangs_costs_only_its_process(
     Y = te.compute((), lambda: te.call_extern("int32", function, int(argument)))
     with pytest.raises(tx.Error, match=f"failed \\({status}\\)"):
         tx.tune(Y, [Y], timeout=1 if status == "timeout" else 30, progress=False)
-    assert not supervisor._running
+    assert not processes_in(tmp_path)
 
 
 def test_a_wrong_kernel_is_found_by_the_reference(monkeypatch):

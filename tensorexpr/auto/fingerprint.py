@@ -7,26 +7,36 @@ import platform
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from ..ir.expr import Expr, Var
 from ..ir.node import postorder
+from ..schedule.schedule import upstream
 from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp
 from ..tensor.extern import ExternOp
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
+from .spellings import Bodies, spellings
 
 _CPU_FIELDS = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
+_MOST_SPELLINGS = 64
 
 
-def fingerprint(outputs: Sequence[Operation], sizes: Mapping[Expr, int]) -> str:
-    """A digest of the structure, the types and the sizes. Names play no part."""
+def fingerprints(outputs: Sequence[Operation], sizes: Mapping[Expr, int]) -> Iterator[str]:
+    """The computation's digest, and then the others under which a log may have it."""
+    for bodies in islice(spellings(upstream(outputs)), _MOST_SPELLINGS):
+        yield _digest(outputs, sizes, bodies)
+
+
+def _digest(outputs: Sequence[Operation], sizes: Mapping[Expr, int], bodies: Bodies) -> str:
+    """Of the structure, the types and the sizes. Names play no part."""
     objects = {id(op): op for op in outputs}
 
     def children(key: int) -> Iterator[int]:
-        for part in _flat(_parts(objects[key], sizes)):
+        for part in _flat(_parts(objects[key], sizes, bodies)):
             if not _is_plain(part):
                 objects[id(part)] = part
                 yield id(part)
@@ -35,7 +45,7 @@ def fingerprint(outputs: Sequence[Operation], sizes: Mapping[Expr, int]) -> str:
     numbers = {key: number for number, key in enumerate(order)}
     digest = hashlib.sha256(repr([numbers[id(op)] for op in outputs]).encode())
     for key in order:
-        parts = _flat(_parts(objects[key], sizes))
+        parts = _flat(_parts(objects[key], sizes, bodies))
         words = [ascii(part) if _is_plain(part) else f"#{numbers[id(part)]}" for part in parts]
         digest.update(f"{' '.join(words)}\n".encode())
     return digest.hexdigest()[:32]
@@ -51,7 +61,7 @@ def _flat(values: Sequence[Any]) -> Iterator[Any]:
         yield from _flat(value) if isinstance(value, list | tuple) else (value,)
 
 
-def _parts(value: Any, sizes: Mapping[Expr, int]) -> Sequence[Any]:
+def _parts(value: Any, sizes: Mapping[Expr, int], bodies: Bodies) -> Sequence[Any]:
     match value:
         case Var():
             return "var", value.dtype, sizes.get(value)
@@ -60,7 +70,7 @@ def _parts(value: Any, sizes: Mapping[Expr, int]) -> Sequence[Any]:
         case Tensor():
             return "tensor", value.op, value.value_index
         case ComputeOp():
-            return "compute", value.axis, value.body
+            return "compute", value.axis, bodies.get(value, value.body)
         case ScanOp():
             return "scan", value.init, value.update, value.state_placeholder
         case Operation():

@@ -19,7 +19,7 @@ from ..tensor.extern import ExternOp
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
 from .choices import Choices
-from .fingerprint import fingerprint
+from .fingerprint import fingerprints
 from .machine import Machine
 from .scheduler import estimates, schedule_with
 
@@ -51,7 +51,7 @@ class Problem:
         listed = (arg.op for arg in plan.args if isinstance(arg, Tensor) and arg in plan.step_of)
         ops = list(dict.fromkeys([*plain.outputs, *listed]))
         values, target, threads = estimates(plain, sizes), resolve_target(target), thread_count()
-        machine, digest = Machine.of(target, threads), fingerprint(ops, values)
+        machine, digest = Machine.of(target, threads), next(fingerprints(ops, values))
         return cls(
             upstream(ops), ops, plan.args, values, target, machine, threads, libraries, digest
         )

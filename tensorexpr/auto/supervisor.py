@@ -8,24 +8,32 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 
+from . import workspace
 from .fingerprint import cpu_model
 from .trial import Outcome
 
 # Not multiprocessing, which would run the user's script again, and cannot start from a daemon.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from tensorexpr.auto.trial import main; main()"
+_POLL_SECONDS = 0.02
 
-_running: dict[subprocess.Popen[bytes], str] = {}
 
-
-def supervise(run: str, job: bytes, threads: int, patience: float | None) -> Outcome | None:
-    """The outcome of a pickled `Job`; None if it is stopped, as it is after `patience` seconds."""
+def supervise(run: str, job: bytes, threads: int, patience: float) -> Outcome | None:
+    """The outcome of a pickled `Job`; None if its run ends first, or `patience` seconds pass."""
     command = [sys.executable, "-c", _PROGRAM, *map(str, sys.path)]
     environment = os.environ | {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": "1"}
     if threads > 1:  # two threads that start on one core would make every parallel loop look slow
         environment.setdefault("OMP_PROC_BIND", "spread")
-    with tempfile.TemporaryFile() as reply, tempfile.TemporaryFile() as errors:
+    end = time.monotonic() + patience
+    with (
+        workspace.taking_part(run) as has_ended,
+        tempfile.TemporaryFile() as reply,
+        tempfile.TemporaryFile() as errors,
+    ):
+        if has_ended():
+            return None
         # A session of its own: Ctrl-C does not pass for a crash, and one signal ends gcc too.
         process = subprocess.Popen(
             command,
@@ -38,25 +46,23 @@ def supervise(run: str, job: bytes, threads: int, patience: float | None) -> Out
             start_new_session=True,
         )
         assert process.stdin is not None
-        _running[process] = run
         try:
             with (
                 suppress(BrokenPipeError),
                 open(process.stdin.fileno(), "wb", closefd=False) as pipe,
             ):
                 pipe.write(job)
-            status = process.wait(patience)
-        except subprocess.TimeoutExpired:
-            return None
+            while (status := process.poll()) is None:
+                if has_ended() or time.monotonic() > end:
+                    return None
+                time.sleep(_POLL_SECONDS)
         finally:
-            was_stopped = _running.pop(process, None) is None
-            _kill(process)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
             process.stdin.close()
             process.wait()
         reply.seek(0)
         errors.seek(0)
-        if was_stopped:
-            return None
         if status == 0 and (answer := reply.read()):
             outcome: Outcome = pickle.loads(answer)
             return outcome
@@ -65,15 +71,3 @@ def supervise(run: str, job: bytes, threads: int, patience: float | None) -> Out
         last_words = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return Outcome(cpu_model(), "crash", detail=f"{cause} {last_words}".strip())
-
-
-def stop(run: str) -> None:
-    """Ends those trials of a run that this process supervises."""
-    for process, owner in _running.copy().items():
-        if owner == run and _running.pop(process, None) is not None:
-            _kill(process)
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)

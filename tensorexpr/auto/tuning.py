@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import numbers
 import os
-import pickle
 import time
 import uuid
 import warnings
@@ -14,14 +13,16 @@ from concurrent import futures
 from dataclasses import replace
 from typing import Any
 
+from ..codegen.interrupts import kept_interrupts
 from ..codegen.kernel import Kernel
 from ..codegen.options import Libraries
 from ..codegen.target import Target, core_count
 from ..ir.errors import ArgumentError, ArgumentTypeError, MismatchError, ToolchainError
 from ..schedule.schedule import Schedule
-from . import supervisor, workspace
+from . import workspace
 from .choices import Choices
-from .fingerprint import cpu_model
+from .dispatch import Dispatch
+from .fingerprint import cpu_model, fingerprints
 from .log import OK, Log, Record
 from .machine import Machine
 from .problem import Problem
@@ -29,8 +30,6 @@ from .search import LEAST_GAIN, Search, winner
 from .trial import Job, Outcome
 
 _MOST_LOCAL_WORKERS = 8
-_MOST_LOSSES = 5
-"""After so many trials in a row are lost, the executor is taken to be broken."""
 _TICK_SECONDS = 0.25
 _LONGEST_DETAIL = 300
 _REMEDIES = {
@@ -70,18 +69,20 @@ def tune(
             f"executor is {executor!r}. Pass a concurrent.futures.Executor; for Dask, that is "
             "client.get_executor()."
         )
-    problem = Problem.of(outputs, args, target, sizes, libraries)
-    journal = None if log is None else Log(log)
-    records = _applicable(journal.read(), problem) if journal and journal.path.exists() else []
-    if seconds:
-        problem.check_measurable()
-        if journal:
-            journal.create()
-        own = [record for record in records if record.threads == problem.threads]
-        run = _Run(problem, Search(problem, own), journal, timeout)
-        with futures.ThreadPoolExecutor(workers) as local:
-            records = run.search(executor or local, workers, seconds, progress)
-    return _best_schedule(problem, records)
+    with kept_interrupts() as interrupts:
+        problem = Problem.of(outputs, args, target, sizes, libraries)
+        journal = None if log is None else Log(log)
+        records = _applicable(journal.read(), problem) if journal and journal.path.exists() else []
+        if seconds:
+            problem.check_measurable()
+            if journal:
+                journal.create()
+            own = [record for record in records if record.threads == problem.threads]
+            with futures.ThreadPoolExecutor(workers) as local:
+                trials = Dispatch(local, None) if executor is None else Dispatch(executor, timeout)
+                run = _Run(problem, Search(problem, own), journal, timeout, trials, interrupts)
+                records = run.search(workers, seconds, progress)
+        return _best_schedule(problem, records)
 
 
 def load_tuned(
@@ -116,8 +117,9 @@ def _check_number(name: str, value: Any, kind: type, least: float) -> None:
 
 
 def _applicable(records: Sequence[Record], problem: Problem) -> list[Record]:
-    wanted = problem.fingerprint, cpu_model(), problem.target.name
-    return [each for each in records if (each.computation, each.cpu, each.target) == wanted]
+    machine = cpu_model(), problem.target.name
+    digests = set(fingerprints(problem.outputs, problem.sizes))
+    return [r for r in records if (r.cpu, r.target) == machine and r.computation in digests]
 
 
 def _best_schedule(problem: Problem, records: Sequence[Record]) -> Schedule:
@@ -132,27 +134,33 @@ def _best_schedule(problem: Problem, records: Sequence[Record]) -> Schedule:
 class _Run:
     """One call of `tune`."""
 
-    def __init__(self, problem: Problem, search: Search, log: Log | None, timeout: float) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        search: Search,
+        log: Log | None,
+        timeout: float,
+        trials: Dispatch,
+        interrupts: Sequence[BaseException],
+    ) -> None:
         self._problem, self._search, self._log, self._timeout = problem, search, log, timeout
+        self._trials, self._interrupts = trials, interrupts
         self._name = uuid.uuid4().hex
-        self._pending: dict[futures.Future[Outcome | None], dict[str, int]] = {}
         self._rival: Kernel | None = None
-        self._losses = 0
 
-    def search(
-        self, executor: futures.Executor, workers: int, seconds: float, progress: bool
-    ) -> list[Record]:
+    def search(self, workers: int, seconds: float, progress: bool) -> list[Record]:
         from tqdm import tqdm
 
+        trials = self._trials
         layout = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}"
         try:
             with tqdm(desc="tuning", total=seconds, bar_format=layout, disable=not progress) as bar:
-                self._measure_start(executor)
+                self._measure_start()
                 end = time.monotonic() + seconds
-                while (left := end - time.monotonic()) > 0 and self._losses < _MOST_LOSSES:
-                    if len(self._pending) < workers and (choices := self._search.propose()):
-                        self._submit(executor, choices, left)
-                    elif self._pending:
+                while (left := end - time.monotonic()) > 0 and not trials.keeps_losing:
+                    if len(trials) < workers and (choices := self._search.propose()):
+                        trials.submit(self._job(choices), end)
+                    elif trials:
                         self._collect(min(left, _TICK_SECONDS))
                     else:
                         break
@@ -160,52 +168,34 @@ class _Run:
                     bar.update(seconds - max(end - time.monotonic(), 0) - bar.n)
                 self._collect(0)
         finally:
-            for future in self._pending:
-                future.cancel()
-            supervisor.stop(self._name)
-            workspace.forget(self._name)
+            try:
+                trials.cancel()
+            finally:
+                workspace.end(self._name)
         return self._search.records
 
-    def _measure_start(self, executor: futures.Executor) -> None:
+    def _measure_start(self) -> None:
         """Outside the budget, since it includes the reference, without which nothing is checked."""
         while self._rival is None:
-            if self._losses >= _MOST_LOSSES:
+            if self._trials.keeps_losing:
                 raise ToolchainError(
                     "the executor has lost every trial. Check that it is running, and that its "
                     "workers can import tensorexpr."
                 )
-            if not self._pending:
-                self._submit(executor, self._search.start.taken, None)
+            if not self._trials:
+                self._trials.submit(self._job(self._search.start.taken))
             self._collect(_TICK_SECONDS)
 
-    def _submit(
-        self, executor: futures.Executor, choices: dict[str, int], patience: float | None
-    ) -> None:
+    def _job(self, choices: dict[str, int]) -> Job:
         best = winner(self._search.records)
         to_beat = best.speedup if best else LEAST_GAIN
-        job = Job(self._name, self._problem, choices, self._timeout, self._rival, to_beat)
-        task = self._name, pickle.dumps(job), self._problem.threads, patience
-        try:
-            self._pending[executor.submit(supervisor.supervise, *task)] = choices
-        except Exception as error:  # each kind of executor has its own
-            self._lose(error)
+        return Job(self._name, self._problem, choices, self._timeout, self._rival, to_beat)
 
     def _collect(self, seconds: float) -> None:
-        for future in futures.wait(self._pending, seconds, futures.FIRST_COMPLETED).done:
-            choices = self._pending.pop(future)
-            try:
-                outcome = future.result()
-            except Exception as error:
-                self._lose(error)
-            else:
-                self._losses = 0
-                if outcome is not None:
-                    self._note(choices, outcome)
-
-    def _lose(self, error: Exception) -> None:
-        """It is no fault of the candidate, so it is not logged, and a later run may try it."""
-        self._losses += 1
-        warnings.warn(f"the executor lost a trial: {error!r}", stacklevel=2)
+        if self._interrupts:  # one that came during a finalizer, as when expressions are freed
+            raise self._interrupts[0]
+        for job, outcome in self._trials.collect(seconds):
+            self._note(job.choices, outcome)
 
     def _note(self, choices: dict[str, int], outcome: Outcome) -> None:
         problem, records = self._problem, self._search.records

@@ -1,4 +1,4 @@
-"""What the trials on one machine share: a turn at its cores, and the reference results."""
+"""What the trials on one machine share: turns at its cores, the reference, and word of the end."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from typing import Any
 from ..ir.errors import ToolchainError
 
 _STALE_SECONDS = 3600
+_SECONDS_TO_LEAVE = 5
 
 
 def _folder() -> Path:
@@ -54,13 +55,34 @@ def once(run: str, make: Callable[[], Any]) -> Any:
         return result
 
 
-def forget(run: str) -> None:
-    (_folder() / f"{run}.reference").unlink(missing_ok=True)
+@contextmanager
+def taking_part(run: str) -> Iterator[Callable[[], bool]]:
+    """Held for as long as a trial's process exists. Gives a test of whether the run has ended."""
+    folder = _folder()
+    with (folder / f"{run}.trials").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        os.utime(lock.fileno())
+        yield (folder / f"{run}.ended").exists
+
+
+def end(run: str) -> None:
+    """Has the run's trials on this machine stop, whichever process started them, and waits."""
+    folder = _folder()
+    (folder / f"{run}.ended").touch()  # it stays, for a task that has yet to start
+    deadline = time.monotonic() + _SECONDS_TO_LEAVE
+    with (folder / f"{run}.trials").open("a") as lock:
+        while time.monotonic() < deadline:  # a worker may be suspended
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.01)
+    for kind in "trials", "reference":
+        (folder / f"{run}.{kind}").unlink(missing_ok=True)
 
 
 def _sweep() -> None:
-    """Removes what killed runs, and runs on other machines, have left."""
-    for path in _folder().glob("*.reference"):
+    """Removes what earlier runs have left."""
+    for path in _folder().glob("*.*"):
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > _STALE_SECONDS:
                 path.unlink()
