@@ -46,6 +46,14 @@ class Block:
     channels: int = 1
     """The extent of a short last axis that is fused into the columns, such as that of RGB."""
 
+    @property
+    def copies(self) -> int:
+        """How many times it writes out its stage's body."""
+        if self.style is Style.ALONG:
+            return self.rows * self.columns * self.partials // self.lanes
+        vectors = self.columns // self.lanes
+        return self.rows * self.channels * (vectors if vectors <= MOST_VECTORS else 1)
+
     def extent(self, axis: int) -> int:
         if self.channels > 1 and self.column == axis - 1:
             return self.channels
@@ -90,6 +98,8 @@ def _has_channels(node: Node, box: Sequence[int], lanes: int) -> bool:
         return False
     pixel, extent = node.rank - 2, node.op.shape[-1]
     if not (isinstance(extent, Const) and 1 < extent.value == box[-1] < lanes <= box[-2]):
+        return False
+    if box[-1] > node.most_copies:
         return False
 
     def is_dense(access: Access) -> bool:
@@ -145,6 +155,17 @@ def _efficiency(node: Node, box: Sequence[int], lanes: int, row: int, column: in
 
 
 def choose_block(
+    graph: Graph, node: Node, box: Sequence[int], machine: Machine, choices: Choices
+) -> Block:
+    block = _sized(graph, node, box, machine, choices)
+    if block.copies <= node.most_copies:
+        return block
+    if block.style is Style.ALONG:
+        return replace(block, rows=1, columns=1, partials=block.lanes)
+    return replace(block, rows=1, columns=block.lanes)
+
+
+def _sized(
     graph: Graph, node: Node, box: Sequence[int], machine: Machine, choices: Choices
 ) -> Block:
     block = outline(node, box, machine)

@@ -25,6 +25,8 @@ _ROW_START = 12
 _FAR_ROW_START = 150
 """The hardware's prefetcher has to find each new stretch of memory."""
 _TILE_START = 60
+_BLOCK_ROWS = (2, 3, 4, 6, 8)
+"""For a block that has several rows only for the sake of its producers."""
 _SLACK = 0.03
 """What few tiles risk, should the threads or the sizes not be as estimated."""
 
@@ -95,7 +97,7 @@ class Grouper:
         level = Level(choices.pick(number, "level", best.level, levels))
         best = min((g for g in groups if g.level is level), key=lambda group: group.cost)
         if level is Level.BLOCK and block.row is not None and block.rows == 1:
-            rows = choices.pick(number, "block_rows", best.block.rows, (2, 3, 4, 6, 8))
+            rows = choices.pick(number, "block_rows", best.block.rows, _BLOCK_ROWS)
             best.block = replace(best.block, rows=rows)
         tile = list(best.tile)
         for axis in range(len(box)) if self._is_outermost else ():
@@ -121,7 +123,8 @@ class Grouper:
             if self._free and block.row is not None and block.style is not Style.CONTRACTION:
                 if tile[block.row] > block.rows:
                     yield block, tile, Level.ROW
-                if block.style is Style.ACROSS and self._node.depth <= LONGEST_WINDOW:
+                is_small = block.copies * max(_BLOCK_ROWS) <= self._node.most_copies
+                if block.style is Style.ACROSS and self._node.depth <= LONGEST_WINDOW and is_small:
                     rows = block.rows if block.rows > 1 else min(4, tile[block.row])
                     if tile[block.row] % rows == 0 or tile[block.row] == self._box[block.row]:
                         yield replace(block, rows=rows), tile, Level.BLOCK
@@ -260,6 +263,7 @@ class Grouper:
             piece[-1:] == (block.columns,)
             and block.columns <= MOST_VECTORS * block.lanes
             and producer.depth <= LONGEST_WINDOW
+            and vectors * producer.depth <= producer.most_copies
             and self._style(producer) is Style.ACROSS
             and vectors * (len(group.members) + 1) <= self._machine.registers
         )

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import add
+from typing import TypeAlias
 
 from ..ir import dtypes
-from ..ir.expr import Binary, Call, Const, Expr, ExternCall, Read, Select
+from ..ir.expr import Binary, Call, Const, Expr, ExternCall, Read, Select, Var, variables
+from ..ir.limits import MAX_EXPRESSION_NODES
 from ..ir.node import postorder
 from ..schedule.placement import Placement
 from ..schedule.schedule import Schedule
@@ -27,6 +30,9 @@ _STORING_COST = 8
 """An element is computed again wherever that takes fewer operations than this."""
 _LARGEST_BODY = 2000
 _MOST_READS = 128
+_MOST_NODES = MAX_EXPRESSION_NODES // 10
+"""In an inlined or unrolled body. The rest is room for the tails and borders that lowering adds."""
+_LONGEST_AXIS = 1 << 30
 
 
 @dataclass(eq=False)
@@ -41,6 +47,8 @@ class Node:
     accesses: list[Access]
     cost: float
     """The operations in one iteration of all its loops, loads included."""
+    size: int
+    """The nodes of its body, of whatever kind."""
     itemsize: int
     """Of the widest values that it computes with."""
     is_pure: bool
@@ -74,12 +82,17 @@ class Node:
 
     @property
     def reduce_extents(self) -> list[int]:
-        return [max(round(last - first) + 1, 1) for first, last in self.ranges]
+        return [_plausible(last - first + 1) for first, last in self.ranges]
 
     @property
     def depth(self) -> int:
         """The terms in one element."""
         return math.prod(self.reduce_extents)
+
+    @property
+    def most_copies(self) -> int:
+        """How many times its body may be written out."""
+        return max(_MOST_NODES // self.size, 1)
 
     @cached_property
     def corners(self) -> list[Access]:
@@ -98,6 +111,10 @@ class Node:
         return sum(dtypes.itemsize(tensor.dtype) for tensor in self.op.outputs)
 
 
+_Uses: TypeAlias = Counter[tuple[Node, Access]]
+"""The reads of a stage, each with the number of copies of its body that inlining would make."""
+
+
 class Graph:
     """The nodes of a schedule, consumers first."""
 
@@ -107,7 +124,7 @@ class Graph:
         self.nodes: dict[Stage, Node] = {}
         self._shapes: dict[Tensor, tuple[int, ...]] = {}
         self.inlined: list[Stage] = []
-        uses: dict[Stage, dict[tuple[Node, Access], None]] = defaultdict(dict)
+        uses: dict[Stage, _Uses] = defaultdict(Counter)
         places = Placement(schedule, set()).places
         pinned = {stage for stage in schedule.stages if stage.is_output}
         for number, stage in reversed(list(enumerate(schedule.stages))):
@@ -117,21 +134,24 @@ class Graph:
             node = self._node(number, stage, stage.op)
             node.is_pinned = stage in pinned or stage.attach_type != AttachType.ROOT
             node.scan = place.stage if (place := places[stage]) else None
-            if _can_inline(node, list(uses[stage])) and choices.flag(
+            if _can_inline(node, uses[stage]) and choices.flag(
                 number, "inline", _is_cheap(node, list(uses[stage]))
             ):
                 self.inlined.append(stage)
                 reads = []
-                for reader, use in uses[stage]:
+                for (reader, use), copies in uses[stage].items():
                     reader.cost += node.cost - 1
+                    reader.size += copies * node.size
                     reader.itemsize = max(reader.itemsize, node.itemsize)
-                    reads += [(reader, access.through(use.indices)) for access in node.accesses]
+                    reads += [(reader, each.through(use.indices), copies) for each in node.accesses]
             else:
                 self.nodes[stage] = node
                 node.readers = {reader: None for reader, _ in uses[stage]}
-                reads = [(node, access) for access in node.accesses]
-            for reader, access in reads:
-                uses[schedule[access.tensor]][reader, access] = None
+                reads = [(node, access, 1) for access in node.accesses]
+            for reader, access, copies in reads:
+                # Equal accesses are one read only if they are affine.
+                counts, key = uses[schedule[access.tensor]], (reader, access)
+                counts[key] = (max if access.is_affine else add)(counts[key], copies)
         for node in self.nodes.values():
             node.accesses = []
         for stage in set(uses) - set(self.inlined):
@@ -146,8 +166,17 @@ class Graph:
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
         if tensor not in self._shapes:
-            self._shapes[tensor] = tuple(max(round(self._fixed(n).offset), 1) for n in tensor.shape)
+            self._shapes[tensor] = tuple(map(self.estimate, tensor.shape))
         return self._shapes[tensor]
+
+    def estimate(self, extent: Expr) -> int:
+        """A number of iterations that stands for `extent`."""
+        return _plausible(self._fixed(extent).offset)
+
+    @cached_property
+    def is_static(self) -> bool:
+        """Whether no size or scalar argument can make a stage's region smaller than its shape."""
+        return not any(dtypes.is_integer(var.dtype) for var in free_variables(self.schedule))
 
     def bytes(self, tensor: Tensor) -> int:
         return math.prod(self.shape(tensor)) * dtypes.itemsize(tensor.dtype)
@@ -167,6 +196,7 @@ class Graph:
         epilogue.accesses = [*reduction.accesses, *others]
         epilogue.corners = corners(epilogue.accesses)
         epilogue.cost = reduction.cost + epilogue.cost / reduction.depth
+        epilogue.size += reduction.size
         epilogue.itemsize = reduction.itemsize
         epilogue.ranges, epilogue.ragged = reduction.ranges, reduction.ragged
         epilogue.reducer, epilogue.is_orderless = reduction.stage, reduction.is_orderless
@@ -192,7 +222,7 @@ class Graph:
             else:
                 first = start.span(spans)[0]
                 spans.append((first, max(first, stop.span(spans)[1] - 1)))
-        values = _values(op)
+        values, nodes = _values(op), postorder(op.body)
         return Node(
             number,
             stage,
@@ -200,12 +230,32 @@ class Graph:
             spans[len(shape) :],
             self.own_accesses(op),
             sum(map(_cost, values)),
+            len(nodes),
             max(dtypes.itemsize(value.dtype) for value in (*values, *op.body)),
-            not any(isinstance(node, ExternCall) for node in postorder(op.body)),
+            not any(isinstance(node, ExternCall) for node in nodes),
             ragged,
             None if reduction is None else stage,
             reduction is not None and is_orderless(reduction),
         )
+
+
+def _plausible(extent: float) -> int:
+    """A product of guesses can be any size, but tiles are cut from it and must fit in int32."""
+    return max(round(min(_LONGEST_AXIS, extent)), 1)
+
+
+def free_variables(schedule: Schedule) -> list[Var]:
+    """The sizes and scalars that a computation depends on."""
+    roots: list[Expr] = []
+    bound: set[Var] = set()
+    for op in (stage.origin_op for stage in schedule.stages):
+        roots += [extent for tensor in op.outputs for extent in tensor.shape]
+        if isinstance(op, ComputeOp):
+            roots += op.body
+            bound.update(axis.var for axis in (*op.axis, *op.reduce_axis))
+            if op.reduction is not None:
+                bound.update(op.reduction.accumulators, op.reduction.terms)
+    return [var for var in variables(*roots) if var not in bound]
 
 
 def _values(op: ComputeOp) -> list[Expr]:
@@ -231,11 +281,14 @@ def _cost(value: Expr) -> float:
     return 1
 
 
-def _can_inline(node: Node, uses: Sequence[tuple[Node, Access]]) -> bool:
+def _can_inline(node: Node, uses: _Uses) -> bool:
     if node.is_pinned or node.reducer or node.op.num_outputs > 1 or not node.is_pure:
         return False
-    return len(uses) * len(node.accesses) <= _MOST_READS and all(
-        reader.cost + len(uses) * node.cost <= _LARGEST_BODY for reader, _ in uses
+    copies = uses.total()
+    return copies * len(node.accesses) <= _MOST_READS and all(
+        reader.cost + len(uses) * node.cost <= _LARGEST_BODY
+        and reader.size + copies * node.size <= _MOST_NODES
+        for reader, _ in uses
     )
 
 

@@ -12,6 +12,7 @@ from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp
 from .blocks import MOST_VECTORS, Block, Style
 from .fusion import Group, Level
+from .graph import Graph
 from .machine import Machine
 
 
@@ -44,23 +45,29 @@ def reorder(stage: Stage, loops: Sequence[IterVar]) -> None:
         stage.reorder(*loops)
 
 
-def lay_out(stage: Stage, box: Sequence[int], group: Group, machine: Machine) -> Nest:
+def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machine: Machine) -> Nest:
     """Cuts the output axes of `stage` into tiles, and the tiles into blocks."""
     block, op = group.block, compute_op(stage)
+    # A reader that stops at a size or a scalar makes that the extent, in place of a constant.
+    keeps_constants = stage.is_output or graph.is_static
     tiles: list[IterVar] = []
     counts: list[int] = []
     within: dict[int, IterVar] = {}
     inner: dict[int, IterVar] = {}
     for at, (axis, size) in enumerate(zip(op.axis, group.tile, strict=True)):
         step, rest = block.extent(at), axis
-        if size < box[at]:
+        fits = keeps_constants and _is_at_most(op, at, step)
+        # A tile holds one panel, however wide the result turns out to be.
+        is_panel = block.style is Style.CONTRACTION and at == block.column
+        is_cut = size < box[at] or (is_panel and not fits)
+        if is_cut:
+            size = size if size < box[at] else step
             outer, rest = (axis, axis) if size == 1 else stage.split(axis, size)
             tiles.append(outer)
             counts.append(-(-box[at] // size))
             if size == 1:
                 continue
-        is_bounded = size < box[at] or _is_at_most(op, at, step)
-        if step > 1 and size <= step and is_bounded:
+        if step > 1 and size <= step and (is_cut or fits):
             inner[at] = rest
         elif step > 1:
             within[at], inner[at] = stage.split(rest, step)

@@ -20,6 +20,7 @@ from .fusion import Group, Level
 from .graph import Graph, Node
 from .loops import Nest, compute_op, fill_lanes, lay_out, reorder
 from .machine import Machine
+from .prefetches import Prefetches
 
 _ROWS_TO_REPAY_PACKING = 24
 _FOLD = 4
@@ -36,6 +37,7 @@ class Reduction:
     group: Group
     machine: Machine
     choices: Choices
+    prefetches: Prefetches
 
     def apply(self) -> Nest:
         if self.group.block.style is Style.SCALAR:
@@ -46,7 +48,7 @@ class Reduction:
         return self._partials() if self.group.block.style is Style.ALONG else self._accumulate()
 
     def _lay_out(self) -> Nest:
-        return lay_out(self.node.stage, self.box, self.group, self.machine)
+        return lay_out(self.graph, self.node.stage, self.box, self.group, self.machine)
 
     def _stage(self, tensors: Any) -> Stage:
         return self.graph.schedule[tensors[0] if isinstance(tensors, list) else tensors]
@@ -67,7 +69,8 @@ class Reduction:
         for partial in partials:
             op = compute_op(partial)
             unrolled = [axis for at, axis in enumerate(op.axis[:-1]) if block.extent(at) > 1]
-            reorder(partial, [*op.reduce_axis, *unrolled, op.axis[-1]])
+            single = [axis for at, axis in enumerate(op.axis[:-1]) if block.extent(at) == 1]
+            reorder(partial, [*single, *op.reduce_axis, *unrolled, op.axis[-1]])
             for axis in unrolled if partial is partials[0] else (*op.reduce_axis, *unrolled):
                 partial.unroll(axis)
             partial.vectorize(op.axis[-1])
@@ -113,7 +116,7 @@ class Reduction:
         for access, is_local in panels:
             self._pack(access, sums, place if is_local else None)
         if block.style is Style.CONTRACTION and not panels:
-            self._prefetch_operands(sums, terms[-1])
+            self._prefetch_operands(sums, terms)
         return nest
 
     def _relaid(self, stage: Stage, order: Sequence[int]) -> Stage:
@@ -131,15 +134,20 @@ class Reduction:
         if not terms or node.ragged:
             return []
         vectors = block.rows * block.columns * block.channels // block.lanes
+        room = node.most_copies // block.copies
         constant = [all(isinstance(end, Const) for end in axis.bounds or ()) for axis in terms]
         if node.depth <= LONGEST_WINDOW and all(constant) and not is_stretch:
             sizes = [math.prod(node.reduce_extents[at:]) for at in range(len(terms))]
-            fitting = sum(size * vectors * node.cost <= 700 for size in sizes)
-            count = self.choices.pick(node.number, "unrolled", fitting, range(len(terms) + 1))
+            most = sum(size <= room for size in sizes)
+            fitting = min(sum(size * vectors * node.cost <= 700 for size in sizes), most)
+            count = self.choices.pick(node.number, "unrolled", fitting, range(most + 1))
             for axis in terms[len(terms) - count :]:
                 sums.unroll(axis)
             return []
-        factor = self.choices.pick(node.number, "unroll", 4 if is_stretch else 1, (1, 2, 4, 8))
+        factors = [n for n in (1, 2, 4, 8) if n <= room]
+        factor = self.choices.pick(
+            node.number, "unroll", 4 if is_stretch and room >= 4 else 1, factors
+        )
         if factor == 1:
             return []
         terms[-1], near = sums.split(terms[-1], factor)
@@ -210,7 +218,7 @@ class Reduction:
         reorder(copy, [across, outer[-1]])
         copy.vectorize(lanes)
 
-    def _prefetch_operands(self, sums: Stage, loop: IterVar) -> None:
+    def _prefetch_operands(self, sums: Stage, terms: Sequence[IterVar]) -> None:
         """An unpacked operand is read in short pieces, which hardware does not foresee."""
         block = self.group.block
         far = dict.fromkeys(
@@ -218,6 +226,6 @@ class Reduction:
             for access in self.node.terms
             if block.column in access.loops and self.machine.is_far(self.graph.bytes(access.tensor))
         )
-        if far and (ahead := self.choices.pick(self.node.number, "ahead", 16, (0, 4, 8, 32, 64))):
-            for tensor in far:
-                sums.prefetch(tensor, loop, ahead)
+        if far:
+            ahead = self.choices.pick(self.node.number, "ahead", 16, (0, 4, 8, 32, 64))
+            self.prefetches.wish(sums, far, terms, ahead)

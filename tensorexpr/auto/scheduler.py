@@ -7,18 +7,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..codegen.target import Target, resolve_target, thread_count
-from ..ir.expr import Expr, Var, variables
+from ..ir.expr import Expr
 from ..schedule.schedule import Schedule, create_schedule
-from ..tensor.compute import ComputeOp
 from ..tensor.sizes import given_sizes
 from .accesses import own_index
 from .blocks import LONGEST_WINDOW, Block, Style, choose_block, outline
 from .choices import Choices
 from .footprints import Footprints
 from .fusion import Group, Grouper, Level, is_worth_threads
-from .graph import Graph, Node
+from .graph import Graph, Node, free_variables
 from .loops import Nest, lay_out
 from .machine import Machine
+from .prefetches import Prefetches
 from .reductions import Reduction
 
 _LONG_REDUCTION = 1024
@@ -44,20 +44,6 @@ def schedule_with(
     return schedule
 
 
-def free_variables(schedule: Schedule) -> list[Var]:
-    """The sizes and scalars that a computation depends on."""
-    roots: list[Expr] = []
-    bound: set[Var] = set()
-    for op in (stage.origin_op for stage in schedule.stages):
-        roots += [extent for tensor in op.outputs for extent in tensor.shape]
-        if isinstance(op, ComputeOp):
-            roots += op.body
-            bound.update(axis.var for axis in (*op.axis, *op.reduce_axis))
-            if op.reduction is not None:
-                bound.update(op.reduction.accumulators, op.reduction.terms)
-    return [var for var in variables(*roots) if var not in bound]
-
-
 def estimates(schedule: Schedule, sizes: Mapping[Any, int] | None) -> dict[Expr, int]:
     """The user's `sizes=`, by variable."""
     return dict(given_sizes(sizes, free_variables(schedule) if sizes else []).items())
@@ -73,6 +59,7 @@ class _Scheduler:
         for node in draft.nodes.values():
             self._share_reduction(schedule, node)
         self._graph = Graph(schedule, sizes, choices)
+        self._prefetches = Prefetches(self._graph)
         self._boxes: dict[Node, tuple[int, ...]] = {}
 
     def run(self) -> None:
@@ -107,6 +94,7 @@ class _Scheduler:
                     member.stage.unroll(loop)
                 self._align_rows(member, inner[member].block)
             self._tend_memory(node, group, nest)
+        self._prefetches.grant()
 
     def _share_reduction(self, schedule: Schedule, node: Node) -> None:
         """Gives each thread a part of a long reduction that has too few results to share."""
@@ -153,10 +141,12 @@ class _Scheduler:
         return Grouper(graph, node, box, machine, free, is_outermost).choose(block, self._choices)
 
     def _apply(self, node: Node, group: Group) -> Nest:
-        box = self._boxes[node]
+        graph, box, machine = self._graph, self._boxes[node], self._machine
         if node.reducer:
-            return Reduction(self._graph, node, box, group, self._machine, self._choices).apply()
-        return lay_out(node.stage, box, group, self._machine)
+            return Reduction(
+                graph, node, box, group, machine, self._choices, self._prefetches
+            ).apply()
+        return lay_out(graph, node.stage, box, group, machine)
 
     def _lacks_corners(self, node: Node) -> bool:
         """Whether it is read in a cross or the like, whose exact region takes tangled loops."""
@@ -200,5 +190,4 @@ class _Scheduler:
             ahead = self._choices.pick(
                 node.number, "prefetch", int(bool(group.members) or block.rows > 1), (0, 1, 2, 4)
             )
-            for tensor in far if ahead else ():
-                node.stage.prefetch(tensor, nest.rows[-1], ahead)
+            self._prefetches.wish(node.stage, far, nest.rows, ahead)
