@@ -1,4 +1,4 @@
-"""The tuning log. Every later release must load tune_v1.jsonl."""
+"""The tuning log. Every later release must load tune_v1.jsonl and tune_v1_respelled.jsonl."""
 
 import json
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tensorexpr as tx
-from tensorexpr import te
+from tensorexpr import ops, te
 from tensorexpr.auto.log import Log
 
 STORED = Path(__file__).with_name("tune_v1.jsonl").read_text()
@@ -25,6 +25,24 @@ def product(names="ABC", depth=80, scale=1.0):
         B,
         te.compute((96, 128), lambda i, j: te.sum(A[i, k] * B[k, j] * scale, k), names[2]),
     ]
+
+
+def peaks():
+    X, k = te.placeholder((96, 128)), te.reduce_axis((0, 96))
+    return [X, te.compute((128,), lambda j: te.max(X[k, j], k))]
+
+
+def beside_softmax():
+    """Its two maxima started from different values."""
+    X, k = te.placeholder((96, 128)), te.reduce_axis((0, 96))
+    P = ops.softmax(X)
+    low = te.compute((128,), lambda j: te.min(P[k, j], k))
+    return [X, te.compute(X.shape, lambda i, j: P[i, j] - low[j])]
+
+
+def scaled_squares():
+    X = te.placeholder((96, 128))
+    return [X, te.compute(X.shape, lambda i, j: te.power(X[i, j], 2) / te.sqrt(i + 1.0) * 0.1)]
 
 
 def load(tmp_path, text, args=None, target="avx2"):
@@ -53,6 +71,14 @@ def is_tuned(source):
 @pytest.mark.filterwarnings("error")
 def test_the_best_record_loads(text, tmp_path):
     assert is_tuned(load(tmp_path, text))
+
+
+@pytest.mark.parametrize("program", [peaks, beside_softmax, scaled_squares])
+@pytest.mark.filterwarnings("error")
+def test_records_are_found_for_programs_whose_expressions_have_changed(program, tmp_path):
+    text, args = Path(__file__).with_name("tune_v1_respelled.jsonl").read_text(), program()
+    assert "split(j, 24)" in load(tmp_path, text, args)
+    assert "split(j, 24)" not in tx.auto_schedule(args[-1], "avx2").to_python()
 
 
 def test_a_record_can_follow_a_torn_line(tmp_path):
