@@ -57,6 +57,35 @@ def test_integer_sums_are_exact_at_the_extremes_and_wrap():
         assert (result == np.array(x * y * 140_000).astype("int32")).all()
 
 
+@pytest.mark.parametrize("depth", [9, te.var("k")], ids=["constant", "symbolic"])
+@pytest.mark.parametrize("types", [INT8, FLOAT32])
+def test_arithmetic_on_packed_arrays_does_not_count_their_padding(types, depth):
+    A, B, C = contraction(MATMUL, types, m=8, n=40, k=depth)
+    plan = tx.data_tile(C, prepacked=[A, B], tile=(4, 16, 4))
+    random = np.random.default_rng(0)
+    a, b = (random.choice([1, 2, 4], shape).astype(types[0]) for shape in [(8, 9), (9, 40)])
+    change = (lambda x: x - np.int8(3)) if types is INT8 else (lambda x: 1 / x)
+    with np.errstate(divide="ignore"):
+        packed = change(plan.layout.lhs.pack(a)), change(plan.layout.rhs.pack(b))
+    result = tx.build(plan.schedule, plan.args).apply(*packed, *[9] * (len(plan.args) - 3))
+    np.testing.assert_array_equal(result, change(a).astype(C.dtype) @ change(b))
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+@pytest.mark.parametrize("form", ["te.sum", "ops.matmul"])
+def test_a_float16_product_is_rounded_once(form, rows):
+    A, B = te.placeholder((rows, 3001), "float16"), te.placeholder((24, 3001), "float16")
+    k, start = te.reduce_axis((0, 3001)), 0.5 * (form == "te.sum")
+    C = te.compute((rows, 24), lambda i, j: te.sum(A[i, k] * B[j, k], k, init=start))
+    C = C if form == "te.sum" else tx.ops.matmul(A, B, transp_b=True)
+    assert tx.encoding(C).iteration_sizes == (rows, 24, 3001)
+    random = np.random.default_rng(0)
+    a, b = (random.integers(0, 3, (n, 3001)).astype("float16") for n in (rows, 24))
+    expected = (a.astype("float64") @ b.T + start).astype("float16")
+    for s in tx.data_tile(C).schedule, tx.auto_schedule(C):
+        np.testing.assert_array_equal(tx.build(s, [A, B, C]).apply(a, b), expected, strict=True)
+
+
 def test_a_producer_is_fused_into_its_pack_and_padded_with_zeros():
     A, B = te.placeholder((19, 5), name="A"), te.placeholder((5, 20), name="B")
     shifted = te.compute(A.shape, lambda i, k: A[i, k] + 1, "shifted")

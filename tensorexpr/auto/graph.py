@@ -30,6 +30,8 @@ _STORING_COST = 8
 """An element is computed again wherever that takes fewer operations than this."""
 _LARGEST_BODY = 2000
 _MOST_READS = 128
+_MOST_TESTING_STAGES = 6
+"""In one body. A value that is both tested and guarded by the test is computed once for each."""
 _MOST_NODES = MAX_EXPRESSION_NODES // 10
 """In an inlined or unrolled body. The rest is room for the tails and borders that lowering adds."""
 _LONGEST_AXIS = 1 << 30
@@ -58,6 +60,8 @@ class Node:
     """The stage that reduces: this one, or one whose epilogue this is."""
     is_orderless: bool
     """Whether its terms may be taken in any order."""
+    testing_stages: int
+    """How many of the stages in its body, itself included, choose a branch by their data."""
     scan: Stage | None = None
     """The scan in each of whose steps it runs."""
     is_pinned: bool = False
@@ -138,6 +142,8 @@ class Graph:
                 number, "inline", _is_cheap(node, list(uses[stage]))
             ):
                 self.inlined.append(stage)
+                for reader in {reader for reader, _ in uses[stage]}:
+                    reader.testing_stages += node.testing_stages
                 reads = []
                 for (reader, use), copies in uses[stage].items():
                     reader.cost += node.cost - 1
@@ -236,6 +242,7 @@ class Graph:
             ragged,
             None if reduction is None else stage,
             reduction is not None and is_orderless(reduction),
+            any(isinstance(each, Select) and tensors_read([each.condition]) for each in nodes),
         )
 
 
@@ -288,6 +295,7 @@ def _can_inline(node: Node, uses: _Uses) -> bool:
     return copies * len(node.accesses) <= _MOST_READS and all(
         reader.cost + len(uses) * node.cost <= _LARGEST_BODY
         and reader.size + copies * node.size <= _MOST_NODES
+        and not (node.testing_stages and reader.testing_stages >= _MOST_TESTING_STAGES)
         for reader, _ in uses
     )
 

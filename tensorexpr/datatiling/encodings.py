@@ -10,11 +10,12 @@ from typing import Any
 
 from ..codegen.target import Target, resolve_target
 from ..ir.errors import ArgumentError
-from ..ir.expr import Var, maximum, variables
+from ..ir.expr import Cast, Read, Var, maximum, variables
 from ..tensor.sizes import given_sizes
 from ..tensor.tensor import Tensor
 from . import tuning
 from .contraction import Access, Contraction, Role, recognize
+from .fusion import find_contraction
 from .layout import Layout, OperandLayout, Size, resolved
 
 _LARGEST_NARROW_SIZE = 16
@@ -23,7 +24,10 @@ _KINDS = ("lhs", "rhs", "result")
 
 
 def encoding(tensor: Tensor) -> Encoding:
-    """The encoding of a matrix product. Anything else is refused, with the reason."""
+    """The encoding of a matrix product, or of a cast of one. Anything else is refused."""
+    match getattr(getattr(tensor, "op", None), "body", None):
+        case [Cast(_, Read())]:  # as when float16 operands are multiplied in float32
+            return Encoding(find_contraction(tensor))
     return Encoding(recognize(tensor))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..ir import dtypes
-from ..ir.expr import Expr, all_of, cast, constant, lift, select
+from ..ir.expr import TRUE, Expr, all_of, cast, constant, lift, select
 from ..tensor import reduction
 from ..tensor.axis import reduce_axis, spatial_axis
 from ..tensor.compute import ComputeOp, PlaceholderOp
@@ -25,7 +25,7 @@ class Stages:
     columns: Tensor
     """The packed operands. One that is prepacked is a placeholder."""
     converted_rows: Tensor | None
-    """The rows in the type that the multiplying instruction takes, if that is another."""
+    """The rows as the multiplying instruction needs them: in another type, or padded anew."""
     excess: Tensor | None
     """What converting the rows has added to each column's sums."""
     mmt4d: Tensor
@@ -44,18 +44,36 @@ def make_stages(contraction: Contraction, layout: Layout, prepacked: Sequence[Te
         for operand in (layout.rows, layout.columns)
     )
     dtype, offset = _multiplied_type(layout)
+    # The padding of a prepacked operand may hold anything, as after `packed - zero_point`.
+    # One zero silences a product of integers, but not one of floats: the other may be infinite.
+    given = [operand.access.tensor in prepacked for operand in (layout.rows, layout.columns)]
+    is_padded, is_float = _is_padded(layout.rows, "K"), dtypes.is_float(layout.result.dtype)
+    clears_padding = is_padded and all(given) and not is_float
     converted = excess = None
-    if dtype != rows.dtype:
+    if dtype != rows.dtype or clears_padding:
 
         def convert(*at: Expr) -> Expr:
-            return cast(cast(rows(*at), "int32") + offset if offset else rows(*at), dtype)
+            inside = _is_term(layout, at[-3], at[-1]) if clears_padding else TRUE
+            value = select(inside, rows(*at), constant(0, rows.dtype))
+            return cast(cast(value, "int32") + offset if offset else value, dtype)
 
         converted = _stage(f"{rows.name}.{dtype}", _axis_names(layout.rows), rows.shape, convert)
     if offset:
         excess = _excess(layout, columns, offset)
-    product = _mmt4d(layout, rows if converted is None else converted, columns)
+    skips_padding = is_padded and any(given) and is_float
+    product = _mmt4d(layout, rows if converted is None else converted, columns, skips_padding)
     unpack = _unpack(contraction, layout, product, excess)
     return Stages(rows, columns, converted, excess, product, unpack)
+
+
+def _is_padded(operand: OperandLayout, role: Role) -> bool:
+    size, extent = operand.tiles[role], operand.extents[role]
+    return size > 1 and not (isinstance(extent, int) and extent % size == 0)
+
+
+def _is_term(layout: Layout, k1: Expr, k0: Expr) -> Expr:
+    """Whether a position along K lies before the padding."""
+    return k1 * layout.tile[2] + k0 < layout.lhs.extents["K"]
 
 
 def _multiplied_type(layout: Layout) -> tuple[str, int]:
@@ -94,33 +112,37 @@ def _pack(operand: OperandLayout) -> Tensor:
         inside = []
         for (role, size), inner in zip(operand.tiles.items(), at[-2:], strict=True):
             position[role] = position[role] * size + inner
-            extent = operand.extents[role]
-            if size > 1 and not (isinstance(extent, int) and extent % size == 0):
-                inside.append(position[role] < extent)
+            if _is_padded(operand, role):
+                inside.append(position[role] < operand.extents[role])
         return select(all_of(inside), operand.access.at(position), constant(0, operand.dtype))
 
     return _stage(f"{operand.access.tensor.name}.pack", _axis_names(operand), operand.shape, body)
 
 
-def _sum_over_depth(layout: Layout, term: Callable[[Expr, Expr], Expr]) -> Any:
+def _sum_over_depth(
+    layout: Layout, term: Callable[[Expr, Expr], Expr], skips_padding: bool = False
+) -> Any:
     depth = layout.tile[2]
     k1 = reduce_axis((0, tile_count(layout.lhs.extents["K"], depth)), "k1")
     k0 = reduce_axis((0, depth), "k0")
-    return reduction.sum(term(k1.var, k0.var), [k1, k0])
+    where = _is_term(layout, k1.var, k0.var) if skips_padding else None
+    return reduction.sum(term(k1.var, k0.var), [k1, k0], where=where)
 
 
-def _mmt4d(layout: Layout, rows: Tensor, columns: Tensor) -> Tensor:
+def _mmt4d(layout: Layout, rows: Tensor, columns: Tensor, skips_padding: bool) -> Tensor:
+    """The sums of float16 products stay float32 until the unpack, which rounds them once."""
     result = layout.result
+    wide = "float32" if result.dtype == "float16" else result.dtype
 
     def body(*at: Expr) -> Any:
         *batch, row_tile, column_tile, row, column = at
-        return _sum_over_depth(
-            layout,
-            lambda k1, k0: (
-                cast(rows(*batch, row_tile, k1, row, k0), result.dtype)
-                * cast(columns(*batch, column_tile, k1, column, k0), result.dtype)
-            ),
-        )
+
+        def term(k1: Expr, k0: Expr) -> Expr:
+            left = cast(rows(*batch, row_tile, k1, row, k0), result.dtype)
+            right = cast(columns(*batch, column_tile, k1, column, k0), result.dtype)
+            return cast(left * right, wide)
+
+        return _sum_over_depth(layout, term, skips_padding)
 
     return _stage(f"{result.access.tensor.name}.mmt4d", _axis_names(result), result.shape, body)
 
@@ -155,4 +177,4 @@ def _unpack(
         value -= excess(*batch, outer[1], inner[1])
     if contraction.start is not None:
         value = contraction.start + value
-    return ComputeOp(op.name, op.axis, [value], op.tag, op.attrs)
+    return ComputeOp(op.name, op.axis, [cast(value, layout.result.dtype)], op.tag, op.attrs)
