@@ -237,7 +237,7 @@ class Graph:
             self.own_accesses(op),
             sum(map(_cost, values)),
             len(nodes),
-            max(dtypes.itemsize(value.dtype) for value in (*values, *op.body)),
+            _itemsize(values, op.body),
             not any(isinstance(node, ExternCall) for node in nodes),
             ragged,
             None if reduction is None else stage,
@@ -273,6 +273,17 @@ def _values(op: ComputeOp) -> list[Expr]:
         if isinstance(node, Read) or any(is_float or each in found for each in node.operands):
             found[node] = None
     return list(found)
+
+
+def _itemsize(values: Sequence[Expr], results: Sequence[Expr]) -> int:
+    """Terms of literals, axes and sizes are doubles, but not worth halving the lanes for."""
+    data = set(results)
+    for value in values:
+        if isinstance(value, Read) or not data.isdisjoint(value.operands):
+            data.add(value)
+    return max(
+        min(dtypes.itemsize(each.dtype), 8 if each in data else 4) for each in (*values, *results)
+    )
 
 
 def _cost(value: Expr) -> float:
