@@ -15,7 +15,15 @@ from weakref import ref
 N = TypeVar("N", bound="Node")
 T = TypeVar("T")
 
-_live: dict[tuple[Any, ...], ref[Any]] = {}
+
+class _Entry(ref[Any]):
+    __slots__ = ("key",)
+    key: tuple[Any, ...]
+
+
+_live: dict[tuple[Any, ...], _Entry] = {}
+_dead: list[_Entry] = []
+"""To be taken out of `_live`. A callback in Python would lose a KeyboardInterrupt raised in it."""
 _lock = threading.RLock()
 
 
@@ -49,17 +57,16 @@ class Interned(type):
 
 
 def _intern(key: tuple[Any, ...], node: Any) -> Any:
-    live, lock = _live, _lock  # the globals may be gone when the last nodes die
-
-    def forget(reference: ref[Any]) -> None:
-        with lock:
-            if live.get(key) is reference:
-                del live[key]
-
     with _lock:
+        while _dead:
+            entry = _dead.pop()
+            if _live.get(entry.key) is entry:
+                del _live[entry.key]
         if (known := _live.get(key)) is not None and (rival := known()) is not None:
             return rival
-        _live[key] = ref(node, forget)
+        entry = _Entry(node, _dead.append)
+        entry.key = key
+        _live[key] = entry
     return node
 
 
