@@ -18,8 +18,8 @@ from .options import Options
 from .signature import Bindings, Param, Signature, evaluate
 from .source import FIRST_FAILURE, OUT_OF_MEMORY, CSource
 
-MAX_ARGUMENTS = 1022
-"""Parameters and sizes together: ctypes passes 1024, and two are ours."""
+MAX_ARGUMENTS = 1021
+"""Parameters and sizes together: ctypes passes 1024, and three are ours."""
 
 _LIGHT_SCRATCH_BYTES = 64 << 10  # malloc serves this much from pages that it already has
 _ERRORS = {"index": OutOfRangeError, "value": ArgumentError}
@@ -28,7 +28,8 @@ _ERRORS = {"index": OutOfRangeError, "value": ArgumentError}
 class Entry:
     def __init__(self, signature: Signature, source: CSource, options: Options) -> None:
         self._title, self._source = signature.title, source
-        types = [*map(_ctype, signature.params), *[ctypes.c_int64] * len(signature.sizes)]
+        types = [*map(_ctype, signature.params, (c_type for c_type, _ in source.declarations))]
+        types += [ctypes.c_int64] * len(signature.sizes)
         if len(types) > MAX_ARGUMENTS:
             raise LimitError(
                 f"{self._title} has {len(types)} arguments and sizes, and Python can pass "
@@ -43,7 +44,10 @@ class Entry:
         )
         types += [CALLBACK_TYPE] if source.callbacks else []
         self._sanitize = options.sanitize
-        self._run = function(f"{symbol}_run", ctypes.c_int, [*types, ctypes.c_void_p])
+        self._takes_size = source.has_thread_scratch
+        run = f"{symbol}_run_sized" if self._takes_size else f"{symbol}_run"
+        block = [ctypes.c_void_p, *[ctypes.c_size_t] * self._takes_size]
+        self._run = function(run, ctypes.c_int, [*types, *block])
         self.direct = function(symbol, ctypes.c_int, types)
         """The C function that allocates its own scratch."""
 
@@ -70,7 +74,7 @@ class Entry:
         if self._sanitize:  # a pooled block may be larger than is needed, and hide an overrun
             return int(self.direct(*arguments))
         block = borrow_scratch(self._scratch_size(arguments), f"{self._title}: its scratch")
-        status: int = self._run(*arguments, address(block))
+        status: int = self._run(*arguments, address(block), *[block.size] * self._takes_size)
         return_scratch(block)
         return status
 
@@ -86,18 +90,26 @@ class Entry:
         return _ERRORS[failure.kind](f"{self._title}: {message}")
 
 
+class _RoundedToHalf(ctypes.c_float):
+    """A float16 that is passed as a float. Rounding to a float first would round twice."""
+
+    @classmethod
+    def from_param(cls, value: Any) -> Any:
+        return ctypes.c_float(float(np.float16(value)))
+
+
 class _Half(ctypes.c_float):
-    """ctypes has no float16. One is passed as the low half of a float would be."""
+    """ctypes has no `_Float16`. One is passed as the low half of a float would be."""
 
     @classmethod
     def from_param(cls, value: Any) -> Any:
         return ctypes.c_float.from_buffer_copy(np.array([value, 0], np.float16).tobytes())
 
 
-def _ctype(param: Param) -> Any:
+def _ctype(param: Param, declared: str) -> Any:
     if isinstance(param, Buffer):
         return ctypes.c_void_p
     dtype = param.var.dtype
     if dtype == "float16":
-        return _Half
+        return _Half if declared == "_Float16" else _RoundedToHalf
     return np.ctypeslib.as_ctypes_type("int64" if dtype == "index" else dtype)

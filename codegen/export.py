@@ -13,6 +13,7 @@ from pathlib import Path
 
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from . import manifest
+from .c.names import is_system_header
 from .header import entry_points, header_text
 from .kernel import Kernel
 from .manifest import Manifest
@@ -25,6 +26,11 @@ _MANIFEST = ".manifest.json"
 def export(kernel: Kernel, folder: PathLike) -> Path:
     """Writes the kernel's three files. It replaces only an unedited export of the same name."""
     path, symbol = _as_path(folder), kernel.source.symbol
+    if is_system_header(symbol):  # it was loaded from an export of release 0.1
+        raise ArgumentError(
+            f"{kernel.signature.title} is not exported, because {symbol}.h would hide the system's "
+            "header of that name. Build the kernel again from its schedule."
+        )
     parts = kernel.signature, kernel.source, replace(kernel.options, sanitize=False)
     files = {f"{symbol}.c": kernel.source.text, f"{symbol}.h": header_text(*parts)}
     data = manifest.encode(*parts)
@@ -35,7 +41,10 @@ def export(kernel: Kernel, folder: PathLike) -> Path:
         path.mkdir(parents=True, exist_ok=True)
         _check_replaceable(kernel, path, files)
         _check_linkable(kernel, path)
+        superseded = _superseded(kernel, path)
         _write_all(path, files)
+        for file in superseded:
+            file.unlink(missing_ok=True)
     except OSError as error:
         raise ArgumentError(
             f"{kernel.signature.title} cannot be exported to {path}: {error.strerror}. "
@@ -172,7 +181,7 @@ def _check_replaceable(kernel: Kernel, folder: Path, files: Mapping[str, str]) -
         if not os.path.lexists(file):
             continue
         if file.is_file() and not file.is_symlink():
-            found = _digest(file.read_text(encoding="utf-8-sig", errors="replace"))
+            found = _found_digest(file)
             # The first also lets an export that was cut short be finished.
             if found == _digest(text):
                 continue
@@ -183,6 +192,32 @@ def _check_replaceable(kernel: Kernel, folder: Path, files: Mapping[str, str]) -
             "which is not an unedited export of it. "
             "Move that file, or use another folder or kernel name."
         )
+
+
+def _superseded(kernel: Kernel, folder: Path) -> list[Path]:
+    """The files of an export of the same name under another C name, which `load` might choose."""
+    files = []
+    for path in filter(_is_manifest, folder.iterdir()):
+        try:
+            earlier = _read_manifest(path)
+        except _RefusedError:
+            continue
+        if earlier.get("name") != kernel.name or path.name == kernel.source.symbol + _MANIFEST:
+            continue
+        for suffix in (".c", ".h"):
+            file = path.with_name(path.name.removesuffix(_MANIFEST) + suffix)
+            if file.exists() and _found_digest(file) != earlier.get("files", {}).get(file.name):
+                raise ArgumentError(
+                    f"{kernel.signature.title} is not exported, because that would delete {file}, "
+                    "which is an edited export of it. Move that file, or use another folder."
+                )
+            files.append(file)
+        files.append(path)
+    return files
+
+
+def _found_digest(file: Path) -> str:
+    return _digest(file.read_text(encoding="utf-8-sig", errors="replace"))
 
 
 def _check_linkable(kernel: Kernel, folder: Path) -> None:

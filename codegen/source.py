@@ -3,11 +3,16 @@
 For a symbol `f`, the text defines three functions. `args` are the function's params in order (a
 pointer for each buffer, const unless it is an output; the value of each scalar, as `int64_t` if
 its variable is an index), then its sizes as `int64_t`, then a `tx_callback` if it has callbacks.
-`numbers` are the scalars and sizes alone.
+`numbers` are the scalars and sizes alone. A float16 scalar is a `float`, which the kernel rounds;
+in exports from release 0.1 it is a `_Float16`.
 
     int f(args);                     allocates its own scratch block
     size_t f_scratch_bytes(numbers); for the calling thread's OpenMP setting; SIZE_MAX on overflow
     int f_run(args, void *scratch);  the block is 64-byte aligned, and its contents do not matter
+
+If each thread has scratch of its own, there is a fourth, which allocates if the block is too small:
+
+    int f_run_sized(args, void *scratch, size_t bytes);
 
 The status is SUCCESS, OUT_OF_MEMORY, CALLBACK_FAILED, or FIRST_FAILURE plus a position in
 `failures`. Outputs must not overlap each other or an input.
@@ -55,3 +60,7 @@ class CSource:
     externs: tuple[str, ...]
     """The user's C functions that the text calls."""
     parallel: bool
+
+    @property
+    def has_thread_scratch(self) -> bool:
+        return f"\nint {self.symbol}_run_sized(" in self.text

@@ -1,6 +1,7 @@
 import ctypes
 import hashlib
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -13,8 +14,10 @@ from runtime_kernels import compiled
 
 import tensorexpr as tx
 from tensorexpr import load, ops, te
+from tensorexpr.codegen.c import emit
+from tensorexpr.codegen.c.names import is_system_header
 from tensorexpr.codegen.callbacks import register_func
-from tensorexpr.codegen.target import host_arch
+from tensorexpr.codegen.target import host_arch, resolve_target
 from tensorexpr.ir.errors import ArgumentError, Error, OutOfRangeError, ToolchainError
 
 same = np.testing.assert_array_equal
@@ -342,3 +345,41 @@ def test_the_header_says_how_to_pack_a_prepacked_operand(tmp_path):
     b = np.arange(15, dtype="float32").reshape(3, 5)
     packed = plan.layout.rhs.pack(b)
     assert all(packed[x // 4, k // 2, x % 4, k % 2] == b[k, x] for k, x in np.ndindex(3, 5))
+
+
+def test_no_kernel_hides_a_header_of_the_system(tmp_path):
+    for name in ("math", "stdint", "omp", "stdio", "features", "string!"):
+        compiled(kernels.add(rank=1, name=name), optimize=0).export(tmp_path)
+    assert emit(kernels.add(name="Math"), resolve_target()).symbol == "kernel_Math"
+    assert load(tmp_path, "math").apply(np.float32([1]), np.float32([2])) == 3
+    includes = "".join(f"#include <{name}.h>\n" for name in ("math", "omp", "stdio", "string"))
+    (tmp_path / "main.c").write_text(
+        f'{includes}#include "kernel_math.h"\nint main(void) {{ float a = 1, b; '
+        'printf("%g", kernel_math(&a, &a, &b, 1) + exp(0) + strlen("") + omp_get_level()); }'
+    )
+    run(tmp_path, "gcc", *STRICT, "-fopenmp", "-I.", "main.c", "kernel_math.c", "-lm")
+    assert run(tmp_path, "./a.out") == "1"
+
+
+def test_the_systems_own_headers_are_all_known():
+    standard = "assert ctype errno fenv inttypes locale math signal stdatomic stdio stdlib string"
+    posix = "tgmath threads time wchar dirent fcntl pthread regex sys/socket sys/wait unistd omp"
+    source = "".join(f"#include <{name}.h>\n" for name in f"{standard} {posix}".split())
+    text = subprocess.check_output(
+        ["gcc", "-D_GNU_SOURCE", "-E", "-dI", "-"], input=source.encode()
+    )
+    included = set(re.findall(r"#include(?:_next)? <([A-Za-z]\w*)\.h>", text.decode()))
+    assert len(included) > 20 and all(map(is_system_header, included))
+
+
+def test_a_new_export_takes_away_the_header_of_version_1_that_hid_the_systems(tmp_path):
+    for file in (TESTS / "export_v1").glob("math.*"):
+        shutil.copy(file, tmp_path)
+    with pytest.raises(ArgumentError, match=r"math\.h would hide"):
+        load(tmp_path, target="avx2" if host_arch() == "aarch64" else "neon").export(tmp_path / "b")
+    kernel, header = compiled(kernels.add(rank=1, name="math")), tmp_path / "math.h"
+    header.write_text(header.read_text() + "/* mine */")
+    with pytest.raises(ArgumentError, match=r"would delete .*math\.h"):
+        kernel.export(tmp_path)
+    header.unlink()
+    assert all(name.startswith("kernel_math.") for name in contents(kernel.export(tmp_path)))

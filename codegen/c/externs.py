@@ -9,6 +9,7 @@ from ...ir import dtypes
 from ...ir.expr import Expr, ExternCall, Text
 from ...ir.memory import Address, Failure
 from ..source import CALLBACK_FAILED, FIRST_FAILURE, Callback, CallbackArgument
+from . import float16
 from .names import REAL_FUNCTIONS
 from .prelude import Prelude, Type
 from .syntax import c_cast, call, declare
@@ -28,9 +29,11 @@ _FIXED_ARGUMENTS = {"printf": 1, "dprintf": 2, "sprintf": 2, "snprintf": 3}
 """C's variadic functions are called by another convention than the rest."""
 
 
-def interface_type(c: Prelude, dtype: str) -> str:
-    """The C type of a scalar that is passed to or from the user's code."""
-    return {"float16": "_Float16", "void": "void"}.get(dtype) or c.type(Type.held(dtype))
+def _interface_type(c: Prelude, dtype: str) -> str:
+    """The C type of a scalar that is passed to or from a function that has no declaration."""
+    if dtype == "float16":
+        return float16.passed_type(c)
+    return "void" if dtype == "void" else c.type(Type.held(dtype))
 
 
 def callback_type(c: Prelude) -> str:
@@ -74,20 +77,26 @@ class Externs:
                 c_cast("int64_t", text) if arg.dtype in ("int64", dtypes.INDEX) else text
                 for arg, text in zip(node.args, arguments, strict=True)
             ]
-        result = call(self._function(node), *arguments)
+        name, real = node.name, _real_type(node.name)
+        is_declared = name in self._user_words or (self._has_own_header and not real)
+        takes_halves = not (is_declared or real)  # otherwise C converts, or there is no float16
+        for at, arg in enumerate(node.args[: _FIXED_ARGUMENTS.get(name)]):
+            if takes_halves and arg.dtype == "float16":
+                arguments[at] = float16.to_passed(self._c, arguments[at])
+        result = call(name if is_declared else self._alias(node), *arguments)
+        if takes_halves and node.dtype == "float16":
+            return float16.from_passed(self._c, result)
         if node.dtype == "void":
             return result
         return c_cast(self._c.type(Type.held(node.dtype)), result)
 
-    def _function(self, node: ExternCall) -> str:
-        """The user's own declaration if there is one, else an alias, which clashes with none."""
+    def _alias(self, node: ExternCall) -> str:
+        """Declares the function under a name that clashes with no header's declaration."""
         name, c = node.name, self._c
         real = _real_type(name)
-        if name in self._user_words or (self._has_own_header and not real):
-            return name
-        result = real or interface_type(c, node.dtype)
+        result = real or _interface_type(c, node.dtype)
         parameters = [
-            real or ("const char *" if isinstance(arg, Text) else interface_type(c, arg.dtype))
+            real or ("const char *" if isinstance(arg, Text) else _interface_type(c, arg.dtype))
             for arg in node.args
         ]
         if name in _FIXED_ARGUMENTS:

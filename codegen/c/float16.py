@@ -10,12 +10,38 @@ from .casts import convert, leading, padded
 from .instructions import CURRENT_ROUNDING, builtin
 from .lanes import broadcast, lane_by_lane, pack, where
 from .prelude import Prelude, Type
-from .syntax import Lines, guarded
+from .syntax import Lines, call, guarded
 
 _SCALAR, _FOUR = Type("float32"), Type("float32", 4)
 _REBIAS = (127 - 15) << 23
 _INFINITY, _LEAST_NORMAL, _OVERFLOW = 0x7F800000, (127 - 14) << 23, (127 + 16) << 23
 _ONE_HALF = 126 << 23  # in a sum with 0.5f, the last bit is worth 2^-24, as in a subnormal float16
+
+# x86-64 and AArch64 pass a _Float16 as they would a float whose low half holds its bits.
+_PASSED = guarded(
+    "defined(__FLT16_MAX__)", ["typedef _Float16 tx_half;"], ["typedef float tx_half;"]
+)
+
+
+def passed_type(c: Prelude) -> str:
+    """The type in which a C function that is compiled elsewhere takes and gives a `_Float16`."""
+    return c.define("tx_half", "\n".join(_PASSED))
+
+
+def to_passed(c: Prelude, value: str) -> str:
+    body = [
+        f"union {{ uint32_t bits; {passed_type(c)} half; }} both = {{{to_bits(c, 1, 'a')}}};",
+        "return both.half;",
+    ]
+    return call(c.function("tx_to_half", passed_type(c), {"a": "float"}, lambda: body), value)
+
+
+def from_passed(c: Prelude, value: str) -> str:
+    body = [
+        f"union {{ {passed_type(c)} half; uint16_t bits; }} both = {{a}};",
+        f"return {from_bits(c, 1, 'both.bits')};",
+    ]
+    return call(c.function("tx_from_half", "float", {"a": passed_type(c)}, lambda: body), value)
 
 
 def from_bits(c: Prelude, lanes: int, bits: str) -> str:
@@ -92,7 +118,10 @@ def _widen(c: Prelude, t: Type) -> Lines:
         native = builtin("vcvtph2ps512_mask", operand, f"({own}){{0}}", -1, CURRENT_ROUNDING)
     else:
         native = builtin(f"vcvtph2ps{'256' if t.size == 32 else ''}", operand)
-    lines = guarded(_instruction_test(c, t), [f"return {native};"], portable)
+    # Recent versions of clang have no builtin for it, and old ones no _Float16.
+    assembly = _assembly(c, t, "vcvtph2ps %1, %0", "v" if t.size == 64 else "x", operand)
+    either = guarded("defined(__clang__)", assembly, [f"return {native};"])
+    lines = guarded(_instruction_test(c, t), either, portable)
     return _prefer_neon(c, t, "fcvtl %0.4s, %1.4h", lines)
 
 
@@ -129,9 +158,12 @@ def _through_four(c: Prelude, result: Type, four: str) -> Lines:
 
 
 def _prefer_neon(c: Prelude, result: Type, instruction: str, otherwise: Lines) -> Lines:
-    native = [
+    return guarded(instructions.has_neon(c), _assembly(c, result, instruction, "w", "a"), otherwise)
+
+
+def _assembly(c: Prelude, result: Type, instruction: str, register: str, operand: str) -> Lines:
+    return [
         f"{c.type(result)} result;",
-        f'__asm__("{instruction}" : "=w"(result) : "w"(a));',
+        f'__asm__("{instruction}" : "={register}"(result) : "{register}"({operand}));',
         "return result;",
     ]
-    return guarded(instructions.has_neon(c), native, otherwise)

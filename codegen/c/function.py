@@ -1,32 +1,21 @@
-"""A kernel's translation unit, with the three entry points that `codegen.source` describes."""
+"""A kernel's translation unit, with the entry points that `codegen.source` describes."""
 
 from __future__ import annotations
-
-from typing import NamedTuple
 
 from ...ir.expr import ExternCall, Var, logical_not
 from ...ir.memory import Buffer
 from ...ir.stmt import Function, Scalar, all_nodes, walk
-from ..source import OUT_OF_MEMORY, SUCCESS, CSource
+from ..source import SUCCESS, CSource
 from ..target import Target
-from . import scratch
+from . import entry_points, float16, scratch
+from .entry_points import RUN_ON_TEAM, SCRATCH, SIZE_FOR_TEAM, TEAM, Parameter, definition, numbers
 from .expressions import Scope, Value
-from .externs import CALLBACK, STATUS, Externs, callback_type, interface_type
+from .externs import CALLBACK, STATUS, Externs, callback_type
 from .names import Names
 from .preamble import preamble
 from .prelude import Prelude, Type
-from .statements import Statements, calls_python, is_parallel, may_fail
-from .syntax import Lines, call, declare, define
-from .unread import mark_unread_parameters
-
-
-class _Parameter(NamedTuple):
-    type: str
-    name: str
-    is_number: bool
-
-    def __str__(self) -> str:
-        return f"{self.type}restrict {self.name}" if self.type.endswith("*") else declare(*self[:2])
+from .statements import Statements, calls_python, is_parallel, may_fail, outlined_attribute
+from .syntax import Lines
 
 
 def emit(function: Function, target: Target) -> CSource:
@@ -35,18 +24,16 @@ def emit(function: Function, target: Target) -> CSource:
     called = tuple({n.name: None for n in nodes if isinstance(n, ExternCall) and not n.packed})
     c, names = Prelude(target), Names(called, user_source)
     externs = Externs(c, user_source)
-    symbol = names.symbol(function.name, ("_run", "_scratch_bytes"))
+    symbol = names.symbol(function.name, entry_points.SUFFIXES)
     scope: Scope = {}
     parameters = [
         _declare(c, names, scope, function, p) for p in (*function.params, *function.sizes)
     ]
-    declarations = tuple((parameter.type, parameter.name) for parameter in parameters)
     if calls_python(nodes):
-        parameters.append(_Parameter(callback_type(c), CALLBACK, False))
-        declarations += (parameters[-1][:2],)
+        parameters.append(Parameter(callback_type(c), CALLBACK))
 
-    statements = Statements(c, externs, names, scope, function)
-    run = []
+    statements, rounding = Statements(c, externs, names, scope, function), _round_halves(c, scope)
+    run = list(rounding)
     for condition, failure in function.requirements:
         unmet = logical_not(condition)
         run.append(f"if ({statements.spell(unmet)[unmet]}) return {externs.status_of(failure)};")
@@ -54,23 +41,16 @@ def emit(function: Function, target: Target) -> CSource:
         run += [f"int {STATUS}[1] = {{{SUCCESS}}};", *statements.body(), f"return *{STATUS};"]
     else:
         run += [*statements.body(), f"return {SUCCESS};"]
-    size = scratch.size_lines(c, function, scope, statements.spell)
+    size = [*rounding, *scratch.size_lines(c, function, scope, statements.spell)]
 
-    numbers = [parameter for parameter in parameters if parameter.is_number]
-    block = _Parameter("void *", scratch.BLOCK, False)
     kernel = "\n\n".join(
-        [
-            *statements.outlined,
-            _entry_point(f"size_t {symbol}_scratch_bytes", numbers, size),
-            _entry_point(f"int {symbol}_run", [*parameters, block], run),
-            _entry_point(f"int {symbol}", parameters, _allocating(function, symbol, parameters)),
-        ]
+        [*statements.outlined, *_functions(c, function, symbol, parameters, size, run)]
     )
     sections = preamble(target, user_source)
     return CSource(
         text="\n\n".join(filter(None, [*sections, c.render(kernel), kernel])) + "\n",
         symbol=symbol,
-        declarations=declarations,
+        declarations=tuple((each.type, each.name) for each in parameters),
         failures=tuple(externs.failures),
         callbacks=tuple(externs.callbacks),
         externs=called,
@@ -80,38 +60,42 @@ def emit(function: Function, target: Target) -> CSource:
 
 def _declare(
     c: Prelude, names: Names, scope: Scope, function: Function, param: Buffer | Scalar | Var
-) -> _Parameter:
+) -> Parameter:
     if isinstance(param, Buffer):
         name, t = names.fresh(param.name), Type.stored(param.dtype)
         scope[param] = Value(name, t)
-        return _Parameter(
-            f"{'' if param in function.outputs else 'const '}{c.type(t)} *", name, False
-        )
+        return Parameter(f"{'' if param in function.outputs else 'const '}{c.type(t)} *", name)
     var = param.var if isinstance(param, Scalar) else param
-    name = names.fresh(var.name)
-    scope[var] = Value(name, Type.held(var.dtype))
-    return _Parameter(interface_type(c, var.dtype), name, True)
+    name, t = names.fresh(var.name), Type.held(var.dtype)
+    scope[var] = Value(name, t)
+    return Parameter(c.type(t), name)
 
 
-def _entry_point(head: str, parameters: list[_Parameter], body: Lines) -> str:
-    names = (parameter.name for parameter in parameters)
-    return define(head, map(str, parameters), mark_unread_parameters(names, body))
-
-
-def _allocating(function: Function, symbol: str, parameters: list[_Parameter]) -> Lines:
-    arguments = [parameter.name for parameter in parameters]
-    if not scratch.is_needed(function):
-        return [f"return {call(f'{symbol}_run', *arguments, 'NULL')};"]
-    size = call(f"{symbol}_scratch_bytes", *(each.name for each in parameters if each.is_number))
-    # Aligned by hand, since aligned_alloc needs a header, and not every C library has it.
-    slack = scratch.ALIGNMENT
-    aligned = f"tx_block + -(uintptr_t)tx_block % {slack}"
+def _round_halves(c: Prelude, parameters: Scope) -> Lines:
+    """A float16 scalar is passed as a float, since not every compiler has `_Float16`."""
     return [
-        f"size_t tx_size = {size};",
-        f"if (tx_size > PTRDIFF_MAX - {slack}) return {OUT_OF_MEMORY};",
-        f"char *tx_block = __builtin_malloc(tx_size + {slack});",
-        f"if (!tx_block) return {OUT_OF_MEMORY};",
-        f"int tx_result = {call(f'{symbol}_run', *arguments, aligned)};",
-        "__builtin_free(tx_block);",
-        "return tx_result;",
+        f"{name} = {float16.rounded(c, t, name)};"
+        for param, (name, t) in parameters.items()
+        if isinstance(param, Var) and param.dtype == "float16"
+    ]
+
+
+def _functions(
+    c: Prelude, function: Function, symbol: str, params: list[Parameter], size: Lines, run: Lines
+) -> list[str]:
+    """`size` is the body that finds the size of the scratch block, and `run` has the loops."""
+    if scratch.is_per_thread(function):
+        scratch.define_max_threads(c)
+        head = f"{outlined_attribute(c)} static int {RUN_ON_TEAM}"
+        return [
+            definition(f"static size_t {SIZE_FOR_TEAM}", [*numbers(params), TEAM], size),
+            definition(head, [*params, SCRATCH, TEAM], [f"(void){TEAM.name};", *run]),
+            entry_points.with_thread_scratch(symbol, params),
+        ]
+    is_needed = scratch.is_needed(function)
+    main = entry_points.with_shared_scratch if is_needed else entry_points.without_scratch
+    return [
+        definition(f"size_t {symbol}_scratch_bytes", numbers(params), size),
+        definition(f"int {symbol}_run", [*params, SCRATCH], run),
+        main(symbol, params),
     ]

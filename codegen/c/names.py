@@ -52,6 +52,28 @@ _LIBRARY_SYMBOL = re.compile(
     re.VERBOSE,
 )
 
+# The headers of C, POSIX, glibc, macOS, gcc and clang that are included without a folder.
+_SYSTEM_HEADER = re.compile(
+    r"""assert|complex|w?ctype|errno|fenv|float|inttypes|iso646|(sys)?limits|x?locale|(tg|quad)?math
+    |setjmp|signal|std(align|arg|atomic|bit|bool|ckdint|countof|def|defer|fix|int|io|io_ext|lib)
+    |stdnoreturn|strings?|threads|u?time|[uw]char|aio|cpio|devctl|dirent|dlfcn|endian|fcntl|fmtmsg
+    |fnmatch|ftw|glob|grp|iconv|langinfo|libgen|libintl|monetary|mqueue|ndbm|netdb|nl_types|poll
+    |pthread|pwd|regexp?|sched|search|semaphore|spawn|stropts|syslog|tar|termios?|ucontext|ulimit
+    |unistd|utmpx?|wordexp|aliases|alloca|ar|arg[pz]|byteswap|crypt|elf|envz|err|error|execinfo
+    |features|fpu_control|fstab|fts|gconv|getopt|g?shadow|ieee754|ifaddrs|lastlog|link|(mm_)?malloc
+    |mcheck|memory|mntent|nss|obstack|paths|printf|proc_service|pty|re_comp|resolv|sgtty|stab
+    |syscall|sysexits|thread_db|ttyent|values|varargs|wait|availability(internal|macros|versions)?
+    |block|copyfile|gethostuuid|libc|libproc|runetype|targetconditionals|util|acc_prof|backtrace|cet
+    |cpuid|cxxabi|gcov|mm3dnow|ompt?|ompx|openacc|ptrauth|(lib)?unwind|vadefs|\w*intrin
+    |arm_(acle|bf16|fp16|neon|neon_sve_bridge|sme|sve|vector_types)""",
+    re.VERBOSE | re.IGNORECASE,  # as the file systems of macOS and Windows do
+)
+
+
+def is_system_header(stem: str) -> bool:
+    """Whether an exported `stem`.h, on the include path, would hide a header of the system."""
+    return bool(_SYSTEM_HEADER.fullmatch(stem))
+
 
 class Names:
     """Hands out identifiers that differ from all the others in scope."""
@@ -71,8 +93,10 @@ class Names:
         return name
 
     def symbol(self, wanted: str, suffixes: Iterable[str]) -> str:
-        """A name that is free at file scope, by itself and with each of `suffixes`."""
+        """A name that is free for a header, and at file scope, also with each of `suffixes`."""
         name, endings = self._legal(wanted), ["", *suffixes]
+        if is_system_header(name):
+            name = f"kernel_{name}"
         while _LIBRARY_SYMBOL.fullmatch(name) or any(
             name + end in self._taken or name + end in self._user_words for end in endings
         ):

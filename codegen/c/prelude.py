@@ -188,10 +188,12 @@ class Prelude:
 
         def lines() -> Lines:
             lanes = ", ".join(f"{names[at // t.lanes]}[{at % t.lanes}]" for at in positions)
+            read = {names[at // t.lanes] for at in positions}
+            unread = [f"(void){name};" for name in names if name not in read]
             return guarded(
                 "defined(__clang__) || __GNUC__ >= 12",
                 [f"return {call('__builtin_shufflevector', 'a', names[-1], *positions)};"],
-                [f"return ({result}){{{lanes}}};"],
+                [*unread, f"return ({result}){{{lanes}}};"],
             )
 
         name = self.numbered(f"tx_{op}_{t.tag}", (len(vectors), *positions))
@@ -213,8 +215,12 @@ class Prelude:
         seen: set[str] = set()
         include(kernel)
         pragmas = [f'#pragma GCC diagnostic ignored "-W{name}"' for name in sorted(self._silenced)]
-        short = [text for text in texts if "\n" not in text]
-        sections = ["\n".join(pragmas), "\n".join(short), *(t for t in texts if "\n" in t)]
+        short: list[str] = []  # these go first, in one paragraph
+        for text in texts:
+            needed = (self._definitions[name] for name in self._mentioned(text))
+            if "\n" not in text and all(each is text or each in short for each in needed):
+                short.append(text)
+        sections = ["\n".join(pragmas), "\n".join(short), *(t for t in texts if t not in short)]
         return "\n\n".join(filter(None, sections))
 
     def _mentioned(self, text: str) -> Iterable[str]:

@@ -15,6 +15,9 @@ from .syntax import Lines, call, guarded
 ALIGNMENT = 64
 BLOCK = "tx_scratch"
 """The C variable that points to the block, or in a parallel loop to the thread's part."""
+THREADS = "tx_threads"
+"""The C variable that says how many threads have a part."""
+MAX_THREADS = "tx_max_threads"
 
 _CHECKED = {"+": "add", "-": "sub", "*": "mul"}
 
@@ -29,6 +32,15 @@ def is_needed(function: Function) -> bool:
     return any(size is not index(0) for size in sizes(function))
 
 
+def is_per_thread(function: Function) -> bool:
+    return sizes(function)[1] is not index(0)
+
+
+def parallel_directive(is_per_thread: bool) -> str:
+    """OpenMP may give a team fewer threads than it asks for, but never more."""
+    return f'TX_OMP("omp parallel{f" num_threads({THREADS})" if is_per_thread else ""}")'
+
+
 def _aligned(c: Prelude, size: str) -> str:
     body = [f"return size < 0 ? 0 : ((size_t)size + {ALIGNMENT - 1}) / {ALIGNMENT} * {ALIGNMENT};"]
     return call(c.function("tx_aligned", "size_t", {"size": "int64_t"}, lambda: body), size)
@@ -38,6 +50,10 @@ def _ask_openmp(c: Prelude, name: str, serial_answer: int) -> str:
     asking = [f"extern int omp_get_{name}(void);", f"return omp_get_{name}();"]
     body = guarded("defined(_OPENMP)", asking, [f"return {serial_answer};"])
     return call(c.function(f"tx_{name}", "int", {}, lambda: body))
+
+
+def define_max_threads(c: Prelude) -> None:
+    _ask_openmp(c, MAX_THREADS.removeprefix("tx_"), 1)
 
 
 def thread_part(c: Prelude, shared: str, each: str) -> str:
@@ -77,12 +93,11 @@ def size_lines(
         var = done[node] = Var(name, node.dtype)
         scope[var] = Value(name, t)
     shared, each = (_aligned(c, code(done[size])) for size in sizes(function))
-    if sizes(function)[1] is index(0):
+    if not is_per_thread(function):
         return [*lines, f"return {shared};"]
-    threads = _ask_openmp(c, "max_threads", 1)
     return [
         *lines,
         "size_t tx_total;",
-        f"if (__builtin_mul_overflow({each}, {threads}, &tx_total)) return SIZE_MAX;",
+        f"if (__builtin_mul_overflow({each}, {THREADS}, &tx_total)) return SIZE_MAX;",
         f"return __builtin_add_overflow({shared}, tx_total, &tx_total) ? SIZE_MAX : tx_total;",
     ]

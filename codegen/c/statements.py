@@ -47,6 +47,10 @@ _OPENMP = guarded(
 )
 
 
+def outlined_attribute(c: Prelude) -> str:
+    return c.define("TX_OUTLINED", "\n".join(_OUTLINED))
+
+
 def is_parallel(statement: Stmt) -> bool:
     return isinstance(statement, For) and statement.kind == "parallel"
 
@@ -190,7 +194,6 @@ class Statements:
 
     def _parallel(self, loop: For, code: Expressions) -> Lines:
         self._c.define("TX_OMP", "\n".join(_OPENMP))
-        self._c.define("TX_OUTLINED", "\n".join(_OUTLINED))
         lines = list(self._fence)  # the other threads may read what this one has streamed
         bounds, passed = [], {}
         for end, bound in (("start", loop.start), ("stop", loop.stop)):
@@ -205,9 +208,10 @@ class Statements:
             passed |= self._captures(loop)
             shared = ['TX_OMP("omp for schedule(static) nowait")', *self._for(loop, *bounds)]
         name = self._c.numbered("tx_parallel", len(self.outlined))
-        head = f"TX_OUTLINED static void {name}"
+        head = f"{outlined_attribute(self._c)} static void {name}"
         self.outlined.append(define(head, passed, shared + (self._fence if _streams(loop) else [])))
-        return [*lines, 'TX_OMP("omp parallel")', f"{call(name, *passed.values())};"]
+        directive = scratch.parallel_directive(scratch.is_per_thread(self._function))
+        return [*lines, directive, f"{call(name, *passed.values())};"]
 
     def _captures(self, loop: For) -> Iterator[tuple[str, str]]:
         """The parameter and the argument for each thing from outside that the body uses."""
