@@ -12,6 +12,7 @@ from ..ir.errors import ArgumentError, Error, LimitError, OutOfMemoryError, OutO
 from ..ir.memory import Buffer
 from . import toolchain
 from .callbacks import CALLBACK_TYPE, Dispatcher
+from .interrupts import kept_interrupts
 from .library import Library
 from .memory import address, borrow_scratch, return_scratch
 from .options import Options
@@ -36,8 +37,9 @@ class Entry:
                 f"at most {MAX_ARGUMENTS}. Stack some of the tensors into one."
             )
         self._numbers = [at for at, ctype in enumerate(types) if ctype is not ctypes.c_void_p]
-        content = toolchain.shared_library(self._title, source, options)
-        self._library = Library(self._title, content, options)
+        with kept_interrupts():  # subprocess and tempfile have finalizers
+            binary = toolchain.shared_library(self._title, source, options)
+            self._library = Library(self._title, binary, options)
         function, symbol = self._library.function, source.symbol
         self._scratch_bytes = function(
             f"{symbol}_scratch_bytes", ctypes.c_size_t, [types[at] for at in self._numbers]

@@ -2,45 +2,76 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import os
 import re
 import tempfile
 import weakref
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 from ..ir.errors import ToolchainError
+from . import openmp, user_libraries
 from .cache import cache_folder
 from .options import Options
+from .toolchain import Binary
 
-_process = ctypes.CDLL(None)
-_process.dlclose.argtypes = [ctypes.c_void_p]
+_dlclose = ctypes.CDLL(None).dlclose
+_dlclose.argtypes = [ctypes.c_void_p]
 
-_OMP_PAUSE_SOFT = 1
+
+class _Unloader(weakref.ref["Library"]):
+    """Its callback is dlclose itself, which takes it for the handle.
+
+    A finalizer written in Python would lose a KeyboardInterrupt that is raised inside it.
+    """
+
+    _as_parameter_: int
+
+
+_unloaders: dict[int, _Unloader] = {}
+"""By handle. The loader uses its handles again, so those that are spent do not pile up."""
+atexit.register(_unloaders.clear)  # OpenMP's threads may outlive the interpreter
 
 
 class Library:
     """Loaded from a private copy, so that nothing done to the cache can harm a running kernel."""
 
-    def __init__(self, title: str, content: bytes, options: Options) -> None:
+    def __init__(self, title: str, binary: Binary, options: Options) -> None:
         try:
-            for path in options.shared_library_files():
-                ctypes.CDLL(path)  # the loader would not find it off its search path
-            self._loaded = _load(content)
+            by_name = [user_libraries.examine(title, *each) for each in _by_name(binary, options)]
+            with openmp.users_environment():
+                for path in options.shared_library_files():
+                    by_path = user_libraries.examine(title, path, path)
+                    ctypes.CDLL(path)  # the loader would not find it off its search path
+                    user_libraries.note_loaded(by_path)
+                self._loaded = _load(binary.content)
+                openmp.runtimes.note(self._loaded, self)
         except OSError as error:
             raise ToolchainError(f"{title}: {_explain(str(error))}") from None
-        _openmp.note(self._loaded, self)
+        for library in by_name:
+            user_libraries.note_loaded(library)
         # A search may build more kernels than a process can map, so unused ones are unloaded.
         # The user's libraries would go with them, and may have threads or state.
         if not options.libraries:
-            weakref.finalize(self, _process.dlclose, self._loaded._handle).atexit = False
+            unloader = _Unloader(self, _dlclose)
+            unloader._as_parameter_ = self._loaded._handle
+            _unloaders[self._loaded._handle] = unloader
 
     def function(self, symbol: str, result: Any, arguments: list[Any]) -> Any:
         """Valid while this object lives. A call releases the GIL."""
         function = self._loaded[symbol]
         function.restype, function.argtypes = result, arguments
         return function
+
+
+def _by_name(binary: Binary, options: Options) -> Iterator[tuple[str, str]]:
+    """The path and the file name of each shared library that the linker has looked up."""
+    files = {f for name in options.libraries for f in (name, f"lib{name}.so", f"lib{name}.dylib")}
+    for path in binary.linked:
+        if (file := os.path.basename(path)) in files and not file.endswith((".a", ".o")):
+            yield os.path.abspath(path), file
 
 
 def _load(content: bytes) -> ctypes.CDLL:
@@ -67,40 +98,3 @@ def _explain(complaint: str) -> str:
             "Give its path in libraries=, or add its folder to LD_LIBRARY_PATH."
         )
     return f"it cannot be loaded: {complaint}. Set TMPDIR to a folder from which programs may run."
-
-
-class _OpenMPRuntimes:
-    """Keeps each OpenMP runtime that kernels use loaded, and usable across a fork.
-
-    A child inherits libgomp's record of its worker threads but not the threads, and would wait
-    for them for ever. So they are dismissed before a fork, and each side starts its own again.
-    """
-
-    def __init__(self) -> None:
-        self._by_address: dict[int | None, tuple[ctypes.CDLL, Library]] = {}
-        self._still_running: list[ctypes.CDLL] = []
-        os.register_at_fork(before=self._dismiss_workers, after_in_child=self._go_serial)
-
-    def note(self, loaded: ctypes.CDLL, owner: Library) -> None:
-        if not hasattr(loaded, "omp_set_num_threads"):
-            return
-        # A runtime that another package made global takes the place of the one linked.
-        for runtime in (loaded, _process):
-            with suppress(AttributeError):
-                address = ctypes.cast(runtime["omp_set_num_threads"], ctypes.c_void_p).value
-                self._by_address.setdefault(address, (runtime, owner))
-
-    def _dismiss_workers(self) -> None:
-        self._still_running = [
-            runtime
-            for runtime, _ in list(self._by_address.values())
-            if not hasattr(runtime, "omp_pause_resource_all")  # before gcc 9
-            or runtime.omp_pause_resource_all(_OMP_PAUSE_SOFT) != 0
-        ]
-
-    def _go_serial(self) -> None:
-        for runtime in self._still_running:
-            runtime.omp_set_num_threads(1)
-
-
-_openmp = _OpenMPRuntimes()

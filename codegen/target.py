@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import platform
 import sys
 from dataclasses import dataclass
@@ -145,15 +144,17 @@ def _sysctl(name: str) -> int:
 
 
 def core_count() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """How many cores this process may use."""
+    from .threads import ask  # which builds C for a target
+
+    return ask("cores")
 
 
 def thread_count() -> int:
-    """How many threads a kernel will run on."""
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return int(asked) if asked.isdecimal() and int(asked) else core_count()
+    """How many threads a kernel will run on, if this thread calls it now."""
+    from .threads import ask
+
+    return ask("threads")
 
 
 class CacheSizes(NamedTuple):

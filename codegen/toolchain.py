@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..ir.errors import ToolchainError
 from . import cache
+from .dependencies import Report, Stamp, are_unchanged, without_report
 from .options import Options
+from .processes import kill_tree
 from .source import CSource
 from .target import Target, host_arch, is_foreign
 
@@ -26,9 +30,12 @@ _HOW_TO_INSTALL = (
     "Install gcc (Debian and Ubuntu: apt install gcc libc6-dev; Fedora: dnf install gcc; "
     "macOS: xcode-select --install), or set CC to a C compiler."
 )
-_SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH")
-_LOCAL_INCLUDE = re.compile(r'^\s*#\s*include\s*"', re.MULTILINE)
-_INCLUDE = re.compile(r'^\s*#\s*include\s*[<"](.+?)[>"]', re.MULTILINE)
+_SEARCH_PATHS = (
+    *("CPATH", "C_INCLUDE_PATH", "SDKROOT", "COMPILER_PATH", "GCC_EXEC_PREFIX"),
+    *("LIBRARY_PATH", "LD_RUN_PATH"),
+)
+_OPTIONAL_FLAG = "-mavxvnni"
+"""gcc has it from version 11. Without it, the C does the same in other instructions."""
 _MAX_QUOTED_LINES = 12
 
 # A kernel's calls of its own functions must not go to namesakes elsewhere in the process, while
@@ -37,6 +44,12 @@ _SYMBOL_BINDING = "-Wl,-undefined,dynamic_lookup" if sys.platform == "darwin" el
 
 _without_openmp: set[Command] = set()
 """Compilers found to lack OpenMP. Not kept on disk, so that installing it takes effect."""
+
+
+class Binary(NamedTuple):
+    content: bytes
+    linked: list[str]
+    """The files that the linker read."""
 
 
 class _CompilerError(ToolchainError):
@@ -70,8 +83,8 @@ def _compiler_for(target: Target) -> Command:
     )
 
 
-def shared_library(title: str, source: CSource, options: Options) -> bytes:
-    """The content of a shared library built from `source`, from the cache if it is there."""
+def shared_library(title: str, source: CSource, options: Options) -> Binary:
+    """A shared library built from `source`, from the cache if it is there."""
     compiler = find_compiler()
     if source.parallel and compiler not in _without_openmp:
         try:
@@ -94,13 +107,12 @@ def assembly(title: str, source: CSource, options: Options) -> str:
     compiler = _compiler_for(options.target)
     threads = ["-fopenmp"] if source.parallel and compiler not in _without_openmp else []
     command = [*compiler, *threads, *options.compile_flags(), "-fPIC", "-S"]
-    return _compile(title, source, command).decode(errors="replace")
+    return _compile(title, source, command)[0].content.decode(errors="replace")
 
 
-def _cached_library(title: str, source: CSource, options: Options, compiler: Command) -> bytes:
+def _cached_library(title: str, source: CSource, options: Options, compiler: Command) -> Binary:
+    """An entry is a line of JSON, which says what it depends on, and then the library."""
     command = [*compiler, *options.compile_flags(), "-fPIC", "-shared", "-pipe", _SYMBOL_BINDING]
-    if _LOCAL_INCLUDE.search(source.text):  # the key would miss a change to the user's header
-        return _compile(title, source, command, options.link_flags())
     programs = filter(None, map(shutil.which, compiler))  # two, behind a wrapper such as ccache
     key = cache.key_of(
         source.text,
@@ -109,37 +121,17 @@ def _cached_library(title: str, source: CSource, options: Options, compiler: Com
         host_arch(),
         sorted(options.target.features),
         [_version_of(path) for path in (*programs, *options.library_files())],
-        [os.environ.get(variable) for variable in _SEARCH_PATHS],
-        [(path, _version_of(path)) for path in _searched_files(source, options)],
+        {variable: os.environ.get(variable) for variable in _SEARCH_PATHS},
     )
-    library = cache.fetch(key)
-    if library is None:
-        library = _compile(title, source, command, options.link_flags())
-        cache.store(key, library)
-    return library
-
-
-def _searched_files(source: CSource, options: Options) -> list[str]:
-    """The headers and archives on the user's search paths whose content goes into a kernel."""
-
-    def found(names: Iterable[str], folders: Sequence[str]) -> list[str]:
-        paths = (os.path.join(folder, name) for name in names for folder in folders)
-        return [os.path.realpath(path) for path in paths if os.path.isfile(path)]
-
-    includes, headers = _folders("CPATH") + _folders("C_INCLUDE_PATH"), set[str]()
-    pending = found(_INCLUDE.findall(source.text), includes)
-    while pending:
-        if (header := pending.pop()) not in headers:
-            headers.add(header)
-            with suppress(OSError):
-                names = _INCLUDE.findall(Path(header).read_text("utf-8", "replace"))
-                pending += found(names, [os.path.dirname(header), *includes])
-    archives = (file for name in options.libraries for file in (name, f"lib{name}.a"))
-    return [*sorted(headers), *found(archives, _folders("LIBRARY_PATH"))]
-
-
-def _folders(variable: str) -> list[str]:
-    return os.environ[variable].split(os.pathsep) if os.environ.get(variable) else []
+    if entry := cache.fetch(key):
+        head, _, content = entry.partition(b"\n")
+        stamps, linked = json.loads(head)
+        if are_unchanged(stamps):
+            return Binary(content, linked)
+    binary, stamps = _compile(title, source, command, options.link_flags())
+    if stamps is not None:
+        cache.store(key, json.dumps([stamps, binary.linked]).encode() + b"\n" + binary.content)
+    return binary
 
 
 def _version_of(path: str) -> tuple[int, int]:
@@ -153,47 +145,65 @@ def _version_of(path: str) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _compile(title: str, source: CSource, command: list[str], linked: Sequence[str] = ()) -> bytes:
+def _compile(
+    title: str, source: CSource, command: list[str], linked: Sequence[str] = ()
+) -> tuple[Binary, dict[str, Stamp] | None]:
+    """What the compiler makes, and the stamps of the files on which that depends."""
     try:
         with tempfile.TemporaryDirectory(prefix="tensorexpr-") as folder:
-            text, output = Path(folder, "kernel.c"), Path(folder, "kernel.out")
+            text, output, rule = (Path(folder, f"kernel.{end}") for end in ("c", "out", "d"))
             text.write_text(source.text, encoding="utf-8")
-            result = run([*command, "-iquote", ".", str(text), "-o", str(output), *linked])
+            rule.touch()
+            files = ["-iquote", ".", str(text), "-o", str(output), *linked]
+            # With TMPDIR, a compiler that is killed leaves no files behind.
+            result = run([*command, *Report.flags(rule, bool(linked)), *files], TMPDIR=folder)
             if result.returncode == 0:
-                return output.read_bytes()
+                report = Report(os.fsdecode(rule.read_bytes()), result.stdout, result.stderr)
+                stamps = report.stamps(text, [*command, *linked])
+                return Binary(output.read_bytes(), report.linked()), stamps
     except OSError as error:
         raise ToolchainError(
             f"{title}: cannot compile with {command[0]}: {error}. "
             "Check that it is a C compiler, and that TMPDIR names a folder with room to write."
         ) from None
-    diagnostics = result.stderr.replace(f"{folder}{os.sep}", "")
+    diagnostics = without_report(result.stderr).replace(f"{folder}{os.sep}", "")
+    if _OPTIONAL_FLAG in command and _OPTIONAL_FLAG in diagnostics:
+        return _compile(title, source, [word for word in command if word != _OPTIONAL_FLAG], linked)
     failure = _CompilerError(f"{title}: {_explain(command[0], result.returncode, diagnostics)}")
     failure.diagnostics = diagnostics
     raise failure
 
 
-def run(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
-    environment = os.environ | {"LC_ALL": "C"}  # we read the diagnostics
-    if "asan" in environment.get(
-        "LD_PRELOAD", ""
-    ):  # it is for kernels, and would slow the compiler
+def run(command: Sequence[str], **variables: str) -> subprocess.CompletedProcess[str]:
+    """Runs a compiler. If the wait for it is interrupted, none of its processes is left."""
+    environment = os.environ | variables | {"LC_ALL": "C"}  # we read the diagnostics
+    if "asan" in environment.get("LD_PRELOAD", ""):  # it is for kernels, and slows the compiler
         del environment["LD_PRELOAD"]
-    return subprocess.run(
+    with subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         env=environment,
-        check=False,
+    ) as process:
+        try:
+            output, errors = process.communicate()
+        finally:
+            if process.returncode is None:
+                kill_tree(process.pid)
+                process.wait()
+    return subprocess.CompletedProcess(
+        command, process.returncode, *map(os.fsdecode, (output, errors))
     )
 
 
 def _explain(compiler: str, status: int, diagnostics: str) -> str:
+    if status == -signal.SIGINT:  # Ctrl-C raises in the main thread only
+        return f"{compiler} was interrupted. Build it again."
     if status < 0 or re.search(r"Killed|out of memory|memory exhausted", diagnostics):
         return (
             f"{compiler} was killed or ran out of memory. "
-            "Unroll less, or build with a lower optimize=."
+            "Unroll less, vectorize by a smaller factor, or inline fewer stages."
         )
     if found := re.search(r"(?:cannot find|library not found for) -l:?([^\s:]+)", diagnostics):
         return (

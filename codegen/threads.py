@@ -1,0 +1,53 @@
+"""Asks the OpenMP runtime that kernels use about threads and cores."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from functools import cache
+
+from ..ir.errors import ToolchainError
+from . import toolchain
+from .library import Library
+from .options import Options
+from .source import CSource
+from .target import TARGETS
+
+_TITLE = "the count of threads"
+_QUESTIONS = """\
+#ifdef _OPENMP
+int omp_get_max_threads(void), omp_get_thread_limit(void), omp_get_num_procs(void);
+int omp_get_active_level(void), omp_get_max_active_levels(void);
+
+int threads(void) {
+  int asked = omp_get_max_threads(), limit = omp_get_thread_limit();
+  if (omp_get_active_level() >= omp_get_max_active_levels()) return 1;
+  return asked < limit ? asked : limit;
+}
+int cores(void) { return omp_get_num_procs(); }
+#else
+int threads(void) { return 1; }
+int cores(void) { return 0; }
+#endif
+"""
+
+
+def ask(question: str) -> int:
+    """The runtime's "threads" or "cores". Without an answer, the cores of the calling thread.
+
+    Under OMP_PROC_BIND those would be too few, since the runtime binds the thread that loads it.
+    """
+    try:
+        answer = _runtime_of(toolchain.find_compiler()).function(question, ctypes.c_int, [])()
+    except ToolchainError:  # scheduling for an export needs no compiler
+        answer = 0
+    if answer:
+        return int(answer)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _runtime_of(compiler: toolchain.Command) -> Library:
+    source = CSource(_QUESTIONS, "threads", (), (), (), (), parallel=True)
+    options = Options(TARGETS["portable"], optimize=0)
+    return Library(_TITLE, toolchain.shared_library(_TITLE, source, options), options)
