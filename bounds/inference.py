@@ -10,6 +10,7 @@ from ..tensor.compute import ComputeOp
 from ..tensor.extern import ExternOp
 from . import legality, overflow
 from .boxes import box_hull, box_of, box_points
+from .deferred_checks import defer_checks
 from .domains import Domains
 from .frames import frame_of, whole_box
 from .layouts import box_layout, smallest_layout
@@ -31,15 +32,20 @@ class Bounds:
             proofs.prove(step)
         plan.inline()
         self.idle_sides = overflow.idle_sides(plan)
-        self.needs = Needs(self.domains)
-        for step in reversed(plan.steps):
-            legality.check_read_order(self.needs, step)
-            self.needs.bounds[step] = self._infer(step)
+        self._infer_all()
+        if defer_checks(plan, self.needs):  # which may change the ranges of reductions
+            self._infer_all()
         for step in plan.steps:
             legality.check_step(self.domains, self.needs, self.findings, step)
 
     def __getitem__(self, step: Step) -> StageBounds:
         return self.needs.bounds[step]
+
+    def _infer_all(self) -> None:
+        self.needs = Needs(self.domains)
+        for step in reversed(self.plan.steps):
+            legality.check_read_order(self.needs, step)
+            self.needs.bounds[step] = self._infer(step)
 
     def _infer(self, step: Step) -> StageBounds:
         region, box = self._wanted(step)

@@ -108,8 +108,6 @@ class ReadProofs:
                     f"{_shape_text(new.producer)} of {new.producer.name}. Check the values that "
                     "give the index, or clamp it with te.min and te.max."
                 )
-                if step.reduction is None and not (step.is_whole or step.is_inlined):
-                    text += f" If nothing needs that element of {step.name}, inline the stage."
                 failure = Fail(new.dtype, Failure("index", _literal(text)))
                 done[node] = Select(self._is_valid(new.producer, new.indices), new, failure)
         step.body = tuple(done[value] for value in step.body)

@@ -8,7 +8,19 @@ from typing import NamedTuple
 from ..ir.dtypes import INDEX
 from ..ir.errors import ScheduleError
 from ..ir.exact import ExactIndices
-from ..ir.expr import Binary, CallSite, Expr, Producer, Read, Var, index, mentions
+from ..ir.expr import (
+    Binary,
+    CallSite,
+    Cast,
+    Const,
+    Expr,
+    Producer,
+    Read,
+    Var,
+    cast,
+    index,
+    mentions,
+)
 from ..ir.node import Node, substitute
 from ..ir.polynomial import canonical, difference
 from ..schedule.plan import Plan, Step
@@ -111,6 +123,8 @@ class Match:
             if (id(ours), id(theirs)) in seen:
                 continue
             seen.add((id(ours), id(theirs)))
+            if (ours.dtype, theirs.dtype) == ("int32", INDEX):
+                ours, theirs = _in_one_type(ours, theirs)
             if ours.dtype != theirs.dtype:
                 raise self._mismatch(f"{ours} as {ours.dtype}", f"{theirs} as {theirs.dtype}")
             if isinstance(ours, Reduce) and isinstance(theirs, Reduce):
@@ -156,6 +170,17 @@ class Match:
             f"the stage has {actual}. Declare the intrinsic with the stage's own expression, "
             "operand order and dtypes."
         )
+
+
+def _in_one_type(ours: Expr, theirs: Expr) -> tuple[Expr, Expr]:
+    """A term that is exact in the stage stays an int32 in the intrinsic, if it has a scalar."""
+    match ours:
+        case Binary("+", a, b):
+            for known, rest in ((a, b), (b, a)):
+                match known:
+                    case Const(offset) | Cast(_, Expr(dtype="index") as offset):
+                        return _in_one_type(rest, canonical(theirs - offset))
+    return ours, cast(theirs, ours.dtype)
 
 
 def _own_variables(value: Expr) -> tuple[Var, ...]:

@@ -17,6 +17,7 @@ from ..ir.polynomial import canonical, ceil_div
 from ..ir.stmt import NOTHING, Allocate, For, Let, LoopKind, Stmt, Store, block, when
 from ..schedule.plan import Loop, Step
 from ..tensor.extern import ExternOp
+from ..tensor.tensor import Tensor
 from .accesses import bind
 from .prefetch import add_prefetches
 from .storage import Storage
@@ -213,8 +214,11 @@ class NestBuilder:
 
     def _allocations(self, loop: Loop | None) -> list[Stmt]:
         elsewhere = {*self.plan.args, *self.plan.stored_in}
-        tensors = (tensor for step in self._stored[loop] for tensor in step.tensors)
+        tensors = (tensor for step in self._stored[loop] for tensor in self._owned(step))
         return [Allocate(self.storage.buffer(t)) for t in tensors if t not in elsewhere]
+
+    def _owned(self, step: Step) -> list[Tensor]:
+        return [*step.tensors, *(t for t in step.marks if self.plan.step_of[t] is step)]
 
     # Statements
 

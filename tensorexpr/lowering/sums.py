@@ -109,7 +109,8 @@ class Accumulators:
     def _results(self, domain: LoopDomain) -> list[Load]:
         step, storage = self._step, self._storage
         element = storage.values(step.point, domain.coordinates)
-        return [Load(storage.buffer(t), storage.indices(t, element)) for t in step.tensors]
+        tensors = (*step.tensors, *step.marks)
+        return [Load(storage.buffer(t), storage.indices(t, element)) for t in tensors]
 
     def _in_tile(self, domain: LoopDomain) -> Point:
         own = {level.axis: level.var for level in domain.levels}

@@ -73,6 +73,8 @@ class Step:
     """How many of those loops stand outside its buffer, if `store_at` says so."""
     is_whole: bool = False
     """Whether it is an output or an argument."""
+    marks: tuple[Tensor, ...] = ()
+    """Tensors beside its own that say which elements have failed an index check."""
     leaves: tuple[IterVar, ...] = field(init=False)
 
     def __post_init__(self) -> None:
