@@ -24,6 +24,7 @@ from .ir.errors import (
 from .ir.expr import Const, Expr, Read, Var, index, mentions
 from .ir.node import postorder, substitute
 from .ir.polynomial import canonical
+from .lowering.sums import LONGEST_SERIAL_SUM
 from .reference import evaluate
 from .reference.operators import Array
 from .schedule.plan import Plan
@@ -79,12 +80,15 @@ def verify(
     """
     _check_keywords(schedule, seed, rtol, options)
     kernel, rng = build(schedule, args, **options), np.random.default_rng(seed)
+    strict_fp = options.get("strict_fp", False)
     refusals: list[ArgumentError | OutOfRangeError] = []
     choices = list(_size_choices(Plan(schedule, args), sizes, rng))
     for chosen in choices:
         try:
             for positive in (False, True):
-                trial = random_trial(schedule, args, chosen, rng, positive=positive)
+                trial = random_trial(
+                    schedule, args, chosen, rng, positive=positive, strict_fp=strict_fp
+                )
                 kernel(*(arguments := trial.arguments()))
                 trial.check(arguments, rtol)
                 if not trial.has_nans:  # one root of a negative number hides a whole sum
@@ -156,11 +160,12 @@ def random_trial(
     *,
     whole_numbers: bool = False,
     positive: bool = False,
+    strict_fp: bool = False,
 ) -> Trial:
     """Random inputs that keep every read in range, with their reference results.
 
     With `whole_numbers`, floats are small integers, so that their sums and products are exact.
-    With `positive`, none is negative.
+    With `positive`, none is negative. With `strict_fp`, long sums get the room of serial ones.
     """
     plan, rng = Plan(schedule, args), np.random.default_rng(seed)
     for arg in plan.args:
@@ -205,7 +210,7 @@ def random_trial(
     arrays = inputs | dict(zip(outputs, results, strict=True))
     arrays |= {tensor: _laid_out(plan, tensor, arrays[tensor], given) for tensor in declared}
     expected = {tensor: arrays.pop(tensor) for tensor in outputs}
-    return Trial(plan.args, arrays, expected, _tolerance(plan, values))
+    return Trial(plan.args, arrays, expected, _tolerance(plan, values, strict_fp))
 
 
 def _declared(plan: Plan, tensor: Tensor) -> Tensor:
@@ -295,18 +300,17 @@ def _random_array(
     return np.array(drawn, dtype)
 
 
-def _tolerance(plan: Plan, values: Mapping[Expr, Expr]) -> float:
+def _tolerance(plan: Plan, values: Mapping[Expr, Expr], strict_fp: bool) -> float:
     """Rounding errors in the coarsest float add up as a random walk over the longest sum."""
     used = {node.dtype for step in plan.steps for node in postorder(step.body)}
     used |= {arg.dtype for arg in plan.args}
     epsilon = max((float(np.finfo(each).eps) for each in used if dtypes.is_float(each)), default=0)
-    terms = sum(
-        math.prod(
-            max(_constant(stop - start, values) or _LARGEST_INTEGER, 1)
-            for start, stop in step.sequential_ranges.values()
-        )
-        for step in plan.steps
-    )
+    terms = 0
+    for step in plan.steps:
+        ranges = step.sequential_ranges.values()
+        count = math.prod(max(_constant(b - a, values) or _LARGEST_INTEGER, 1) for a, b in ranges)
+        is_sum = step.reduction is not None and len(step.reduction.sum_types) == len(step.body)
+        terms += min(count, LONGEST_SERIAL_SUM) if is_sum and not strict_fp else count
     return min(epsilon * (64 + 4 * math.sqrt(terms)), 0.03)
 
 

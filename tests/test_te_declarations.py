@@ -1,6 +1,8 @@
 """Declaring tensors and scalar expressions: names, shapes, dtypes and values."""
 
+import copy
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -192,3 +194,16 @@ def test_slices_of_a_shape_join_with_lists_and_tuples():
     shape = te.placeholder((4, 6)).shape
     joined = [2] + shape[:1] + [3] + shape[1:] + (5,)
     assert te.placeholder(joined).shape == (2, 4, 3, 6, 5)
+
+
+def test_a_long_chain_of_tensors_is_pickled_and_copied_in_linear_space():
+    def chain(length):
+        tensors = [te.placeholder((4,))]
+        for _ in range(length):
+            tensors.append(tensors[-1] + 1)
+        return tensors
+
+    first, *_, last = tensors = chain(1000)
+    for A, B in (pickle.loads(pickle.dumps([last, first]))[::-1], copy.deepcopy((first, last))):
+        assert tx.evaluate(B, {A: np.zeros(4, "float32")})[0].tolist() == [1000] * 4
+    assert len(pickle.dumps(tensors)) < 11 * len(pickle.dumps(chain(100)))

@@ -298,3 +298,9 @@ def test_a_size_or_an_axis_that_would_wrap_as_an_int32_is_refused_on_entry():
         assert kernel.apply(np.empty((1000, 0), "float32")) == 1000
         with refused("n = 2147483648", f"{name} would not fit in the int32", "stage B", "int64"):
             kernel.apply(np.empty((2**31, 0), "float32"))
+
+
+def test_whole_tensors_take_powers_and_magnitudes():
+    A, x = te.placeholder((4,)), np.float32([3, -2, 0, 1])
+    B = abs(A) ** 2 + 2**A
+    assert tx.build(schedule_of(B), [A, B]).apply(x).tolist() == [17, 4.25, 1, 3]

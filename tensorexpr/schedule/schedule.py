@@ -97,13 +97,6 @@ class Schedule(Displayable):
     def __repr__(self) -> str:
         return f"Schedule({', '.join(stage.name for stage in self.stages)})"
 
-    def __getstate__(self) -> tuple[list[Operation], dict[str, Any]]:
-        # Producers first, or pickle would recurse through the whole graph from some consumer.
-        return [op for stage in self.stages for op in (stage.origin_op, stage.op)], vars(self)
-
-    def __setstate__(self, state: tuple[list[Operation], dict[str, Any]]) -> None:
-        vars(self).update(state[1])
-
     def __str__(self) -> str:
         """The tree of its loops."""
         return as_text(self)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from threading import get_ident
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -58,6 +60,27 @@ class Operation:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name})"
+
+    def __getstate__(self) -> tuple[list[Operation], dict[str, Any]]:
+        """Producers go first, or pickle would recurse through the whole graph."""
+
+        def unlisted(op: Operation) -> list[Operation]:
+            return [t.op for t in op.input_tensors if (get_ident(), t.op) not in _listed]
+
+        producers = _Producers(postorder(unlisted(self), operands=unlisted))
+        _listed.update(((get_ident(), op), producers) for op in producers)
+        return producers, vars(self)
+
+    def __setstate__(self, state: tuple[list[Operation], dict[str, Any]]) -> None:
+        vars(self).update(state[1])
+
+
+class _Producers(list[Operation]):
+    """Unlike a plain list it can be held weakly, and so lives just as long as its pickler."""
+
+
+_listed: WeakValueDictionary[tuple[int, Operation], _Producers] = WeakValueDictionary()
+"""The operations that each thread's pickler already has in a list."""
 
 
 def _attribute(value: Any) -> Any:
