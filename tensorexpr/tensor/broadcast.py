@@ -5,45 +5,45 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..ir.errors import ArgumentError
-from ..ir.expr import Const, Expr, binary
+from ..ir.expr import Expr, binary
 from .compute import compute
+from .extents import Preconditions, known
 from .tensor import Tensor
 
-_STAGE_NAMES = {"+": "T_add", "-": "T_subtract", "*": "T_multiply", "/": "T_divide"}
+_STAGE_NAMES = {
+    "+": "T_add",
+    "-": "T_subtract",
+    "*": "T_multiply",
+    "/": "T_divide",
+    "**": "T_power",
+}
 
 
-def _is_one(extent: Expr) -> bool:
-    return isinstance(extent, Const) and extent.value == 1
-
-
-def broadcast_shape(tensors: Sequence[Tensor]) -> tuple[Expr, ...]:
-    """The common shape. A symbolic extent is never stretched; the kernel tests that it suffices."""
+def _broadcast_shape(tensors: Sequence[Tensor], needs: Preconditions) -> list[Expr]:
+    """The common shape. Only a constant 1 is stretched."""
+    listed = " and ".join(f"{tensor.name} {list(tensor.shape)}" for tensor in tensors)
     shape = []
     for position in range(-max(tensor.ndim for tensor in tensors), 0):
         extents = [tensor.shape[position] for tensor in tensors if tensor.ndim >= -position]
-        stretched = [extent for extent in extents if not _is_one(extent)] or extents
-        fixed = [extent for extent in stretched if isinstance(extent, Const)]
-        if len({extent.value for extent in fixed}) > 1:
-            listed = " and ".join(f"{tensor.name} {list(tensor.shape)}" for tensor in tensors)
-            raise ArgumentError(
-                f"{listed} cannot be broadcast: they differ in dimension {position}. "
-                "Make the extents equal, or one of them 1."
-            )
-        shape.append(fixed[0] if fixed else stretched[0])
-    return tuple(shape)
+        refusal = (
+            f"{listed} cannot be broadcast: they differ in dimension {position}. "
+            "Make the extents equal, or declare one of them as 1"
+        )
+        shape.append(needs.common_extent([n for n in extents if known(n) != 1] or extents, refusal))
+    return shape
 
 
 def broadcast_read(tensor: Tensor, indices: Sequence[Expr]) -> Expr:
     """The element of `tensor` that broadcasts to `indices`."""
     own = zip(indices[len(indices) - tensor.ndim :], tensor.shape, strict=True)
-    return tensor(*(0 if _is_one(extent) else position for position, extent in own))
+    return tensor(*(0 if known(extent) == 1 else position for position, extent in own))
 
 
 def elementwise(function: Callable[..., Any], operands: Sequence[Any], name: str) -> Tensor:
     """A stage that applies `function` to broadcast tensors and scalars."""
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
-    shape = broadcast_shape(tensors)
+    needs = Preconditions()
+    shape = _broadcast_shape(tensors, needs)
 
     def body(*indices: Expr) -> Any:
         return function(
@@ -53,7 +53,7 @@ def elementwise(function: Callable[..., Any], operands: Sequence[Any], name: str
     names = [f"ax{position}" for position in range(len(shape))]
     result: Tensor = compute(shape, body, name, varargs_names=names)
     result.op.tag = result.op.tag or ("broadcast" if len(tensors) > 1 else "elemwise")
-    return result
+    return needs.attached_to(result)
 
 
 def combine(op: str, left: Any, right: Any) -> Tensor | Expr:
