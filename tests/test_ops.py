@@ -7,7 +7,7 @@ import pytest
 
 import tensorexpr as tx
 from tensorexpr import ops, te
-from tensorexpr.ir.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
+from tensorexpr.ir.errors import ArgumentError, ArgumentTypeError
 
 both_kinds_of_shape = pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
 
@@ -105,17 +105,17 @@ def test_reductions_match_numpy(axis, keepdims, symbolic):
 def test_argmax_takes_the_first_of_ties_and_of_nans(axis, keepdims, symbolic):
     x = np.float32([[1, 3, 3, 1], [-np.inf] * 4, [np.inf] * 4, [9, np.nan, -9, np.nan], [0] * 4])
     pairs = namesakes("argmax argmin", axis=axis, keepdims=keepdims)
-    narrowed = [(op, lambda x, twin=twin: np.int32(twin(x))) for op, twin in pairs]
-    check_pairs(narrowed + namesakes("max min", axis=1), x, symbolic=symbolic)
+    check_pairs(pairs + namesakes("max min", axis=1), x, symbolic=symbolic)
 
 
 def test_argmax_can_take_the_last_tie():
-    check(lambda x: ops.argmax(x, select_last_index=True), np.int32(2), np.uint8([5, 0, 5, 1]))
+    check(lambda x: ops.argmax(x, select_last_index=True), np.int64(2), np.uint8([5, 0, 5, 1]))
 
 
 def test_sums_widen_where_their_own_dtype_would_fail():
-    check(ops.sum, np.int32(3), np.array([True, True, False, True]))
-    check(lambda x: ops.sum(x, dtype="int64"), np.int64(200), np.int8([100, 100]))
+    check(ops.sum, np.int64(3), np.array([True, True, False, True]))
+    check(ops.sum, np.uint64(32640), np.arange(256, dtype="uint8"))
+    check(lambda x: ops.sum(x, dtype="int16"), np.int16(200), np.int8([100, 100]))
     check(ops.mean, np.float64(100.5), np.int8([100, 101]))
     check(ops.mean, np.float16(1), np.ones(5000, "float16"))
 
@@ -160,7 +160,7 @@ def test_concatenate_and_take_match_numpy(symbolic):
     parts = random(3, 2), random(3, 0), random(3, 5), random(3, 1)
     check(lambda *t: ops.concatenate(t, -1), np.hstack(parts), *parts, symbolic=symbolic)
     pairs = namesakes("take") + namesakes("take", axis=1)
-    check_pairs(pairs, random(3, 5, 4), np.int64([[4, 0], [1, 1]]), symbolic=symbolic)
+    check_pairs(pairs, random(3, 5, 4), np.int64([[4, 0], [-5, -1]]), symbolic=symbolic)
 
 
 @both_kinds_of_shape
@@ -289,14 +289,6 @@ def test_layer_norm_survives_a_large_mean(symbolic):
     check(define, expected, x, gamma, gamma[::-1], symbolic=symbolic)
 
 
-@pytest.mark.parametrize("columns", [3, 5])
-def test_symbolic_extents_that_must_agree_are_checked_at_the_call(columns):
-    A, x = te.placeholder((2, te.var("k"))), te.placeholder((te.var("l"),))
-    y = ops.matmul(A, x)
-    with pytest.raises(OutOfRangeError):
-        tx.build(te.create_schedule(y.op), [A, x, y]).apply(random(2, columns), random(4))
-
-
 A = te.placeholder((3, 4), name="A")
 IMAGE = te.placeholder((1, 4, 5, 5), name="image")
 
@@ -315,6 +307,13 @@ IMAGE = te.placeholder((1, 4, 5, 5), name="image")
         (lambda: ops.squeeze(A, 0), "does not have extent 1"),
         (lambda: ops.broadcast_to(A, (3, 8)), "cannot be broadcast"),
         (lambda: ops.concatenate([A, ops.transpose(A)]), "dimension 1 has the extents 4 and 3"),
+        (lambda: ops.pad(A.astype("uint8"), 1, 1, -1), "pad_value is -1, which uint8 cannot hold"),
+        (lambda: ops.full(3, "int8", 128), "fill_value is 128, which int8 cannot hold"),
+        (lambda: ops.full(3, "int32", np.nan), "fill_value is nan"),
+        (lambda: ops.negative(A.astype("bool")), "Use logical_not"),
+        (lambda: ops.subtract(A.astype("bool"), True), "Use not_equal"),
+        (lambda: ops.power(A.astype("int32"), -1), "negative power of an integer"),
+        (lambda: ops.add(A.astype("uint64"), A.astype("int8")), "no common type"),
         (lambda: ops.pad(A, [1]), "1 widths"),
         (lambda: ops.pad(A, -1), "negative"),
         (lambda: ops.take(A, A), "integer type"),

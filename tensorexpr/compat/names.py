@@ -7,7 +7,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from .. import ops, te
+from .. import te
 from ..codegen.callbacks import get_global_func
 from ..introspection.analyzer import Analyzer
 from ..ir import dtypes
@@ -16,7 +16,7 @@ from ..ir.exact import exact_constant
 from ..ir.expr import binary, lift
 from ..ir.stmt import block
 from ..tensor.extern import as_statement
-from . import arrays, contrib, devices, driver, modules, nodes, saving, testing
+from . import arrays, contrib, devices, driver, modules, nodes, saving, testing, topi
 
 Names = dict[str, Any]
 
@@ -38,18 +38,6 @@ def _const_tuple(shape: Any) -> tuple[Any, ...]:
 
 def _simplify(expr: Any) -> Any:
     return Analyzer().simplify(expr)
-
-
-def _conv2d(
-    layout: str,
-    Input: Any,
-    Filter: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    out_dtype: Any = None,
-) -> Any:
-    return ops.conv2d(Input, Filter, stride, padding, dilation, layout, out_dtype=out_dtype)
 
 
 _ARITHMETIC = {"add": "+", "subtract": "-", "multiply": "*"}
@@ -111,10 +99,7 @@ _TESTING = {
 }
 _UTILS = {"tempdir": contrib.TempDirectory, "TempDirectory": contrib.TempDirectory}
 _TOPI_UTILS = {"get_const_tuple": _const_tuple, "get_const_int": lambda n: int(_simplify(n))}
-_NN = _public(ops) | {
-    f"conv2d_{layout.lower()}": partial(_conv2d, layout) for layout in ("NCHW", "NHWC")
-}
-_TOPI = {"": _public(ops), ".nn": _NN, ".utils": _TOPI_UTILS, ".util": _TOPI_UTILS}
+_TOPI = {"": topi.TOPI, ".nn": topi.NN, ".utils": _TOPI_UTILS, ".util": _TOPI_UTILS}
 
 _CONTENTS: dict[str, Names] = {
     "tvm._ffi": _FUNCTIONS,

@@ -1,5 +1,6 @@
 """Common operators as plain tensor expressions, without schedules. Arguments follow TVM's topi."""
 
+from .activations import gelu, leaky_relu, relu, silu
 from .contractions import dense, einsum, matmul
 from .elementwise import (
     abs,
@@ -17,14 +18,12 @@ from .elementwise import (
     floor_mod,
     full,
     full_like,
-    gelu,
     greater,
     greater_equal,
     identity,
     isfinite,
     isinf,
     isnan,
-    leaky_relu,
     less,
     less_equal,
     log,
@@ -39,12 +38,10 @@ from .elementwise import (
     negative,
     not_equal,
     power,
-    relu,
     round,
     rsqrt,
     sigmoid,
     sign,
-    silu,
     sin,
     sqrt,
     subtract,

@@ -9,25 +9,19 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from ..ir import dtypes
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import Expr, cast
 from ..tensor import reduction
 from ..tensor.axis import reduce_axis
+from ..tensor.extents import Preconditions, known
 from ..tensor.tensor import Tensor
-from .shapes import check_tensor, common_extent, describe, known, stage
+from .precision import result_type, rounded, working_type
+from .shapes import check_tensor, common_extent, describe, stage
 
 
 class _Factor(NamedTuple):
     tensor: Tensor
     labels: Sequence[str]
-
-
-def result_type(out_dtype: Any, *tensors: Tensor) -> str:
-    """The type in which products are formed and summed."""
-    if out_dtype is None:
-        return reduce(dtypes.promote, (tensor.dtype for tensor in tensors))
-    return dtypes.canonical(out_dtype)
 
 
 def _contract(owner: str, factors: Sequence[_Factor], kept: Sequence[str], dtype: str) -> Tensor:
@@ -36,10 +30,10 @@ def _contract(owner: str, factors: Sequence[_Factor], kept: Sequence[str], dtype
     for tensor, labels in factors:
         for label, extent in zip(labels, tensor.shape, strict=True):
             found.setdefault(label, []).append(extent)
-    listed = " and ".join(describe(factor.tensor) for factor in factors)
+    listed, needs = " and ".join(describe(factor.tensor) for factor in factors), Preconditions()
     extents = {
         label: common_extent(
-            owner, f"axis {label} of {listed}", [n for n in each if known(n) != 1] or each
+            needs, owner, f"axis {label} of {listed}", [n for n in each if known(n) != 1] or each
         )
         for label, each in found.items()
     }
@@ -55,7 +49,8 @@ def _contract(owner: str, factors: Sequence[_Factor], kept: Sequence[str], dtype
         term = reduce(operator.mul, (read(*factor) for factor in factors))
         return reduction.sum(term, list(over.values())) if over else term
 
-    return stage([extents[label] for label in kept], body, f"T_{owner}", owner, kept)
+    shape = [extents[label] for label in kept]
+    return needs.attached_to(stage(shape, body, f"T_{owner}", owner, kept))
 
 
 def _batch_labels(count: int, total: int) -> list[str]:
@@ -67,8 +62,13 @@ def matmul(
     a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False, out_dtype: Any = None
 ) -> Tensor:
     """NumPy's `a @ b`, after swapping the last two dimensions of either if asked."""
+    dtype = result_type("matmul", out_dtype, a, b)
+    return rounded(matmul_in(working_type(dtype), a, b, transp_a, transp_b), dtype)
+
+
+def matmul_in(dtype: str, a: Tensor, b: Tensor, transp_a: bool, transp_b: bool) -> Tensor:
+    """The stage that forms and sums the products, in `dtype`."""
     for tensor in (a, b):
-        check_tensor("matmul", tensor)
         if not tensor.ndim:
             raise ArgumentError(f"matmul: {tensor.name} has no dimensions. Use multiply.")
     batch = max(a.ndim, b.ndim, 2) - 2
@@ -80,9 +80,10 @@ def matmul(
 
     factors = labelled(a, "ki" if transp_a else "ik"), labelled(b, "jk" if transp_b else "kj")
     inner = [tensor.shape[labels.index("k")] for tensor, labels in factors]
-    common_extent("matmul", f"the inner dimension of {describe(a)} and {describe(b)}", inner)
+    needs = Preconditions()
+    common_extent(needs, "matmul", f"the inner dimension of {describe(a)} and {describe(b)}", inner)
     kept = [*_batch_labels(batch, batch), *"i" * (a.ndim > 1), *"j" * (b.ndim > 1)]
-    return _contract("matmul", factors, kept, result_type(out_dtype, a, b))
+    return needs.attached_to(_contract("matmul", factors, kept, dtype))
 
 
 def dense(
@@ -90,17 +91,24 @@ def dense(
 ) -> Tensor:
     """`data @ weight.T + bias`, for a weight of shape (outputs, inputs)."""
     check_tensor("dense", weight, rank=2)
-    result = matmul(data, weight, transp_b=True, out_dtype=out_dtype)
+    summed = working_type(result_type("dense", out_dtype, data, weight))
+    product = matmul_in(summed, data, weight, False, True)
     if bias is None:
-        return result
+        return rounded(product, result_type("dense", out_dtype, data, weight))
+    return biased(product, bias, result_type("dense", out_dtype, data, weight, bias))
+
+
+def biased(product: Tensor, bias: Tensor, dtype: str) -> Tensor:
+    """`product + bias` along the last dimension, rounded once to `dtype`."""
     check_tensor("dense", bias, rank=1)
-    outputs = common_extent("dense", "the bias or the output", [weight.shape[0], bias.shape[0]])
-    return stage(
-        [*result.shape[:-1], outputs],
-        lambda *at: result(*at) + cast(bias(at[-1]), result.dtype),
-        "T_dense",
-        "broadcast",
-    )
+    *rows, columns = product.shape
+    needs, working = Preconditions(), working_type(dtype)
+    outputs = common_extent(needs, "dense", "the bias or the output", [columns, bias.shape[0]])
+
+    def body(*at: Expr) -> Expr:
+        return cast(cast(product(*at), working) + cast(bias(at[-1]), working), dtype)
+
+    return needs.attached_to(stage([*rows, outputs], body, "T_dense", "broadcast"))
 
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
@@ -108,16 +116,24 @@ _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
 
 def einsum(subscripts: str, *operand: Tensor, out_dtype: Any = None) -> Tensor:
     """NumPy's einsum. More than two operands are contracted in pairs, from the left."""
-    for tensor in operand:
-        check_tensor("einsum", tensor)
-    factors, kept = _parse(subscripts, operand)
-    dtype = result_type(out_dtype, *operand)
+    dtype = result_type("einsum", out_dtype, *operand)
+    return rounded(einsum_in(working_type(dtype), subscripts, operand), dtype)
+
+
+def einsum_in(dtype: str, subscripts: str, tensors: Sequence[Tensor]) -> Tensor:
+    """The stages that form and sum the products, in `dtype`."""
+    factors, kept = _parse(subscripts, tensors)
+    needs = Preconditions()
+    for tensor, labels in factors:
+        for label in labels:  # a diagonal does not broadcast
+            extents = [n for x, n in zip(labels, tensor.shape, strict=True) if x == label]
+            common_extent(needs, "einsum", f"axis {label} of {describe(tensor)}", extents)
     while len(factors) > 2:
         pair, rest = factors[:2], factors[2:]
         later = {*kept, *(label for factor in rest for label in factor.labels)}
-        labels = [x for x in dict.fromkeys([*pair[0].labels, *pair[1].labels]) if x in later]
-        factors = [_Factor(_contract("einsum", pair, labels, dtype), labels), *rest]
-    return _contract("einsum", factors, kept, dtype)
+        left = [x for x in dict.fromkeys([*pair[0].labels, *pair[1].labels]) if x in later]
+        factors = [_Factor(_contract("einsum", pair, left, dtype), left), *rest]
+    return needs.attached_to(_contract("einsum", factors, kept, dtype))
 
 
 def _parse(subscripts: str, tensors: Sequence[Tensor]) -> tuple[list[_Factor], list[str]]:
@@ -144,11 +160,7 @@ def _parse(subscripts: str, tensors: Sequence[Tensor]) -> tuple[list[_Factor], l
     for term, tensor, count in zip(terms, tensors, spare, strict=True):
         if count < 0 or (count and "..." not in term):
             raise refuse(f"{term!r} does not fit {describe(tensor)}. Give each dimension a letter")
-        factor = _Factor(tensor, expand(term, count))
-        for label in factor.labels:  # a diagonal does not broadcast
-            extents = [n for x, n in zip(factor.labels, tensor.shape, strict=True) if x == label]
-            common_extent("einsum", f"axis {label} of {describe(tensor)}", extents)
-        factors.append(factor)
+        factors.append(_Factor(tensor, expand(term, count)))
     uses = Counter(filter(str.isalpha, left))
     if not arrow:
         right = "..." + "".join(sorted(letter for letter in uses if uses[letter] == 1))

@@ -5,27 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..ir.expr import Expr, cast
+from ..ir.expr import Expr, cast, maximum, minimum
 from ..tensor import math, reduction
+from ..tensor.extents import Preconditions
 from ..tensor.tensor import Tensor
-from .reductions import accumulator_type, element_count, greatest, reduce_over
+from .precision import working_type
+from .reductions import element_count, reduce_over
 from .shapes import check_float, check_tensor, common_extent, replaced, several_axes, stage
 
 _Element = Callable[[Sequence[Any]], Expr]
 
 
+def _per_row(data: Tensor, axes: Sequence[int], name: str, fold: Callable[..., Any]) -> _Element:
+    """A stage as from `reduce_over`, to be read by indices into `data`."""
+    tensor = reduce_over(data, axes, False, name, fold)
+    return lambda at: tensor(*(index for axis, index in enumerate(at) if axis not in axes))
+
+
 def _statistic(
     data: Tensor, axes: Sequence[int], name: str, reducer: reduction.Reducer, term: _Element
 ) -> _Element:
-    """Reduces `term` over `axes`. The result is read by indices into `data`."""
-    tensor = reduce_over(data, axes, False, name, lambda at, over: reducer(term(at), over))
-    return lambda at: tensor(*(index for axis, index in enumerate(at) if axis not in axes))
+    return _per_row(data, axes, name, lambda at, over: reducer(term(at), over))
 
 
 def _below_peak(owner: str, x: Tensor, axis: Any) -> tuple[list[int], _Element]:
     check_float(owner, x)
-    axes, wide = several_axes(owner, axis, x.ndim), accumulator_type(x.dtype)
-    peak = _statistic(x, axes, "T_softmax_maxelem", greatest, lambda at: cast(x(*at), wide))
+    axes, wide = several_axes(owner, axis, x.ndim), working_type(x.dtype)
+    peak = _statistic(x, axes, "T_softmax_maxelem", reduction.max, lambda at: cast(x(*at), wide))
     return axes, lambda at: x(*at) - peak(at)
 
 
@@ -66,32 +72,58 @@ def layer_norm(
     `gamma` and `beta` have those dimensions of `data`, in its order.
     """
     check_float("layer_norm", data)
-    axes, wide = sorted(several_axes("layer_norm", axis, data.ndim)), accumulator_type(data.dtype)
+    axes, wide = sorted(several_axes("layer_norm", axis, data.ndim)), working_type(data.dtype)
     given = [tensor for tensor in (gamma, beta) if tensor is not None]
     for tensor in given:
         check_tensor("layer_norm", tensor, rank=len(axes))
+    needs = Preconditions()
     extents = [
         common_extent(
+            needs,
             "layer_norm",
             f"axis {each} of {data.name}, with gamma and beta,",
             [data.shape[each], *(tensor.shape[position] for tensor in given)],
         )
         for position, each in enumerate(axes)
     ]
-    count = element_count(data, axes, wide)
-    total = _statistic(data, axes, "T_norm_sum", reduction.sum, lambda at: cast(data(*at), wide))
-
-    def centred(at: Sequence[Any]) -> Expr:
-        return data(*at) - total(at) / count
-
-    squares = _statistic(
-        data, axes, "T_norm_squares", reduction.sum, lambda at: centred(at) * centred(at)
-    )
+    normalized = _normalized(data, axes, wide, epsilon)
 
     def body(*at: Expr) -> Expr:
-        value = centred(at) * math.rsqrt(squares(at) / count + cast(epsilon, wide))
         within = [at[each] for each in axes]
-        value = value if gamma is None else value * gamma(*within)
+        value = normalized(at) if gamma is None else normalized(at) * gamma(*within)
         return cast(value if beta is None else value + beta(*within), data.dtype)
 
-    return stage(replaced(data.shape, axes, extents), body, "T_layer_norm", "injective")
+    shape = replaced(data.shape, axes, extents)
+    return needs.attached_to(stage(shape, body, "T_layer_norm", "injective"))
+
+
+def _normalized(data: Tensor, axes: Sequence[int], dtype: str, epsilon: Any) -> _Element:
+    """The mean is kept as a sum, centre + rest, since one float may be too coarse for the spread.
+
+    It is found from the offsets from a pivot, which are small beside a large mean and zero in a
+    constant row. The pivot is the median of three elements, so that it is no outlier.
+    """
+    share = 1 / element_count(data, axes, dtype)
+
+    def median(at: Sequence[Any], _: Any) -> Expr:
+        quartiles = ([data.shape[axis] * quarter // 4 for axis in axes] for quarter in (1, 2, 3))
+        a, b, c = (cast(data(*replaced(at, axes, place)), dtype) for place in quartiles)
+        return maximum(minimum(a, b), minimum(maximum(a, b), c))
+
+    pivot = _per_row(data, axes, "T_norm_pivot", median)
+    total = _statistic(data, axes, "T_norm_sum", reduction.sum, lambda at: data(*at) - pivot(at))
+
+    def centre(at: Sequence[Any]) -> Expr:
+        return pivot(at) + total(at) * share
+
+    def deviation(at: Sequence[Any]) -> Expr:
+        return data(*at) - centre(at)
+
+    squares = _statistic(data, axes, "T_norm_squares", reduction.sum, lambda at: deviation(at) ** 2)
+
+    def normalized(at: Sequence[Any]) -> Expr:
+        rest = pivot(at) - centre(at) + total(at) * share
+        scale = math.rsqrt(squares(at) * share - rest**2 + cast(epsilon, dtype))
+        return deviation(at) * scale - rest * scale  # one FMA for each element
+
+    return normalized

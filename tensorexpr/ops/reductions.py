@@ -2,42 +2,24 @@
 
 from __future__ import annotations
 
-import builtins
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..ir import dtypes
-from ..ir.errors import ArgumentError
-from ..ir.expr import FALSE, TRUE, Expr, cast, constant, maximum, minimum
+from ..ir.expr import FALSE, TRUE, Expr, cast, constant
 from ..tensor import reduction
 from ..tensor.axis import IterVar, reduce_axis
 from ..tensor.broadcast import elementwise
+from ..tensor.extents import Preconditions, known
 from ..tensor.math import isnan
-from ..tensor.scalar import if_then_else, max_value, min_value
+from ..tensor.scalar import if_then_else, max_value
 from ..tensor.tensor import Tensor
-from .shapes import check_tensor, describe, known, linearize, product, replaced, several_axes, stage
+from .precision import rounded, working_type
+from .shapes import check_tensor, describe, linearize, product, replaced, several_axes, stage
 
-
-def lowest(dtype: str) -> Expr:
-    return constant(-math.inf, dtype) if dtypes.is_float(dtype) else min_value(dtype)
-
-
-def highest(dtype: str) -> Expr:
-    return constant(math.inf, dtype) if dtypes.is_float(dtype) else max_value(dtype)
-
-
-# te.max and te.min start from finite values, which would hide an infinity.
-greatest = reduction.Reducer(maximum, lowest, "max")
-least = reduction.Reducer(minimum, highest, "min")
 _product = reduction.Reducer(lambda x, y: x * y, lambda dtype: constant(1, dtype), "prod")
 _every = reduction.Reducer(lambda x, y: x & y, lambda dtype: TRUE, "all")
 _some = reduction.Reducer(lambda x, y: x | y, lambda dtype: FALSE, "any")
-
-
-def accumulator_type(dtype: str) -> str:
-    """A float16 sum stops growing after some thousand terms."""
-    return "float32" if dtype == "float16" else dtype
 
 
 def reduce_over(
@@ -59,15 +41,21 @@ def reduce_over(
     return stage(shape, body, name, "comm_reduce")
 
 
-def _axes(owner: str, data: Tensor, axis: Any, needs_elements: bool = False) -> list[int]:
+def _axes(owner: str, data: Tensor, axis: Any) -> list[int]:
     check_tensor(owner, data)
-    axes = sorted(several_axes(owner, axis, data.ndim))
-    if needs_elements and 0 in [known(data.shape[each]) for each in axes]:
-        raise ArgumentError(
-            f"{owner}: {describe(data)} has no elements along the axes {axes}. "
-            "Reduce over axes that are not empty."
+    return sorted(several_axes(owner, axis, data.ndim))
+
+
+def _not_empty(owner: str, data: Tensor, axes: Sequence[int]) -> Preconditions:
+    needs = Preconditions()
+    for axis in axes:
+        needs.at_least(
+            data.shape[axis],
+            1,
+            f"{owner}: {describe(data)} has no elements along axis {axis}. "
+            "Reduce over axes that are not empty",
         )
-    return axes
+    return needs
 
 
 def _fold(
@@ -80,32 +68,39 @@ def _fold(
     return reduce_over(data, axes, keepdims, f"{data.name}_red", fold)
 
 
-def _arithmetic_type(data: Tensor, dtype: Any) -> str:
+def _total_type(data: Tensor, dtype: Any) -> str:
     if dtype is not None:
         return dtypes.canonical(dtype)
-    return "int32" if data.dtype == dtypes.BOOL else data.dtype
+    if dtypes.is_float(data.dtype):
+        return data.dtype
+    return "uint64" if data.dtype in dtypes.UNSIGNED else "int64"
 
 
 def sum(data: Tensor, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
-    """The sum, accumulated in `dtype`: by default that of `data`, or int32 for bools."""
-    axes = _axes("sum", data, axis)
-    return _fold(reduction.sum, data, axes, keepdims, _arithmetic_type(data, dtype))
+    """The sum, in `dtype`. By default floats keep theirs, and the others widen to 64 bits."""
+    return _fold(reduction.sum, data, _axes("sum", data, axis), keepdims, _total_type(data, dtype))
 
 
 def prod(data: Tensor, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
-    """The product, accumulated in `dtype`: by default that of `data`, or int32 for bools."""
-    axes = _axes("prod", data, axis)
-    return _fold(_product, data, axes, keepdims, _arithmetic_type(data, dtype))
+    """The product, in `dtype`. By default floats keep theirs, and the others widen to 64 bits."""
+    axes, result = _axes("prod", data, axis), _total_type(data, dtype)
+    return rounded(_fold(_product, data, axes, keepdims, working_type(result)), result)
 
 
 def max(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The greatest element, or NaN if there is one."""
-    return _fold(greatest, data, _axes("max", data, axis, True), keepdims, data.dtype)
+    return _extreme(reduction.max, data, axis, keepdims)
 
 
 def min(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The least element, or NaN if there is one."""
-    return _fold(least, data, _axes("min", data, axis, True), keepdims, data.dtype)
+    return _extreme(reduction.min, data, axis, keepdims)
+
+
+def _extreme(reducer: reduction.Reducer, data: Tensor, axis: Any, keepdims: bool) -> Tensor:
+    axes = _axes(reducer.name, data, axis)
+    needs = _not_empty(reducer.name, data, axes)
+    return needs.attached_to(_fold(reducer, data, axes, keepdims, data.dtype))
 
 
 def all(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
@@ -119,19 +114,16 @@ def any(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
 
 
 def element_count(data: Tensor, axes: Sequence[int], dtype: str) -> Expr:
-    """As a float. Each extent is converted alone, because their product may not fit in int32."""
-    count = product(data.shape[axis] for axis in axes)
-    if known(count) is not None:
-        return cast(count, dtype)
-    first, *rest = (cast(data.shape[axis], dtype) for axis in axes)
-    return math.prod(rest, start=first)
+    """As a float. It is formed in int64, in which no tensor's count wraps."""
+    extents = [data.shape[axis] for axis in axes]
+    return cast(product(cast(extent, "int64") for extent in extents), dtype)
 
 
 def mean(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The mean, in the dtype of `data` if that is a float, else in float64."""
     axes = _axes("mean", data, axis)
     dtype = data.dtype if dtypes.is_float(data.dtype) else "float64"
-    total = _fold(reduction.sum, data, axes, keepdims, accumulator_type(dtype))
+    total = _fold(reduction.sum, data, axes, keepdims, working_type(dtype))
     count = element_count(data, axes, total.dtype)
     return elementwise(lambda value: cast(value / count, dtype), [total], "T_mean")
 
@@ -140,21 +132,28 @@ def argmax(
     data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False
 ) -> Tensor:
     """The row-major position, along the axes, of the first greatest element. NaN is greatest."""
-    return _position("argmax", data, axis, keepdims, select_last_index)
+    return position("argmax", data, axis, keepdims, select_last_index, "int64")
 
 
 def argmin(
     data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False
 ) -> Tensor:
     """The row-major position, along the axes, of the first least element. NaN is least."""
-    return _position("argmin", data, axis, keepdims, select_last_index)
+    return position("argmin", data, axis, keepdims, select_last_index, "int64")
 
 
-def _position(owner: str, data: Tensor, axis: Any, keepdims: bool, last: bool) -> Tensor:
-    axes = _axes(owner, data, axis, True)
+def position(owner: str, data: Tensor, axis: Any, keepdims: bool, last: bool, dtype: str) -> Tensor:
+    """The "argmax" or the "argmin", as a `dtype`."""
+    axes = _axes(owner, data, axis)
     extents = [data.shape[each] for each in axes]
-    is_wide = builtins.any(dtypes.bits(e.dtype) > 32 for e in (*extents, product(extents)))
-    dtype = "int64" if is_wide else "int32"
+    count, needs = product(extents), _not_empty(owner, data, axes)
+    if dtype == "int32":
+        refusal = (
+            f"{owner}: int32 cannot number the elements of {describe(data)}. Use int64 extents"
+        )
+        needs.at_least(max_value(dtype), count, refusal)
+    # A vector holds twice as many narrow positions.
+    counter = "int32" if dtypes.fits(known(count) or 1 << 31, "int32") else dtype
 
     def beats(a: Expr, b: Expr) -> Expr:
         return (a > b if owner == "argmax" else a < b) | (isnan(a) & ~isnan(b))
@@ -165,15 +164,15 @@ def _position(owner: str, data: Tensor, axis: Any, keepdims: bool, last: bool) -
         wins = beats(new[1], best[1]) | (preferred & ~beats(best[1], new[1]))
         return [if_then_else(wins, a, b) for a, b in zip(new, best, strict=True)]
 
-    def start(position: str, value: str) -> tuple[Expr, Expr]:
-        worst = lowest if owner == "argmax" else highest
-        return constant(-1, position) if last else max_value(position), worst(value)
+    def start(place: str, value: str) -> tuple[Expr, Expr]:
+        worst = (reduction.max if owner == "argmax" else reduction.min).fidentity
+        return constant(-1, place) if last else max_value(place), worst(value)
 
     def fold(indices: list[Any], over: list[IterVar]) -> Any:
-        position = cast(linearize([cast(each, dtype) for each in over], extents), dtype)
+        place = cast(linearize([cast(each, counter) for each in over], extents), counter)
         reducer = reduction.Reducer(combine, start, owner)
-        return reducer((position, data(*indices)), over) if over else position
+        return reducer((place, data(*indices)), over) if over else place
 
     # A stage of its own, so that a kernel need not take the values as an output too.
-    both = reduce_over(data, axes, keepdims, f"{data.name}_red_temp", fold)
-    return elementwise(lambda position: position, [both], f"{data.name}_red")
+    both = needs.attached_to(reduce_over(data, axes, keepdims, f"{data.name}_red_temp", fold))
+    return elementwise(lambda place: cast(place, dtype), [both], f"{data.name}_red")

@@ -5,17 +5,15 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import INDEX, is_float
+from ..ir.dtypes import is_float
 from ..ir.errors import ArgumentError, ArgumentTypeError
-from ..ir.exact import ExactIndices, exact_constant
-from ..ir.expr import Const, Expr, cast, lift, maximum
-from ..ir.polynomial import canonical
+from ..ir.expr import Expr, lift
 from ..tensor.compute import compute
+from ..tensor.extents import Preconditions, known
 from ..tensor.tensor import Tensor
 
 
@@ -93,40 +91,16 @@ def several_axes(owner: str, axis: Any, rank: int) -> list[int]:
     return axes
 
 
-def known(extent: Any) -> int | None:
-    """The extent's value, if it is the same at all sizes."""
-    return exact_constant(lift(extent))
-
-
 def product(extents: Iterable[Any]) -> Expr:
     factors: list[Any] = [extent if known(extent) is None else known(extent) for extent in extents]
     return lift(math.prod(factors))
 
 
-def difference(a: Any, b: Any) -> int | None:
-    """`a - b`, if it is the same at all sizes."""
-    exact = ExactIndices(lambda var: cast(var, INDEX))
-    result = canonical(exact.index(lift(a)) - exact.index(lift(b)))
-    return int(result.value) if isinstance(result, Const) else None
-
-
-def common_extent(owner: str, what: str, extents: Sequence[Expr]) -> Expr:
-    """The one extent that all must have.
-
-    Of symbolic ones that may differ it is the largest, so that a call in which they do differ is
-    refused for reading out of range, rather than leaving elements out.
-    """
-    kept: list[Expr] = []
-    for extent in extents:
-        gaps = [difference(extent, other) for other in kept]
-        if any(gaps):
-            raise ArgumentError(
-                f"{owner}: {what} has the extents {' and '.join(map(str, extents))}. "
-                "Make them equal."
-            )
-        if 0 not in gaps:
-            kept.append(extent)
-    return reduce(maximum, kept)
+def common_extent(needs: Preconditions, owner: str, what: str, extents: Sequence[Expr]) -> Expr:
+    listed = " and ".join(map(str, extents))
+    return needs.common_extent(
+        extents, f"{owner}: {what} has the extents {listed}. Make them equal"
+    )
 
 
 def replaced(items: Sequence[Any], axes: Sequence[int], values: Iterable[Any]) -> list[Any]:

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
 from ..ir import dtypes
 from ..ir.errors import ArgumentError, ArgumentTypeError
-from ..ir.expr import Expr, all_of, cast, lift
+from ..ir.expr import Expr, all_of, cast, lift, promoted
 from ..tensor.broadcast import broadcast_read
+from ..tensor.extents import Preconditions, difference, known
 from ..tensor.scalar import if_then_else
 from ..tensor.tensor import Tensor, as_shape
+from .precision import fill
 from .shapes import (
     as_list,
     check_tensor,
     common_extent,
     delinearize,
     describe,
-    difference,
     integer,
-    known,
     linearize,
     one_axis,
     product,
@@ -34,13 +34,18 @@ def broadcast_to(data: Tensor, shape: Any) -> Tensor:
     """`data` repeated along new leading dimensions, and along those of constant extent 1."""
     check_tensor("broadcast_to", data)
     extents = as_shape(shape, "broadcast_to")
-    pairs = zip(reversed(data.shape), reversed(extents), strict=False)
-    if len(extents) < data.ndim or any(known(a) != 1 and difference(a, b) for a, b in pairs):
-        raise ArgumentError(
-            f"broadcast_to: {describe(data)} cannot be broadcast to {list(extents)}. "
-            "Each of its extents must be 1, or equal the one that it meets from the right."
-        )
-    return stage(extents, lambda *at: broadcast_read(data, at), "T_broadcast_to", "broadcast")
+    refusal = (
+        f"broadcast_to: {describe(data)} cannot be broadcast to {list(extents)}. "
+        "Each of its extents must be the constant 1, or equal the one that it meets from the right"
+    )
+    needs = Preconditions()
+    needs.at_least(len(extents), data.ndim, refusal)
+    for old, new in zip(reversed(data.shape), reversed(extents), strict=False):
+        if known(old) != 1:
+            needs.equal(old, new, refusal)
+    return needs.attached_to(
+        stage(extents, lambda *at: broadcast_read(data, at), "T_broadcast_to", "broadcast")
+    )
 
 
 def transpose(a: Tensor, axes: Any = None) -> Tensor:
@@ -68,22 +73,24 @@ def reshape(a: Tensor, newshape: Any) -> Tensor:
     """The same elements in row-major order. One extent may be -1, for whatever remains."""
     check_tensor("reshape", a)
     shape = _complete_shape(a, as_list(newshape))
-    if difference(product(shape), product(a.shape)):
-        raise ArgumentError(
-            f"reshape: {describe(a)} has {product(a.shape)} elements, but {list(shape)} has "
-            f"{product(shape)}. Make them equal, or write -1 for one extent."
-        )
-    if 0 in map(known, shape):
-        return stage(shape, lambda *_: a(*[0] * a.ndim), "T_reshape", "injective")
+    needs = Preconditions()
+    needs.equal(
+        product(a.shape),
+        product(shape),
+        f"reshape: {describe(a)} has {product(a.shape)} elements, but {list(shape)} has "
+        f"{product(shape)}. Make them equal",
+    )
 
     def body(*at: Expr) -> Expr:
+        if 0 in map(known, (*shape, *a.shape)):
+            return a(*[0] * a.ndim)
         indices: list[Expr] = []
         for (old, new), (old_end, new_end) in pairwise(_common_cuts(a.shape, shape)):
             position = linearize(at[new:new_end], shape[new:new_end])
             indices += delinearize(position, a.shape[old:old_end])
         return a(*indices)
 
-    return stage(shape, body, "T_reshape", "injective")
+    return needs.attached_to(stage(shape, body, "T_reshape", "injective"))
 
 
 def _complete_shape(a: Tensor, given: list[Any]) -> tuple[Expr, ...]:
@@ -125,17 +132,21 @@ def expand_dims(a: Tensor, axis: int, num_newaxis: int = 1) -> Tensor:
 
 
 def squeeze(a: Tensor, axis: Any = None) -> Tensor:
-    """`a` without the given dimensions of constant extent 1, or without all such."""
+    """`a` without the given dimensions of extent 1, or without all whose extent is a constant 1."""
     check_tensor("squeeze", a)
     ones = [at for at, extent in enumerate(a.shape) if known(extent) == 1]
     dropped = ones if axis is None else several_axes("squeeze", axis, a.ndim)
-    if not set(dropped) <= set(ones):
-        raise ArgumentError(
-            f"squeeze: axis {axis} of {describe(a)} does not have extent 1. Choose among {ones}."
+    needs = Preconditions()
+    for at in dropped:
+        refusal = (
+            f"squeeze: axis {at} of {describe(a)} does not have extent 1. Leave it out of axis"
         )
+        needs.equal(a.shape[at], 1, refusal)
     kept = [at for at in range(a.ndim) if at not in dropped]
     shape = [a.shape[at] for at in kept]
-    return stage(shape, lambda *at: a(*replaced([0] * a.ndim, kept, at)), "T_squeeze", "injective")
+    return needs.attached_to(
+        stage(shape, lambda *at: a(*replaced([0] * a.ndim, kept, at)), "T_squeeze", "injective")
+    )
 
 
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -146,22 +157,23 @@ def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
         check_tensor("concatenate", tensor, getattr(a_tuple[0], "ndim", None))
     along = one_axis("concatenate", axis, a_tuple[0].ndim)
     starts = list(accumulate((tensor.shape[along] for tensor in a_tuple), initial=lift(0)))
+    needs = Preconditions()
     shape = [
-        starts[-1] if at == along else common_extent("concatenate", f"dimension {at}", extents)
+        starts[-1]
+        if at == along
+        else common_extent(needs, "concatenate", f"dimension {at}", extents)
         for at, extents in enumerate(zip(*(tensor.shape for tensor in a_tuple), strict=True))
     ]
 
     def body(*at: Expr) -> Expr:
-        reads = [
-            tensor(*replaced(at, [along], [at[along] - start]))
-            for tensor, start in zip(a_tuple, starts, strict=False)
-        ]
+        parts = zip(a_tuple, starts, strict=False)
+        reads = promoted(*(t(*replaced(at, [along], [at[along] - start])) for t, start in parts))
         result: Expr = reads.pop()
         for read, end in reversed(list(zip(reads, starts[1:], strict=False))):
             result = if_then_else(at[along] < end, read, result)
         return result
 
-    return stage(shape, body, "T_concat", "injective")
+    return needs.attached_to(stage(shape, body, "T_concat", "injective"))
 
 
 def pad(
@@ -176,6 +188,7 @@ def pad(
     before = _pad_widths(data, pad_before)
     after = before if pad_after is None else _pad_widths(data, pad_after)
     sides = list(zip(before, data.shape, after, strict=True))
+    outside = fill("pad", "pad_value", pad_value, data.dtype)
 
     def body(*at: Expr) -> Expr:
         inside = []
@@ -184,7 +197,7 @@ def pad(
                 known(high) != 0
             )
         element = data(*(index - low for index, low in zip(at, before, strict=True)))
-        return if_then_else(all_of(inside), element, cast(pad_value, data.dtype))
+        return if_then_else(all_of(inside), element, outside)
 
     return stage([n + (low + high) for low, n, high in sides], body, name, "injective,pad")
 
@@ -201,7 +214,21 @@ def _pad_widths(data: Tensor, widths: Any) -> tuple[Expr, ...]:
 
 
 def take(a: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
-    """The elements at `indices`, which count from 0, along `axis` or else in row-major order."""
+    """The elements at `indices`, along `axis` or else in row-major order. -1 is the last."""
+
+    def from_either_end(index: Expr, extent: Expr) -> Expr:
+        if not dtypes.is_signed(index.dtype):
+            return index
+        wide = cast(index, "int64")
+        return if_then_else(index < 0, wide + extent, wide)
+
+    return gather(a, indices, axis, from_either_end)
+
+
+def gather(
+    a: Tensor, indices: Tensor, axis: int | None, place: Callable[[Expr, Expr], Expr]
+) -> Tensor:
+    """`take`, where an index stands for the position `place(index, extent)`."""
     check_tensor("take", a)
     check_tensor("take", indices)
     if not dtypes.is_integer(indices.dtype):
@@ -213,6 +240,8 @@ def take(a: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
     first = one_axis("take", axis, a.ndim)
     end = first + indices.ndim
     shape = [*a.shape[:first], *indices.shape, *a.shape[first + 1 :]]
-    return stage(
-        shape, lambda *at: a(*at[:first], indices(*at[first:end]), *at[end:]), "T_take", "injective"
-    )
+
+    def body(*at: Expr) -> Expr:
+        return a(*at[:first], place(indices(*at[first:end]), a.shape[first]), *at[end:])
+
+    return stage(shape, body, "T_take", "injective")

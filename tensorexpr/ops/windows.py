@@ -9,22 +9,12 @@ from ..ir.errors import ArgumentError
 from ..ir.expr import Expr, cast, lift, maximum, minimum
 from ..tensor import reduction
 from ..tensor.axis import reduce_axis
+from ..tensor.extents import Preconditions, known
 from ..tensor.scalar import ceildiv
 from ..tensor.tensor import Tensor
 from . import reductions
-from .contractions import result_type
-from .shapes import (
-    as_list,
-    check_float,
-    check_tensor,
-    common_extent,
-    describe,
-    difference,
-    integer,
-    known,
-    replaced,
-    stage,
-)
+from .precision import result_type, rounded, working_type
+from .shapes import as_list, check_float, check_tensor, describe, integer, replaced, stage
 from .transforms import pad
 
 
@@ -37,17 +27,21 @@ class _Slide(NamedTuple):
     dilation: int
     before: Any
     after: Any
+    overhang: int
+    """How far the last window may stick out of the padding."""
 
     @property
     def slack(self) -> Expr:
         """How far the window can move."""
         return self.extent + lift(self.before + self.after - self.dilation * (self.taps - 1) - 1)
 
-    def positions(self, ceil_mode: bool = False) -> Expr:
-        if not ceil_mode:
-            return self.slack // self.stride + 1
-        starting_inside = ceildiv(self.extent + self.before, self.stride)
-        return minimum(ceildiv(self.slack, self.stride) + 1, starting_inside)
+    @property
+    def positions(self) -> Expr:
+        return (self.slack + self.overhang) // self.stride + 1
+
+    @property
+    def positions_starting_inside(self) -> Expr:
+        return minimum(self.positions, ceildiv(self.extent + self.before, self.stride))
 
     def pixel(self, position: Expr, tap: Any) -> Expr:
         """Into the padded image."""
@@ -88,6 +82,7 @@ def _dimensions(owner: str, layout: Any, letters: str) -> list[int]:
 
 
 def _slides(
+    needs: Preconditions,
     owner: str,
     data: Tensor,
     axes: Sequence[int],
@@ -95,24 +90,25 @@ def _slides(
     strides: Any,
     dilation: Any,
     padding: Any,
+    ceil_mode: bool = False,
 ) -> list[_Slide]:
     steps, gaps = _pair(owner, "stride", strides), _pair(owner, "dilation", dilation)
     widths = _padding(owner, padding, [(n - 1) * gap for n, gap in zip(taps, gaps, strict=True)])
     extents = [data.shape[axis] for axis in axes]
-    slides = list(map(_Slide, extents, taps, steps, gaps, widths[:2], widths[2:]))
-    if any((known(slide.slack) or 0) < 0 for slide in slides):
-        raise ArgumentError(
-            f"{owner}: a window of {list(taps)} with dilation {gaps} does not fit in "
-            f"{describe(data)} with padding {widths}. Pad more, or check the layout."
-        )
+    overhangs = [step - 1 if ceil_mode else 0 for step in steps]
+    slides = list(map(_Slide, extents, taps, steps, gaps, widths[:2], widths[2:], overhangs))
+    refusal = (
+        f"{owner}: a window of {list(taps)} with dilation {gaps} does not fit in "
+        f"{describe(data)} with padding {widths}. Pad more, or check the layout"
+    )
+    for slide in slides:
+        needs.at_least(slide.slack + slide.overhang, 0, refusal)
     return slides
 
 
-def _padded(
-    data: Tensor, axes: Sequence[int], slides: Sequence[_Slide], value: Any, ceil_mode: bool = False
-) -> Tensor:
+def _padded(data: Tensor, axes: Sequence[int], slides: Sequence[_Slide], value: Any) -> Tensor:
     before = replaced([0] * data.ndim, axes, (slide.before for slide in slides))
-    ends = (slide.after + (slide.stride - 1 if ceil_mode else 0) for slide in slides)
+    ends = (slide.after + slide.overhang for slide in slides)
     after = replaced([0] * data.ndim, axes, ends)
     if all(known(width) == 0 for width in (*before, *after)):
         return data
@@ -131,6 +127,23 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     """Cross-correlation with zero padding. The filter is OIHW, or HWIO for NHWC images."""
+    dtype = result_type("conv2d", out_dtype, input, filter)
+    geometry = strides, padding, dilation, data_layout, kernel_layout, groups
+    return rounded(conv2d_in(working_type(dtype), input, filter, *geometry), dtype)
+
+
+def conv2d_in(
+    dtype: str,
+    input: Tensor,
+    filter: Tensor,
+    strides: Any,
+    padding: Any,
+    dilation: Any,
+    data_layout: str,
+    kernel_layout: str,
+    groups: int,
+) -> Tensor:
+    """The stage that forms and sums the products, in `dtype`."""
     check_tensor("conv2d", input, rank=4)
     check_tensor("conv2d", filter, rank=4)
     _, channel, *image = _dimensions("conv2d", data_layout, "NCHW")
@@ -138,15 +151,15 @@ def conv2d(
     filter_axes = _dimensions("conv2d", kernel_layout, "OIHW")
     outputs, depth, *taps = (filter.shape[axis] for axis in filter_axes)
     groups = integer("conv2d", "groups", groups, least=1)
-    if difference(input.shape[channel], depth * groups) or known(outputs % groups):
-        raise ArgumentError(
-            f"conv2d: {describe(input)} as {data_layout} and {describe(filter)} as {kernel_layout} "
-            f"do not fit groups={groups}. C must be groups times I, and groups must divide O."
-        )
-    if difference(input.shape[channel], depth * groups) is None:
-        depth = common_extent("conv2d", "a group", [depth, ceildiv(input.shape[channel], groups)])
-    slides = _slides("conv2d", input, image, taps, strides, dilation, padding)
-    padded, dtype = _padded(input, image, slides, 0), result_type(out_dtype, input, filter)
+    refusal = (
+        f"conv2d: {describe(input)} as {data_layout} and {describe(filter)} as {kernel_layout} "
+        f"do not fit groups={groups}. C must be groups times I, and groups must divide O"
+    )
+    needs = Preconditions()
+    needs.equal(input.shape[channel], depth * groups, refusal)
+    needs.equal(outputs % groups, 0, refusal)
+    slides = _slides(needs, "conv2d", input, image, taps, strides, dilation, padding)
+    padded = _padded(input, image, slides, 0)
     rc = reduce_axis((0, depth), "rc")
     ry, rx = reduce_axis((0, taps[0]), "ry"), reduce_axis((0, taps[1]), "rx")
 
@@ -158,9 +171,9 @@ def conv2d(
         over = [ry, rx, rc] if channel > max(image) else [rc, ry, rx]
         return reduction.sum(cast(element, dtype) * cast(weight, dtype), over)
 
-    shape = replaced(input.shape, [channel, *image], [outputs, *(s.positions() for s in slides)])
+    shape = replaced(input.shape, [channel, *image], [outputs, *(s.positions for s in slides)])
     name = f"conv2d_{data_layout.lower()}"
-    return stage(shape, body, name, name, list(data_layout.lower()))
+    return needs.attached_to(stage(shape, body, name, name, list(data_layout.lower())))
 
 
 def _check_pool_type(owner: str, data: Tensor, pool_type: str) -> None:
@@ -186,13 +199,32 @@ def pool2d(
 
     `ceil_mode` adds a last window that sticks out, if it does not start past the image.
     """
+    geometry = kernel, stride, dilation, padding
+    return pool(data, *geometry, pool_type, ceil_mode, layout, count_include_pad, ceil_mode)
+
+
+def pool(
+    data: Tensor,
+    kernel: Any,
+    stride: Any,
+    dilation: Any,
+    padding: Any,
+    pool_type: str,
+    ceil_mode: bool,
+    layout: str,
+    count_include_pad: bool,
+    starts_inside: bool,
+) -> Tensor:
+    """`pool2d`. With `starts_inside`, windows that would start past the image are left out."""
     _check_pool_type("pool2d", data, pool_type)
     image, names = _dimensions("pool2d", layout, "NCHW")[2:], list(layout.lower())
     taps = list(map(lift, _pair("pool2d", "kernel", kernel)))
-    slides = _slides("pool2d", data, image, taps, stride, dilation, padding)
-    shape = replaced(data.shape, image, (slide.positions(ceil_mode) for slide in slides))
+    needs = Preconditions()
+    slides = _slides(needs, "pool2d", data, image, taps, stride, dilation, padding, ceil_mode)
+    counts = (s.positions_starting_inside if starts_inside else s.positions for s in slides)
+    shape = replaced(data.shape, image, counts)
     is_max = pool_type == "max"
-    padded = _padded(data, image, slides, reductions.lowest(data.dtype) if is_max else 0, ceil_mode)
+    padded = _padded(data, image, slides, reduction.max.fidentity(data.dtype) if is_max else 0)
     over = [reduce_axis((0, taps[0]), "ry"), reduce_axis((0, taps[1]), "rx")]
 
     def element(at: Sequence[Expr]) -> Expr:
@@ -200,10 +232,16 @@ def pool2d(
         return padded(*replaced(at, image, pixel))
 
     if is_max:
-        return stage(
-            shape, lambda *at: reductions.greatest(element(at), over), "pool_max", "pool_max", names
+        return needs.attached_to(
+            stage(
+                shape,
+                lambda *at: reduction.max(element(at), over),
+                "pool_max",
+                "pool_max",
+                names,
+            )
         )
-    wide = reductions.accumulator_type(data.dtype)
+    wide = working_type(data.dtype)
     total = stage(
         shape,
         lambda *at: reduction.sum(cast(element(at), wide), over),
@@ -222,7 +260,7 @@ def pool2d(
         rows, columns = map(count, slides, (at[axis] for axis in image))
         return cast(total(*at) / maximum(rows * columns, 1), data.dtype)
 
-    return stage(shape, average, "pool_avg", "elemwise", names)
+    return needs.attached_to(stage(shape, average, "pool_avg", "elemwise", names))
 
 
 def max_pool2d(
