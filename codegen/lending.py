@@ -36,7 +36,8 @@ class Loan:
         self._copies: list[tuple[Array, Array, Array]] = []
         for start, stop, dtype in _runs(each for each in windows if self._block_of(each) is None):
             bits = f"uint{8 * np.dtype(dtype).itemsize}"
-            memory = np.frombuffer((ctypes.c_char * (stop - start)).from_address(start), bits)
+            raw = memoryview((ctypes.c_char * (stop - start)).from_address(start))
+            memory = np.frombuffer(raw, bits)
             before, copy = memory.copy(), aligned_empty(memory.shape, bits, "a callback's array")
             copy[...] = before
             self._blocks.append((start, copy))

@@ -70,7 +70,10 @@ class Reduction:
             op = compute_op(partial)
             unrolled = [axis for at, axis in enumerate(op.axis[:-1]) if block.extent(at) > 1]
             single = [axis for at, axis in enumerate(op.axis[:-1]) if block.extent(at) == 1]
-            reorder(partial, [*single, *op.reduce_axis, *unrolled, op.axis[-1]])
+            # A range may depend on a single axis, which must then stay outside it.
+            reorder(
+                partial, [*(single if unrolled else ()), *op.reduce_axis, *unrolled, op.axis[-1]]
+            )
             for axis in unrolled if partial is partials[0] else (*op.reduce_axis, *unrolled):
                 partial.unroll(axis)
             partial.vectorize(op.axis[-1])

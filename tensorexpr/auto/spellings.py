@@ -30,9 +30,10 @@ def spellings(ops: Sequence[Operation]) -> Iterator[Bodies]:
     and `tx.ops.max` has not. So each rule is tried both ways on each kind of stage.
     """
     kinds: dict[tuple[_Rule, str], list[ComputeOp]] = {}
+    rules: list[_Rule] = [_finite_start, _single_literals, _square_as_power]
     for op in (each for each in ops if isinstance(each, ComputeOp)):
         nodes = postorder(op.body)
-        for rule in _finite_start, _single_literals, _square_as_power:
+        for rule in rules:
             if any(rule(node) is not node for node in nodes):
                 kinds.setdefault((rule, op.tag), []).append(op)
     for chosen in chain.from_iterable(combinations(kinds, n) for n in range(len(kinds) + 1)):
