@@ -19,7 +19,7 @@ from .chunks import Footprint
 from .domains import Domains
 from .pass_up import Iteration, pass_up
 from .region import Region, StageBounds
-from .space import MAX_PIECES, Set, TooHard, convex_if_possible, divisions, simplified
+from .space import MAX_PIECES, Set, TooHard, convex_if_possible, divisions, simple_hull, simplified
 
 _MAX_DIVISIONS = 8
 _MAX_ESTIMATE_DIVISIONS = 16
@@ -212,7 +212,7 @@ class Needs:
             try:
                 with self._space.budget():
                     points = reduce(Set.union, (image.points.remove_divs() for image in images))
-                    hull = Set.from_basic_set(points.simple_hull())
+                    hull = Set.from_basic_set(simple_hull(points))
                     widened = simplified(hull.intersect(valid).intersect(running))
                     return Region(widened, reason)
             except TooHard:

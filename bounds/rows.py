@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from ..ir.expr import TRUE, Expr, Var
 from .loop_domains import Level, SplitAxis
 from .scanning import Known, Run
-from .space import Set, TooHard, simplified
+from .space import Set, TooHard, simple_hull, simplified
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ def rows(known: Known, levels: Sequence[Level], copies: int) -> list[Row] | None
 
 def _is_convex(points: Set, known: Known) -> bool:
     """Whether its only cases are those that the enclosing loops have settled."""
-    return known.points.intersect(Set.from_basic_set(points.simple_hull())).is_subset(points)
+    return known.points.intersect(Set.from_basic_set(simple_hull(points))).is_subset(points)
 
 
 def _row(known: Known, axis: SplitAxis, pieces: Sequence[Level], position: Var, run: Run) -> Row:

@@ -10,7 +10,7 @@ from ..ir.inequalities import in_shape
 from ..ir.polynomial import canonical
 from .expressions import condition_expr, extreme, piecewise_expr, stated_bounds
 from .loop_domains import Level
-from .space import MAX_PIECES, Set, Space, TooHard, gist, integer, simplified
+from .space import MAX_PIECES, Set, Space, TooHard, gist, simple_hull, simplified, stride
 
 _LONGEST_GUARDED_HOLE = 8
 _MAX_OPERATIONS = 500_000
@@ -79,8 +79,8 @@ class Known:
         space, var, wanted = self.space, level.var, level.points
         visible = space.eliminate(wanted, lambda t: t is not var and var in space.sources(t))
         visible = simplified(visible)
-        hull = Set.from_basic_set(space.along(visible, var).simple_hull())
-        lower, upper = stated_bounds(space, gist(hull, space.along(self.points, var)).simple_hull())
+        hull = Set.from_basic_set(simple_hull(space.along(visible, var)))
+        lower, upper = stated_bounds(space, simple_hull(gist(hull, space.along(self.points, var))))
         start = extreme("max", lower or [index(0)])
         stop = extreme("min", [canonical(end + 1) for end in upper] or [level.extent])
         inside = self.assuming([canonical(start <= var), canonical(var < stop)])
@@ -98,7 +98,7 @@ class Known:
 
     def _piecewise(self, before: Expr, level: Level, visible: Set, copies: int) -> list[Run]:
         space, var = self.space, level.var
-        step = integer(space.along(visible, var).get_stride(0)) if copies else 1
+        step = stride(space.along(visible, var)) if copies else 1
         # Between its first and its last point, without the cases of either.
         twin = space.twin(var)
         other = space.twinned(visible, [var])

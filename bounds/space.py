@@ -353,15 +353,12 @@ class Space:
         at = points.find_dim_by_name(PARAM, self._name(var))
         return points.add_dims(DIM, 1) if at < 0 else points.move_dims(DIM, 0, PARAM, at, 1)
 
-    # isl may drop a constraint from the set that it takes an extreme of, though others
-    # hold that set too. So each extreme is taken of a new one, which is not used again.
-
     def first(self, points: Set, var: Var) -> isl.PwAff:
         """The least `var` among `points`, in terms of their other parameters."""
-        return self.along(points, var).dim_min(0)
+        return _unshared(self.along(points, var)).dim_min(0)
 
     def last(self, points: Set, var: Var) -> isl.PwAff:
-        return self.along(points, var).dim_max(0)
+        return _unshared(self.along(points, var)).dim_max(0)
 
 
 _COMPARISONS = {
@@ -404,6 +401,25 @@ def gist(points: Set, context: Set) -> Set:
     return points.gist(context)
 
 
+def simple_hull(points: Set) -> isl.BasicSet:
+    """One piece that holds `points`, made of their own constraints."""
+    return _unshared(points).simple_hull()
+
+
+def stride(line: Set) -> int:
+    """A number that divides the distance between any two points of a set of one dimension."""
+    return integer(_unshared(line).get_stride(0))
+
+
+def _unshared(points: Set) -> Set:
+    """A copy with pieces of its own, for a hull, a stride or an extreme.
+
+    For these isl detects equalities in place, and may leave a piece without its `%` constraints
+    though other sets hold that piece too.
+    """
+    return points.set_tuple_name("copy").reset_tuple_id()
+
+
 def divisions(points: Set) -> list[int]:
     """How many each piece has. They cost isl more time than its count of steps shows."""
     return [piece.dim(DIV) for piece in points.get_basic_sets()]
@@ -411,6 +427,6 @@ def divisions(points: Set) -> list[int]:
 
 def convex_if_possible(points: Set, context: Set) -> Set:
     """`coalesce` joins pieces two at a time, and misses some unions that are one piece."""
-    hull = Set.from_basic_set(points.simple_hull()).intersect(context)
+    hull = Set.from_basic_set(simple_hull(points)).intersect(context)
     is_same = hull.is_subset(points) and points.is_subset(context)
     return hull.remove_redundancies() if is_same else points

@@ -17,7 +17,7 @@ from ..ir.node import postorder
 from ..ir.polynomial import constant_stride
 from . import counting
 from .expressions import affine_expr
-from .space import DIM, PARAM, Set, Space, integer
+from .space import DIM, PARAM, Set, Space, integer, stride
 
 Integers: TypeAlias = NDArray[np.int64]
 
@@ -209,7 +209,7 @@ class Table:
 def _step_along(points: Set, at: int) -> int:
     """Projects first, or isl would count from an offset that moves with other dimensions."""
     line = points.project_out(DIM, at + 1, points.dim(DIM) - at - 1).project_out(DIM, 0, at)
-    return integer(line.get_stride(0))
+    return stride(line)
 
 
 def with_dimensions(space: Space, points: Set, variables: Sequence[Var]) -> Set:

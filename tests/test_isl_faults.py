@@ -5,13 +5,15 @@ import random
 import subprocess
 import sys
 
+import islpy as isl
 import numpy as np
 import pytest
 from counted import counted, run, whole_numbers, with_count
 
 from tensorexpr import te
 from tensorexpr.bounds.expressions import stated_bounds
-from tensorexpr.bounds.space import Space
+from tensorexpr.bounds.space import DIM, PARAM, Space, convex_if_possible, simple_hull, stride
+from tensorexpr.bounds.tabulation import Grid
 from tensorexpr.ir.expr import Var, index
 from tensorexpr.ir.node import substitute
 from tensorexpr.ir.polynomial import canonical
@@ -77,6 +79,50 @@ def band(point, low, dividend, divisor, scale, width):
     start, total = (a * c[0] + b * c[1] + x * c[2] + c[3] for c in (low, dividend))
     rounded = total // divisor * divisor * scale
     return (x >= 0) & (x <= 2) & (start <= rounded) & (rounded <= start + width)
+
+
+def test_stated_bounds_hold_where_a_band_resembles_a_remainder():
+    """isl takes a band that is as wide as the dimension's scale for `x = (...) % extent`."""
+    draw, space, checked = random.Random(0), Space(), 0
+    variables = Var("a"), Var("b"), Var("x")
+    grid = Grid(space, dict(zip(variables, (13, 13, 5), strict=True)), {})
+
+    def gap(point, plain, dividend, divisor, scale):
+        a, b, x = point
+        start, total = (a * c[0] + b * c[1] + x * c[2] for c in (plain, dividend))
+        return total // divisor * scale - start
+
+    for _ in range(200):
+        extent, width = draw.randint(2, 5), draw.randint(2, 5)
+        plain = draw.randint(-4, 4), draw.randint(-4, 4), width * draw.choice([-1, 1])
+        dividend = draw.randint(-1, 1), draw.randint(-1, 1), draw.choice([-1, 1])
+        shape = plain, dividend, draw.randint(2, 5), width * extent
+        low, x = gap((draw.randrange(13), draw.randrange(13), 0), *shape), variables[-1]
+        found = gap(variables, *shape)
+        test = canonical((x >= 0) & (x < extent) & (low <= found) & (found < low + width))
+        inside = grid.column(test).astype(bool)
+        for line in space.along(space.where(test), x).get_basic_sets():
+            lower, upper = stated_bounds(space, line)
+            assert all((grid.column(end) <= grid.column(x))[inside].all() for end in lower)
+            assert all((grid.column(end) >= grid.column(x))[inside].all() for end in upper)
+            checked += len(lower) + len(upper)
+    assert checked > 200
+
+
+@pytest.mark.parametrize(
+    "ask", [simple_hull, stride, lambda points: convex_if_possible(points, points)]
+)
+def test_a_question_about_a_union_leaves_the_period_in_its_pieces(ask):
+    def periodic():
+        points = isl.Set(
+            "[a, b] -> { [x] : 0 <= a <= 13 and 0 <= b <= 4 and 0 <= x <= 4 and b mod 3 = 0"
+            " and (2a + 2b + 3x) mod 4 = 1 and a >= b + x - 5 }"
+        )
+        return points.move_dims(PARAM, 2, DIM, 0, 1).move_dims(DIM, 0, PARAM, 0, 1)
+
+    piece = periodic()
+    ask(piece.union(isl.Set("[b, x] -> { [a] : a = 20 and b = 1 and x = 2 }")))
+    assert piece.is_equal(periodic())
 
 
 def test_the_gist_of_a_piece_outside_its_context_is_empty_and_leaves_the_heap_whole():
