@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from handmade_ir import RUNNABLE
+from test_emit_values import GROUPS, table_of
 
 import tensorexpr as tx
 from tensorexpr import te
@@ -50,6 +51,16 @@ def test_float16_tensors_and_scalars(compiler, exhaustive):
     x = 1 + 2**-11 + 2**-30  # as a float it is a tie, which would be rounded down
     for target in RUNNABLE if exhaustive else (RUNNABLE[0], "portable"):
         np.testing.assert_array_equal(scaling(target).apply(a, x), a * H(x) + a[::-1])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_every_operator_is_right_and_leaves_long_doubles_usable(compiler, exhaustive):
+    target = TARGETS[RUNNABLE[0]]
+    for group in GROUPS:
+        table = table_of([group], target.vector_bytes)
+        table.rows = table.rows if exhaustive else table.rows[-2:]
+        table.check(target.name, optimize=2 if exhaustive else 0)
+        assert np.exp(np.longdouble(0)) == 1
 
 
 def test_float16_passes_to_and_from_a_function_of_another_compiler(compiler, halves):

@@ -7,13 +7,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ...ir import dtypes
-from ..target import Target
+from ..target import AARCH64, Target
 from .syntax import Lines, call, declare, define, guarded
 
 _OUR_NAMES = re.compile(r"\b(?:tx|TX)_\w+")
 _SCALAR_NAMES = {dtypes.BOOL: "bool", "float32": "float", "float64": "double"}
 _HELD_AS = {dtypes.INDEX: "int64", "float16": "float32"}
 _STORED_AS = {dtypes.INDEX: "int64", "float16": "uint16", dtypes.BOOL: "uint8"}
+
+_WITHOUT_MMX = """\
+#if defined(__MMX__) && __GNUC__ < 10 && !defined(__clang__)
+#pragma GCC target("no-mmx")
+#endif"""
+"""gcc 9 moves lanes through MMX registers and leaves them in use: the next long double is NaN."""
 
 
 class Type(NamedTuple):
@@ -90,7 +96,7 @@ class Prelude:
             "TX_INLINE": "#define TX_INLINE static inline __attribute__((always_inline, unused))"
         }
         self._numbered: dict[str, dict[object, int]] = {}
-        self._silenced: set[str] = set()
+        self._pragmas: set[str] = set()
         self.lane_branches = 0
         """How many lanes of loads and stores have been masked by a branch so far."""
 
@@ -108,7 +114,7 @@ class Prelude:
         return stem if number == 1 else f"{stem}_{number}"
 
     def silence(self, *warnings: str) -> None:
-        self._silenced.update(warnings)
+        self._pragmas.update(f'#pragma GCC diagnostic ignored "-W{name}"' for name in warnings)
 
     def type(self, t: Type) -> str:
         if t.lanes == 1:
@@ -122,6 +128,8 @@ class Prelude:
             return self.define(name, f"typedef struct {{ {self.type(t.half)} low, high; }} {name};")
         if t.size > 16:
             self.silence("psabi")  # without the target's flags; but no vector leaves this file
+        if self.target.arch != AARCH64:
+            self._pragmas.add(_WITHOUT_MMX)
         return self.vector_typedef(name, self.type(t.element), t.size)
 
     def vector_typedef(self, name: str, element: str, size: int, *attributes: str) -> str:
@@ -214,7 +222,7 @@ class Prelude:
 
         seen: set[str] = set()
         include(kernel)
-        pragmas = [f'#pragma GCC diagnostic ignored "-W{name}"' for name in sorted(self._silenced)]
+        pragmas = sorted(self._pragmas)
         short: list[str] = []  # these go first, in one paragraph
         for text in texts:
             needed = (self._definitions[name] for name in self._mentioned(text))
