@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from ..ir.errors import ToolchainError
@@ -33,10 +34,7 @@ int cores(void) { return 0; }
 
 
 def ask(question: str) -> int:
-    """The runtime's "threads" or "cores". Without an answer, the cores of the calling thread.
-
-    Under OMP_PROC_BIND those would be too few, since the runtime binds the thread that loads it.
-    """
+    """The runtime's "threads" or "cores". Without an answer, the cores of the calling thread."""
     try:
         answer = _runtime_of(toolchain.find_compiler()).function(question, ctypes.c_int, [])()
     except ToolchainError:  # scheduling for an export needs no compiler
@@ -50,4 +48,7 @@ def ask(question: str) -> int:
 def _runtime_of(compiler: toolchain.Command) -> Library:
     source = CSource(_QUESTIONS, "threads", (), (), (), (), parallel=True)
     options = Options(TARGETS["portable"], optimize=0)
-    return Library(_TITLE, toolchain.shared_library(_TITLE, source, options), options)
+    binary = toolchain.shared_library(_TITLE, source, options)
+    # Under OMP_PROC_BIND, libgomp binds the thread that loads it, and whatever that one starts.
+    with ThreadPoolExecutor(1) as elsewhere:
+        return elsewhere.submit(Library, _TITLE, binary, options).result()

@@ -14,7 +14,7 @@ from tensorexpr.codegen.target import core_count, thread_count
 
 VERSION_1 = Path(__file__).parent / "export_v1"
 PLAIN = {name: value for name, value in os.environ.items() if not name.startswith("OMP_")}
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+CORES = len(os.sched_getaffinity(0))
 ASK_FOR = """void omp_set_num_threads(int);
 static int ask_for(int count) { if (count) omp_set_num_threads(count); return 0; }"""
 
@@ -146,9 +146,9 @@ def test_a_block_is_safe_under_any_later_count(export, tmp_path, cc, version):
 )
 def test_the_count_is_that_of_the_team(export, variables, expected):
     script = """
-        print(thread_count(), team(), thread_count(), core_count())
+        print(thread_count(), len(os.sched_getaffinity(0)), team(), thread_count(), core_count())
     """
-    assert printed(script, export, **variables) == [expected] * 3 + [CORES]
+    assert printed(script, export, **variables) == [expected, CORES, expected, expected, CORES]
 
 
 @pytest.mark.parametrize("is_first", [False, True], ids=["after our import", "before it"])
