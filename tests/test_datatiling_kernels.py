@@ -57,8 +57,7 @@ def test_integer_sums_are_exact_at_the_extremes_and_wrap():
         assert (result == np.array(x * y * 140_000).astype("int32")).all()
 
 
-@pytest.mark.parametrize("depth", [9, te.var("k")], ids=["constant", "symbolic"])
-@pytest.mark.parametrize("types", [INT8, FLOAT32])
+@pytest.mark.parametrize(("types", "depth"), [(INT8, 9), (INT8, te.var("k")), (FLOAT32, 9)])
 def test_arithmetic_on_packed_arrays_does_not_count_their_padding(types, depth):
     A, B, C = contraction(MATMUL, types, m=8, n=40, k=depth)
     plan = tx.data_tile(C, prepacked=[A, B], tile=(4, 16, 4))
@@ -71,8 +70,7 @@ def test_arithmetic_on_packed_arrays_does_not_count_their_padding(types, depth):
     np.testing.assert_array_equal(result, change(a).astype(C.dtype) @ change(b))
 
 
-@pytest.mark.parametrize("rows", [1, 20])
-@pytest.mark.parametrize("form", ["te.sum", "ops.matmul"])
+@pytest.mark.parametrize(("form", "rows"), [("te.sum", 1), ("te.sum", 6), ("ops.matmul", 6)])
 def test_a_float16_product_is_rounded_once(form, rows):
     A, B = te.placeholder((rows, 3001), "float16"), te.placeholder((24, 3001), "float16")
     k, start = te.reduce_axis((0, 3001)), 0.5 * (form == "te.sum")

@@ -34,12 +34,19 @@ X = te.placeholder((2, 48), name="X")
 Y = te.compute(X.shape, lambda i, j: X[i, j] * 2, name="Y")
 tx.tune(Y, [X, Y], seconds=60, log=sys.argv[1], workers=1)
 """
+HANGING_COMPILER = """#!/bin/sh
+test "$OPENBLAS_NUM_THREADS" = 1 || exec gcc "$@"  # it hangs only in a trial
+sleep 100 &
+touch "$TEST_FOLDER/started"
+wait
+"""
 
 
 @pytest.fixture(autouse=True)
 def one_thread_and_own_locks(monkeypatch, tmp_path):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setenv("TEST_FOLDER", str(tmp_path))  # every descendant inherits it
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
 
@@ -58,7 +65,7 @@ def processes_in(folder):
     found = []
     for path in Path("/proc").glob("[0-9]*/environ"):
         with suppress(OSError):
-            marks = {f"TMPDIR={folder}".encode(), b"OPENBLAS_NUM_THREADS=1"}
+            marks = {f"TEST_FOLDER={folder}".encode(), b"OPENBLAS_NUM_THREADS=1"}
             if marks <= set(path.read_bytes().split(b"\0")):
                 found.append(int(path.parent.name))
     return found
@@ -218,9 +225,10 @@ def test_ctrl_c_ends_the_trial_and_its_compiler(where, ctrl_c, monkeypatch, tmp_
             ctrl_c()
 
     started, compiler = tmp_path / "started", tmp_path / "cc"
-    compiler.write_text(f"#!/bin/sh\nsleep 100 &\ntouch {started}\nwait\n")
+    compiler.write_text(HANGING_COMPILER)
     compiler.chmod(0o700)
     monkeypatch.setenv("CC", str(compiler))
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
     args, running, finished = doubling(), [], threading.Event()
     threading.Thread(target=interrupt).start()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

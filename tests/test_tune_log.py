@@ -45,6 +45,11 @@ def scaled_squares():
     return [X, te.compute(X.shape, lambda i, j: te.power(X[i, j], 2) / te.sqrt(i + 1.0) * 0.1)]
 
 
+def positions():
+    X = te.placeholder((96, 128))
+    return [X, ops.argmax(X, 0)]
+
+
 def load(tmp_path, text, args=None, target="avx2"):
     (tmp_path / "log").write_bytes(text if isinstance(text, bytes) else text.encode())
     args = args or product()
@@ -73,12 +78,15 @@ def test_the_best_record_loads(text, tmp_path):
     assert is_tuned(load(tmp_path, text))
 
 
-@pytest.mark.parametrize("program", [peaks, beside_softmax, scaled_squares])
+@pytest.mark.parametrize(
+    ("program", "lanes"), [(peaks, 8), (beside_softmax, 8), (scaled_squares, 8), (positions, 4)]
+)
 @pytest.mark.filterwarnings("error")
-def test_records_are_found_for_programs_whose_expressions_have_changed(program, tmp_path):
+def test_records_are_found_for_programs_whose_expressions_have_changed(program, lanes, tmp_path):
     text, args = Path(__file__).with_name("tune_v1_respelled.jsonl").read_text(), program()
-    assert "split(j, 24)" in load(tmp_path, text, args)
-    assert "split(j, 24)" not in tx.auto_schedule(args[-1], "avx2").to_python()
+    three_vectors = f", {3 * lanes})"
+    assert three_vectors in load(tmp_path, text, args)
+    assert three_vectors not in tx.auto_schedule(args[-1], "avx2").to_python()
 
 
 def test_a_record_can_follow_a_torn_line(tmp_path):

@@ -12,12 +12,12 @@ from itertools import chain, combinations
 from typing import TypeAlias
 
 from ..ir import dtypes
-from ..ir.expr import Binary, Call, Cast, Const, Expr, Select, cast, constant
+from ..ir.expr import Binary, Call, Cast, Const, Expr, Read, Select, cast, constant
 from ..ir.node import postorder, rewrite
 from ..tensor.compute import ComputeOp
 from ..tensor.reduction import Reduce
 from ..tensor.scalar import max_value, min_value
-from ..tensor.tensor import Operation
+from ..tensor.tensor import Operation, Tensor
 
 Bodies: TypeAlias = dict[Operation, Sequence[Expr]]
 _Rule: TypeAlias = Callable[[Expr], Expr]
@@ -30,7 +30,7 @@ def spellings(ops: Sequence[Operation]) -> Iterator[Bodies]:
     and `tx.ops.max` has not. So each rule is tried both ways on each kind of stage.
     """
     kinds: dict[tuple[_Rule, str], list[ComputeOp]] = {}
-    rules: list[_Rule] = [_finite_start, _single_literals, _square_as_power]
+    rules: list[_Rule] = [_finite_start, _single_literals, _square_as_power, _narrow_position]
     for op in (each for each in ops if isinstance(each, ComputeOp)):
         nodes = postorder(op.body)
         for rule in rules:
@@ -55,6 +55,14 @@ def _square_as_power(node: Expr) -> Expr:
     match node:
         case Binary("*", a, b) if a is b and dtypes.is_float(a.dtype):
             return Call(a.dtype, "pow", (a, constant(2, a.dtype)))
+    return node
+
+
+def _narrow_position(node: Expr) -> Expr:
+    """An argmax gave the int32 that it counts in."""
+    match node:
+        case Cast("int64", Read(Tensor(op=op))) if op.tag == "comm_reduce" and op.num_outputs == 2:
+            return node.value
     return node
 
 

@@ -192,7 +192,7 @@ class _Run:
         return Job(self._name, self._problem, choices, self._timeout, self._rival, to_beat)
 
     def _collect(self, seconds: float) -> None:
-        if self._interrupts:  # one that came during a finalizer, as when expressions are freed
+        if self._interrupts:  # one that came during a finalizer, such as that of a Dask future
             raise self._interrupts[0]
         for job, outcome in self._trials.collect(seconds):
             self._note(job.choices, outcome)
