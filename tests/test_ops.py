@@ -297,6 +297,7 @@ IMAGE = te.placeholder((1, 4, 5, 5), name="image")
     "define, message",
     [
         (lambda: ops.exp(np.ones(3)), "exp needs a tensor, but was given a ndarray"),
+        (lambda: ops.equal(A, None), "equal needs a tensor, but was given a NoneType"),
         (lambda: ops.add(A, IMAGE), "cannot be broadcast"),
         (lambda: ops.sum(A, 2), "no axis 2 among 2"),
         (lambda: ops.sum(A, (1, -1)), "repeated"),

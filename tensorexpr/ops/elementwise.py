@@ -43,6 +43,9 @@ def _real(name: str, float_type: Callable[[str], str] = real_type) -> Callable[[
 
 def _binary(name: str, function: Callable[[Any, Any], Any], doc: str) -> Callable[..., Tensor]:
     def operate(lhs: Any, rhs: Any) -> Tensor:
+        for operand in (lhs, rhs):
+            if not expr.is_operand(operand):  # else == would compare the objects
+                check_tensor(name, operand)
         return apply(name, function, lhs, rhs)
 
     operate.__name__ = operate.__qualname__ = name
