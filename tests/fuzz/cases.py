@@ -6,6 +6,7 @@ from contextlib import suppress
 from tensorexpr import te
 from tensorexpr.codegen.target import TARGETS, host_lacks
 
+from .numerics import NumericProgram
 from .programs import Program
 from .schedules import Scheduler
 from .script import Script, Stopped, listed
@@ -25,6 +26,34 @@ def by_hand(script):
 def automatic(script):
     Program(script).write()
     _write_options(script)
+    _schedule_automatically(script)
+
+
+def numeric(script, write=NumericProgram.write):
+    write(NumericProgram(script))
+    _write_options(script)
+    if script.chance(0.35):
+        _schedule_automatically(script)
+    else:
+        Scheduler(script).write(inlining=0.5)
+
+
+def banded(script):
+    """Splits and fuses would bury the band under more divisions, so the loops are only marked."""
+    Program(script).write_bands()
+    _write_options(script)
+    scheduler = Scheduler(script)
+    producer, consumer = scheduler.computed()
+    if consumer.op.reduce_axis and script.chance(0.7):
+        scheduler.call(producer, "compute_inline")
+    elif script.chance(0.5):
+        place = scheduler.axis(consumer, script.pick(consumer.op.axis))
+        scheduler.call(producer, "compute_at", f"s[{scheduler.tensor(consumer)}]", place)
+    if script.chance(0.5):
+        scheduler.mark(consumer)
+
+
+def _schedule_automatically(script):
     computed = "[arg for arg in args if isinstance(arg, te.Tensor) and arg.op.input_tensors]"
     estimate = script.pick([5, 100, 3000])
     estimates = f"{{arg: {estimate} for arg in args if not isinstance(arg, te.Tensor)}}"
@@ -99,7 +128,7 @@ def chained(script):
 
 STYLES = {
     by_hand: 44, automatic: 3, stacked: 2, data_tiled: 2, wide_vectors: 4, dot_products: 2,
-    chained: 2,
+    chained: 2, banded: 6, numeric: 35,
 }  # fmt: skip
 
 
@@ -109,13 +138,19 @@ def _write_options(script, native=2):
     options = {"target": script.pick([*["native"] * native, *targets])}
     for name, value in (("scalarize", False), ("strict_fp", True), ("checked", False)):
         options |= {name: value} if script.chance(0.15) else {}
+    if "has_bad_indices" in script.names:
+        options.pop("checked", None)
     script.run(f"options = {options}")
+    if script.chance(0.3):
+        script.run("short_blocks = True")
 
 
 def write_case(choices):
     """`choices` is a `random.Random`. The script defines `s`, `args`, `sizes` and `options`.
 
-    If it defines `packed`, that gives the layout of each argument that is prepacked.
+    If it defines `packed`, that gives the layout of each argument that is prepacked. If it
+    defines `data`, that gives the kind of numbers in each input, and the model judges the results.
+    With `short_blocks`, even short sums are added up in blocks.
     """
     script = Script(choices)
     with suppress(Stopped):

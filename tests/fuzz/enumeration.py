@@ -50,6 +50,7 @@ _FUNCTIONS = {
     "tanh": math.tanh,
     "erf": math.erf,
     "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
+    "fma": lambda a, b, c: a * b + c,
     "/": lambda a, b: a / b,
 }
 
@@ -65,8 +66,8 @@ class TooLong(Exception):
 class MarkingBuilder(NestBuilder):
     """Builds the usual nest, and keeps a copy with a mark where each stage and element starts."""
 
-    def __init__(self, bounds):
-        super().__init__(bounds)
+    def __init__(self, bounds, strict_fp=False):
+        super().__init__(bounds, strict_fp)
         self.marks = {}
 
     def _marked(self, action, step, statement):

@@ -97,8 +97,8 @@ PATTERNS = {
 }  # fmt: skip
 
 
-def any_pattern(program, extent, i):
-    reader, taps = program.script.weighted(PATTERNS)(program, extent, i) or same(program, extent, i)
+def any_pattern(program, extent, i, patterns=PATTERNS):
+    reader, taps = program.script.weighted(patterns)(program, extent, i) or same(program, extent, i)
     return program.folded(reader), taps
 
 

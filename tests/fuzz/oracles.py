@@ -2,29 +2,27 @@
 
 import re
 import traceback
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 
 from tensorexpr import driver, te
-from tensorexpr.bounds.inference import Bounds
-from tensorexpr.codegen.c import emit, vector_memory
-from tensorexpr.codegen.kernel import compile_kernel
+from tensorexpr.codegen.c import vector_memory
 from tensorexpr.codegen.target import resolve_target
 from tensorexpr.ir import errors
 from tensorexpr.ir.expr import Select, variables
 from tensorexpr.ir.node import postorder
 from tensorexpr.ir.stmt import Allocate, walk
-from tensorexpr.lowering import overlap_streams, unfuse
-from tensorexpr.lowering.program import Program
+from tensorexpr.lowering import overlap_streams, sums, unfuse
 from tensorexpr.report import Report
-from tensorexpr.schedule.plan import Plan
 from tensorexpr.tensor.tensor import tensors_read
 from tensorexpr.verify import compare, random_trial
 
+from .accuracy import Inaccurate, NumericTrial
 from .enumeration import Enumeration, MarkingBuilder, TooLong
 from .programs import INDEX_INPUT
 from .script import execute
@@ -53,8 +51,7 @@ class Outcome:
 
 def judge(text, sanitize=False, optimize=1):
     try:
-        case = execute(text)
-        return Outcome("accepted", exact=_check(case, sanitize, optimize))
+        return Outcome("accepted", exact=_check(text, sanitize, optimize))
     except _REFUSALS as error:
         return Outcome("refused", _without_names(str(error)), str(error))
     except Exception as error:
@@ -67,37 +64,72 @@ def _without_names(message):
 
 
 def _kind_of(error):
-    if isinstance(error, Fault):
+    if isinstance(error, Fault | Inaccurate):
         return error.kind
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} in {Path(frame.filename).stem}.{frame.name}"
+
+
+@contextmanager
+def _no_refusal(what):
+    try:
+        yield
+    except _REFUSALS as error:
+        raise Fault(f"{what} is refused: {_without_names(str(error))}", error) from None
+
+
+def _define(text):
+    """Only a schedule may be refused, and a numeric program's lines show where that begins."""
+    if "import numpy" in text:
+        with _no_refusal("a definition"):
+            execute(text.partition("\noutputs =")[0])
+    return execute(text)
+
+
+def _build(case, sanitize, optimize):
+    """tx.build's kernel, with the builder of its nest, its program and its final function."""
+    marking, lowering = _Spy(MarkingBuilder), _Spy(driver.Program)
+    compiling = _Spy(partial(driver.compile_kernel, optimize=optimize))
+    short_blocks = patch.multiple(sums, LONGEST_SERIAL_SUM=4, _BLOCK_TERMS=3)
+    with (
+        patch.multiple(driver, NestBuilder=marking, Program=lowering, compile_kernel=compiling),
+        short_blocks if "short_blocks" in case else nullcontext(),
+    ):
+        kernel = driver.build(case["s"], case["args"], sanitize=sanitize, **case["options"])
+    return kernel, marking.result, lowering.result, compiling.arguments[0]
+
+
+class _Spy:
+    def __init__(self, function):
+        self._function = function
+
+    def __call__(self, *arguments, **keywords):
+        self.arguments, self.result = arguments, self._function(*arguments, **keywords)
+        return self.result
 
 
 # The cases are too small to cross these thresholds as they stand.
 @patch.multiple(overlap_streams, _CACHED_BYTES=0, _FEWEST_LINES=0, _OPERATIONS_PER_HINT=0)
 @patch.multiple(unfuse, _STRIP=5, _FEWEST_STRIPS=3)
 @patch.object(vector_memory, "_MOST_INLINED_LANES", 64)
-def _check(case, sanitize, optimize):
-    schedule, args, options = case["s"], case["args"], case["options"]
-    target = resolve_target(options.get("target", "native"))
-    scalarize, strict_fp = options.get("scalarize", True), options.get("strict_fp", False)
-    builder = MarkingBuilder(Bounds(Plan(schedule, args), options.get("checked", True)))
-    program = Program(builder, "kernel")
-    if program.refusals:
-        raise program.refusals[0]
-    function, _ = driver.optimize(program, target, scalarize, strict_fp)
+def _check(text, sanitize, optimize):
+    with _no_refusal("an automatic schedule") if "auto_schedule(" in text else nullcontext():
+        is_numeric = "data" in (case := _define(text))
+        # What gcc does to floats, it does only at the level at which users compile.
+        kernel, builder, program, function = _build(case, sanitize, 3 if is_numeric else optimize)
     _check_allocations(program, program.function, function)
-    source = emit(function, target)
-    kernel = compile_kernel(
-        function, source, target, strict_fp=strict_fp, sanitize=sanitize, optimize=optimize
-    )
-    exact, refusals = True, []
+    target = resolve_target(case["options"].get("target", "native"))
+    scalarize = case["options"].get("scalarize", True)
+    exact, refusals = not is_numeric, []
     for seed, sizes in enumerate(case["sizes"]):
-        trial = _trial(case, sizes, seed)
+        trial = NumericTrial(text, case, sizes, seed) if is_numeric else _trial(case, sizes, seed)
         try:
             arguments = _run(kernel, trial, guard=not sanitize)
         except errors.ArgumentError as refusal:  # on entry, for these sizes
             refusals.append(refusal)
+            continue
+        if is_numeric:
+            trial.check(arguments)
             continue
         report = Report(program, program.plan.size_values(sizes), target, scalarize)
         confirmed = False
@@ -146,7 +178,7 @@ def _run(kernel, trial, guard):
         tensor = trial.args[at]
         if any((zone != _GUARD).any() for zone in zones):
             raise Fault("stray write", f"the kernel wrote outside {tensor.name}")
-        if tensor in trial.inputs and not np.array_equal(arguments[at], given[at]):
+        if tensor in trial.inputs and arguments[at].tobytes() != given[at].tobytes():
             raise Fault("stray write", f"the kernel wrote to its input {tensor.name}")
     return arguments
 

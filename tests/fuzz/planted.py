@@ -1,16 +1,21 @@
 """Faults to plant in the compiler, to show that the tester notices them. Each undoes the last."""
 
+import re
 from dataclasses import replace
 from functools import cache
 from unittest.mock import patch
 
+from tensorexpr.bounds import expressions
 from tensorexpr.bounds.inference import Bounds
+from tensorexpr.bounds.space import DIM
+from tensorexpr.codegen.c import preamble
 from tensorexpr.ir.expr import Binary, Const, Read, index
 from tensorexpr.ir.node import postorder
 from tensorexpr.ir.polynomial import canonical
 from tensorexpr.ir.stmt import For, transform
 from tensorexpr.lowering import pipeline
 from tensorexpr.lowering.storage import Storage
+from tensorexpr.lowering.sums import Accumulators
 from tensorexpr.report import StageReport
 
 
@@ -72,6 +77,27 @@ def short_buffer():
         return buffer
 
     _plant(Storage, "buffer", shortened)
+
+
+def left_over_division():
+    """isl is trusted to remove each division of a loop's variable, which one left takes for 0."""
+
+    def trusting(line):
+        line = line.remove_unknown_divs()
+        relaxed = line.remove_divs_involving_dims(DIM, 0, 1)
+        return relaxed if line.is_subset(relaxed) else line.remove_divs()
+
+    _plant(expressions, "_without_divisions_of_dimension", lambda _: trusting)
+    patch.object(expressions, "_check_has_no_dimension", lambda affine: None).start()
+
+
+def fused_product():
+    """The C compiler fuses whatever product it finds beside a sum, even an inlined element."""
+    _plant(preamble, "_AS_WRITTEN", lambda rules: re.sub(r"(contract[=(])off", r"\1fast", rules))
+
+
+def serial_sum():
+    _plant(Accumulators, "_blocked_loop", lambda _: lambda sums, intrinsic_at: None)
 
 
 def miscount():

@@ -193,6 +193,8 @@ def transform_layout(scheduler, stage):
     has_scan = any(isinstance(each.op, te.ScanOp) for each in scheduler.s.stages)
     if has_scan or not _has_constant_shape(stage):
         return
+    if "data" in script.names and scheduler.is_argument(stage):  # the model knows no layouts
+        return
     old, at = [f"i{at}" for at in range(len(shape))], script.between(0, len(shape) - 1)
     new, extent = list(old), int(shape[at])
     size = script.pick(size for size in range(1, extent + 1) if extent % size == 0)

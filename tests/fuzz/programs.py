@@ -4,6 +4,7 @@ import random
 from functools import reduce
 
 from . import values
+from .conditions import CONDITIONS, band, strided_band
 from .indexing import Tap, fitted
 from .script import Script, listed, tupled
 from .stages import KINDS, Tensor, axes_of, external
@@ -30,6 +31,8 @@ def random_program(seed):
 
 
 class Program:
+    most_elements = _MOST_ELEMENTS
+
     def __init__(self, script, variables=None):
         self.script, self.tensors, self.inputs = script, [], []
         self.variables = variables or ["n", "m"][: script.weighted({0: 15, 1: 4, 2: 1})]
@@ -102,6 +105,22 @@ class Program:
         if values.is_float(dtype) and script.chance(0.7):
             value = values.curved(script, value)
         self.define({"i0": rows, "i1": width}, [value])
+        self._conclude([])
+
+    def write_bands(self):
+        """A stage that is read or summed only in a band, so that divisions bound the loops."""
+        script = self.script
+        shape = [str(script.between(9, 13)), str(script.between(9, 13)), script.pick("3332")]
+        dtype, axes = self._dtype.replace("float16", "float32"), axes_of(shape)
+        self.tensors.append(self.placeholder(shape))
+        self._copy(self.tensors[0])
+        outside, inside = (self.read(t, [Tap(i) for i in axes], dtype) for t in self.tensors)
+        condition = script.pick([strided_band] * 3 + [band])(self, axes)
+        if script.chance(0.65):
+            body = f"te.sum({values.tame(inside).text}, axis=i2, where={condition})"
+            self.define(axes_of(shape[:2]), [Value("", dtype)], body, [("i2", ("0", shape[2]))])
+        else:
+            self.define(axes, [values.choose(condition, inside, outside)])
         self._conclude([])
 
     def write_chain(self):
@@ -180,7 +199,7 @@ class Program:
     def define(self, axes, results, body=None, ranges=(), keep=True):
         """A compute over `axes`. Its `ranges` are reduce axes, which may depend on those."""
         shape = tuple(axes.values())
-        if keep and self.count(shape) > _MOST_ELEMENTS:
+        if keep and self.count(shape) > self.most_elements:
             return None
         name = self.script.fresh("T")
         names = [name] if len(results) == 1 else [f"{name}_{at}" for at in range(len(results))]
@@ -215,9 +234,7 @@ class Program:
         return self.read(tensor, taps, dtype) if all(taps) else values.constant(2, dtype)
 
     def condition(self, axes):
-        a, b = self.script.pick(axes), self.script.pick(axes)
-        forms = [f"{a} % 3 != 1", f"{a} + {b} < 7", f"te.any({a} < 2, {b} > 4)", f"{a} * {b} < 9"]
-        return self.script.pick(forms + [f"{a} <= {b}", f"{a} != {b}"] * 2 * (a != b))
+        return self.script.weighted(CONDITIONS)(self, axes)
 
     def finish(self, axes, value):
         """Defines a stage from `value`, perhaps with more operands, conditions or results."""

@@ -28,13 +28,18 @@ class Scheduler:
         # Lowering takes long in a deep nest, and most faults show in a shallow one.
         self._most_relations = script.weighted({2: 5, 3: 7, 4: 5, 6: 2, 10: 1})
 
-    def write(self):
+    def write(self, inlining=0.15):
         script = self.script
+        named = {value for value in script.names.values() if isinstance(value, te.Tensor)}
+        for position, stage in enumerate(self.s.stages):
+            for at, tensor in enumerate(stage.op.outputs):
+                if tensor not in named:  # made inside one of tx.ops
+                    script.run(f"{script.fresh('C')} = s.stages[{position}].op.output({at})")
         for _ in range(script.weighted({0: 5, 1: 4, 2: 1})):
             if (stage := script.pick(self.computed())) not in self.finished:
                 script.weighted(REWRITES)(self, stage)
         for stage in self.computed():
-            if self._may_inline(stage) and stage not in self.finished and script.chance(0.15):
+            if self._may_inline(stage) and stage not in self.finished and script.chance(inlining):
                 self.call(stage, "compute_inline")
         for stage in reversed(self.computed()):
             if stage.attach_type != AttachType.INLINE and stage not in self.finished:
@@ -45,7 +50,7 @@ class Scheduler:
 
     def _schedule(self, stage):
         script = self.script
-        if not self._is_argument(stage) or script.chance(0.3):
+        if not self.is_argument(stage) or script.chance(0.3):
             self._place(stage)
         for _ in range(script.weighted({0: 3, 1: 5, 2: 3, 3: 1})):
             if stage.leaf_iter_vars and self._has_room():
@@ -104,24 +109,23 @@ class Scheduler:
         marked = stage.iter_var_attrs.get(axis)
         return marked is not None and marked.iter_type in (axis.Parallelized, axis.Vectorized)
 
-    def _is_argument(self, stage):
+    def is_argument(self, stage):
         args = self.script.names["args"]
         return any(arg in self.s and self.s[arg] is stage for arg in args)
 
     def _may_inline(self, stage):
         op = stage.op
         is_plain = isinstance(op, te.ComputeOp) and not op.reduce_axis and op.num_outputs == 1
-        return is_plain and stage.attach_type == AttachType.ROOT and not self._is_argument(stage)
+        return is_plain and stage.attach_type == AttachType.ROOT and not self.is_argument(stage)
 
     def computed(self):
         return [stage for stage in self.s.stages if not isinstance(stage.op, te.PlaceholderOp)]
 
     def name_of(self, tensor):
-        found = (name for name, value in self.script.names.items() if value is tensor)
-        return (
-            next(found, None)
-            or f"s[{self.tensor(self.s[tensor])}].origin_op.output({tensor.value_index})"
-        )
+        names = (name for name, value in self.script.names.items() if value is tensor)
+        if name := next(names, None):
+            return name
+        return f"s[{self.tensor(self.s[tensor])}].origin_op.output({tensor.value_index})"
 
     def tensor(self, stage):
         """The script's name for a stage's first tensor."""

@@ -2,7 +2,7 @@
 
 import itertools
 
-HEADER = ("import tensorexpr as tx", "from tensorexpr import te")
+HEADER = ("import tensorexpr as tx", "from tensorexpr import ops, te")
 
 
 class Stopped(Exception):

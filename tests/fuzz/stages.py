@@ -142,7 +142,7 @@ def reduced(program, source):
     names = [k for k, _ in ranges]
     keywords = f"axis={listed(names)}"
     if script.chance(0.2):
-        keywords += f", where={program.condition([*names, *axes])}"
+        keywords += f", where={program.condition(dict.fromkeys(names, '4') | axes)}"
     total = Value("", dtype)
     reducer = script.weighted(
         {"te.sum": 12, "te.max": 2, "te.min": 1, _ARGMAX: 2, _COUNT_AND_SUM: 1}
@@ -195,6 +195,23 @@ def _scan_from(program, init, source):
     program.tensors.append(Tensor(name, source.shape, dtype, math.inf))
 
 
+def guarded_gather(program, source):
+    """A gather through bad indices, in elements that a later stage skips by a condition on data."""
+    script, dtype, axes = program.script, program.dtype(), axes_of(source.shape)
+    if not axes or program.least(extent := axes[(i := script.pick(axes))]) == 0:
+        return mapped(program, source)
+    axes[i] = program.extent()
+    shift = script.pick([" * 2 - 2", " - 1", " * 1000 - 2000"])
+    position = f"{program.index_input(axes[i])}[{i}]{shift}"
+    value = program.read(source, [Tap(position if j == i else j) for j in axes], dtype)
+    for _ in range(script.pick([1, 1, 2])):
+        hidden = program.define(axes, [values.vary(script, value)], keep=False)
+        value = program.read(hidden, [Tap(j) for j in axes], dtype)
+    script.run("has_bad_indices = True")
+    is_good = f"te.all({position} >= 0, {position} < {extent})"
+    program.finish(axes, values.choose(is_good, value, values.constant(2, dtype)))
+
+
 _EXTERN = """def {name}_body(ins, outs):
     ib = te.ir_builder.create()
     x, y = ib.buffer_ptr(ins[0]), ib.buffer_ptr(outs[0])
@@ -221,4 +238,7 @@ def external(program, source):
     program.tensors.append(Tensor(name, source.shape, dtype, value.peak))
 
 
-KINDS = {mapped: 22, reduced: 14, reshaped: 4, concatenated: 2, scanned: 3, external: 2}
+KINDS = {
+    mapped: 22, reduced: 14, reshaped: 4, concatenated: 2, scanned: 3, external: 2,
+    guarded_gather: 2,
+}  # fmt: skip
