@@ -14,6 +14,8 @@ from .sizes import never_exceeds
 from .space import Space, TooHard
 
 _MAX_REGISTER_ELEMENTS = 1024
+_MAX_WINDOW_DIVISIONS = 24
+"""With more, isl's count of steps does not bound its time, and a window only saves memory."""
 
 
 def box_layout(step: Step, box: Box) -> Layout:
@@ -57,7 +59,7 @@ def smallest_layout(space: Space, step: Step, region: Region, box: Box) -> Layou
         with space.budget():
             position = linearize(step.point, box.extents)
             measure = Measure(space, region.points, step.point, position)
-            size = measure.extent()
+            size = measure.extent() if measure.division_count <= _MAX_WINDOW_DIVISIONS else None
             if size is None or not _is_smaller(size, product(best.shape)):
                 return best
             shift = linearize(box.origins, box.extents)

@@ -33,6 +33,10 @@ class Measure:
         self._values = simplified(space.without(region, others))
         self._defined = space.defined(self._values)
 
+    @property
+    def division_count(self) -> int:
+        return sum(divisions(self._values))
+
     def extent(self) -> Expr | None:
         """The largest last - first + 1: a constant if one bounds it, or else a term of sizes."""
         space, var = self._space, self._var
@@ -45,7 +49,7 @@ class Measure:
             covered = within(self._var, start, canonical(start + extent - 1))
             if self._space.implies(self._space.defined(self._defined, start), covered):
                 return start
-        if sum(divisions(self._values)) > _MAX_DIVISIONS:
+        if self.division_count > _MAX_DIVISIONS:
             raise TooHard
         return self.first(name)
 
