@@ -16,7 +16,7 @@ from ..ir.expr import FOLD, Binary, Cast, Const, Expr, Not, Select, Var
 from ..ir.memory import Buffer, Failure, Packing
 from ..ir.node import postorder
 from ..ir.stmt import Scalar
-from .c.upgrade import with_bounded_teams
+from .c.upgrade import upgraded
 from .options import Options, resolve_libraries
 from .signature import Param, Signature
 from .source import Callback, CallbackArgument, CSource
@@ -152,7 +152,7 @@ def decode(manifest: Manifest, text: str) -> tuple[Signature, CSource, Options]:
     source = CSource(text, manifest["symbol"], declarations, failures, callbacks, externs, parallel)
     return (
         Signature(manifest["name"], params, tuple(sizes.values()), outputs),
-        with_bounded_teams(source),
+        upgraded(source),
         Options(
             resolve_target(manifest["target"]),
             manifest["strict_fp"],

@@ -190,7 +190,7 @@ def test_a_long_filter_keeps_its_sums_in_registers():
 
 
 def test_threads_get_even_shares_of_a_product(monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setattr("tensorexpr.auto.scheduler.thread_count", lambda: 2)
     args = applied(ops.matmul, (256, 4096), (4096, 256))
     rows = tx.analyze(tx.auto_schedule(args[-1], target="avx512"), args)["T_matmul.local"].box[0]
     assert rows == 256 or rows <= 132

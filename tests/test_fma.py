@@ -132,3 +132,21 @@ def test_exported_c_is_right_under_other_flags_or_does_not_compile(compiler, tmp
         subprocess.run(["gcc", "-shared", tmp_path / "scaled.o", "-o", library], check=True)
         assert ctypes.CDLL(str(library)).scaled(x.ctypes, y.ctypes) == 0
         np.testing.assert_allclose(y, kernel.apply(x), rtol=1e-6)
+
+
+def test_exported_c_without_floats_takes_fast_math(tmp_path):
+    X = te.placeholder((8,), "int32")
+    Y = X * 3
+    tx.build(schedule_of(Y), [X, Y], name="whole").export(tmp_path)
+    assert subprocess.run(["gcc", "-Ofast", "-c", "whole.c"], cwd=tmp_path).returncode == 0
+
+
+@has_fma
+def test_the_users_own_c_is_still_contracted():
+    X = te.placeholder((8,))
+    Y = te.compute((8,), lambda i: te.call_extern("float32", "own", X[i]))
+    s = schedule_of(Y)
+    s[Y].pragma(Y.op.axis[0], "import_c", "float own(float x) { return x * x + x; }")
+    for strict_fp in (False, True):
+        assembly = tx.build(s, [X, Y], strict_fp=strict_fp).get_source("asm")
+        assert bool(re.search("fmadd", assembly)) != strict_fp

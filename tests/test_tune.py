@@ -44,7 +44,7 @@ wait
 
 @pytest.fixture(autouse=True)
 def one_thread_and_own_locks(monkeypatch, tmp_path):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setattr("tensorexpr.auto.problem.thread_count", lambda: 1)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setenv("TEST_FOLDER", str(tmp_path))  # every descendant inherits it
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
@@ -365,3 +365,20 @@ def test_a_stencil_over_dask_chunks_equals_one_over_the_whole():
     assert dask_stencil.halo(*dask_stencil.define()) == (1, 3)
     result = dask_stencil.apply(da.from_array(pixels, chunks=(10, 21))).compute()
     np.testing.assert_allclose(result, dask_stencil.reference(pixels), atol=1e-5)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_a_trial_has_every_core_though_openmp_has_bound_its_parent():
+    script = """if True:
+        import os, tensorexpr as tx
+        from tensorexpr.auto import supervisor
+        B = tx.te.compute((64,), lambda i: i)
+        s = tx.te.create_schedule(B.op)
+        s[B].parallel(B.op.axis[0])
+        tx.build(s, [B]).apply()
+        supervisor._PROGRAM = "import os, time; time.sleep(0.2); exit(str(os.sched_getaffinity(0)))"
+        print(len(os.sched_getaffinity(0)), supervisor.supervise("run", b"", 2, 60).detail)
+    """
+    environment = os.environ | {"OMP_PROC_BIND": "true"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
+    assert done.stdout.decode().strip() == f"1 exit status 1 {os.sched_getaffinity(0)}"

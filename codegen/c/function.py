@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...ir.dtypes import is_float
 from ...ir.expr import ExternCall, Var, logical_not
 from ...ir.memory import Buffer
 from ...ir.stmt import Function, Scalar, all_nodes, walk
@@ -46,7 +47,7 @@ def emit(function: Function, target: Target) -> CSource:
     kernel = "\n\n".join(
         [*statements.outlined, *_functions(c, function, symbol, parameters, size, run)]
     )
-    sections = preamble(target, user_source)
+    sections = preamble(target, user_source, any(is_float(node.dtype) for node in nodes))
     return CSource(
         text="\n\n".join(filter(None, [*sections, c.render(kernel), kernel])) + "\n",
         symbol=symbol,

@@ -1,4 +1,4 @@
-"""Mends the C of exports from release 0.1, where a team could outgrow its scratch block."""
+"""Brings up to date the C of exports from release 0.1."""
 
 from __future__ import annotations
 
@@ -7,11 +7,26 @@ from dataclasses import replace
 
 from ..source import CSource
 from .entry_points import RUN_ON_TEAM, SIZE_FOR_TEAM, TEAM, Parameter, with_thread_scratch
+from .preamble import CONTRACTING
 from .scratch import MAX_THREADS, THREADS, parallel_directive
 
 
-def with_bounded_teams(source: CSource) -> CSource:
-    """Its three entry points end the text. Two become the static functions that take a team."""
+def upgraded(source: CSource) -> CSource:
+    return _with_contraction(_with_bounded_teams(source))
+
+
+def _with_contraction(source: CSource) -> CSource:
+    """It leaves its FMAs to the compiler."""
+    if "fp-contract" in source.text or not re.search(r"\b(float|double)\b", source.text):
+        return source
+    return replace(source, text=f"{CONTRACTING}\n{source.text}")
+
+
+def _with_bounded_teams(source: CSource) -> CSource:
+    """Its teams could outgrow the scratch block.
+
+    Its three entry points end the text. Two become the static functions that take a team.
+    """
     symbol, asking = source.symbol, f"{MAX_THREADS}()"
     start = source.text.rfind(f"\nsize_t {symbol}_scratch_bytes(")
     kept = source.text[start : source.text.rfind(f"\nint {symbol}(")]

@@ -18,6 +18,9 @@ from .trial import Outcome
 # Not multiprocessing, which would run the user's script again, and cannot start from a daemon.
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from tensorexpr.auto.trial import main; main()"
 _POLL_SECONDS = 0.02
+_BINDING = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"}
+_CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+"""Before OpenMP binds this thread to one of them, which a trial would inherit."""
 
 
 def supervise(run: str, job: bytes, threads: int, patience: float) -> Outcome | None:
@@ -47,6 +50,8 @@ def supervise(run: str, job: bytes, threads: int, patience: float) -> Outcome | 
         )
         assert process.stdin is not None
         try:
+            if _CORES and os.environ.keys() & _BINDING:
+                os.sched_setaffinity(process.pid, _CORES)
             with (
                 suppress(BrokenPipeError),
                 open(process.stdin.fileno(), "wb", closefd=False) as pipe,

@@ -127,6 +127,6 @@ def _arguments(out: Tensor, inputs: list[Tensor]) -> list[Tensor | Var]:
         )
     used = variables(
         *(extent for tensor in inputs for extent in tensor.shape),
-        *(expr for op in computes for expr in (*op.shape, *op.body)),
+        *(expr for op in computes for expr in (*op.shape, *op.body, *op.preconditions)),
     )
     return [*inputs, *(var for var in used if var not in known), out]
