@@ -3,14 +3,26 @@
 import json
 import random
 import re
+from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 
 import pytest
 from fuzz.__main__ import main
-from fuzz.cases import case_of, cases, chained, data_tiled, dot_products, wide_vectors
+from fuzz.cases import (
+    banded,
+    case_of,
+    cases,
+    chained,
+    data_tiled,
+    dot_products,
+    numeric,
+    wide_vectors,
+)
+from fuzz.numerics import long_sums, peaks
 from fuzz.oracles import judge
 from fuzz.programs import random_program
-from fuzz.script import Script
+from fuzz.script import Script, Stopped
 from fuzz.shrink import shrink
 from fuzz.worker import Worker
 from hypothesis import HealthCheck, given, settings
@@ -18,6 +30,7 @@ from hypothesis import HealthCheck, given, settings
 import tensorexpr as tx
 from tensorexpr.bounds.space import Space
 from tensorexpr.codegen.sanitizers import sanitizer_environment
+from tensorexpr.codegen.target import TARGETS, host_lacks
 
 STENCIL = """import tensorexpr as tx
 from tensorexpr import te
@@ -91,9 +104,10 @@ def test_a_seed_gives_one_program_that_verifies_unscheduled():
     tx.verify(script.names["s"], script.names["args"], script.names["sizes"][0])
 
 
-def written(style, count):
-    for seed in range(count):
-        style(script := Script(random.Random(seed)))
+def written(style, count, first=0):
+    for seed in range(first, first + count):
+        with suppress(Stopped):
+            style(script := Script(random.Random(seed)))
         yield script
 
 
@@ -127,8 +141,8 @@ def test_the_stencil_passes_until_a_fault_is_planted():
     assert (outcome.verdict, outcome.exact) == ("accepted", True)
 
 
-def with_fault(fault):
-    return f"{STENCIL}from tests.fuzz import planted\nplanted.{fault}()\n"
+def with_fault(fault, text=STENCIL):
+    return f"{text}from tests.fuzz import planted\nplanted.{fault}()\n"
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +163,38 @@ def faulty_worker():
 def test_a_planted_fault_is_caught(faulty_worker, fault, symptom):
     _, outcome = faulty_worker.judge(with_fault(fault))
     assert outcome.verdict == "failed" and re.search(symptom, outcome.detail), outcome
+
+
+needs_fma = pytest.mark.skipif(bool(host_lacks(TARGETS["avx2"])), reason="the host has no AVX2")
+
+
+@pytest.mark.parametrize(
+    ("fault", "style", "feature", "first", "symptom"),
+    [
+        ("left_over_division", banded, "//", 7, "wrong value|StrayAccess"),
+        ("serial_sum", partial(numeric, write=long_sums), "sum", 2, "wrong value in the kernel"),
+        pytest.param(
+            "fused_product", partial(numeric, write=peaks), "softmax", 8,
+            "wrong value in the kernel", marks=needs_fma,
+        ),
+    ],
+)  # fmt: skip
+def test_random_cases_catch_a_fault_that_is_put_back(
+    worker, faulty_worker, fault, style, feature, first, symptom
+):
+    """The slice starts near a catch, to be quick, and is long enough to survive a new generator."""
+    texts = (text for text in map(str, written(style, 120, first)) if feature in text)
+    outcomes = ((text, faulty_worker.judge(with_fault(fault, text))[1]) for text in texts)
+    text, outcome = next(pair for pair in outcomes if pair[1].verdict == "failed")
+    assert re.match(symptom, outcome.kind), f"{text}\n{outcome.detail}"
+    assert worker.judge(text)[1].verdict == "accepted"
+
+
+def test_only_a_schedule_by_hand_may_be_refused():
+    spoilt = "s[T1].compute_inline(); args.insert(1, T1)"
+    assert judge(f"{STENCIL}s = te.create_schedule(T2.op)\n{spoilt}").verdict == "refused"
+    outcome = judge(f"{STENCIL}s = tx.auto_schedule(T2)\n{spoilt}")
+    assert outcome.kind.startswith("an automatic schedule is refused")
 
 
 @needs_sanitizers

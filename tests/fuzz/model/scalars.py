@@ -129,6 +129,7 @@ class Reals(Scalars):
         return Reals(self.dtype, self.is_weak, intervals.magnitude(self.interval))
 
     def __pow__(self, exponent):
+        exponent = float(np.asarray(exponent, self.dtype))
         exact = intervals.power(self.interval, exponent, self.dtype)
         return Reals(self.dtype, self.is_weak, intervals.rounded(exact, self.dtype), exact=exact)
 
