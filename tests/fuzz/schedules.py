@@ -8,6 +8,7 @@ from tensorexpr.ir.expr import Const
 from tensorexpr.schedule.inlining import inlined_stages
 from tensorexpr.schedule.placement import Placement
 from tensorexpr.schedule.stage import AttachType
+from tensorexpr.tensor.reduction import Reduce
 
 from .primitives import LOOPS, MARKS, REWRITES, split
 
@@ -115,7 +116,8 @@ class Scheduler:
 
     def _may_inline(self, stage):
         op = stage.op
-        is_plain = isinstance(op, te.ComputeOp) and not op.reduce_axis and op.num_outputs == 1
+        is_plain = isinstance(op, te.ComputeOp) and op.num_outputs == 1
+        is_plain = is_plain and not isinstance(op.body[0], Reduce)
         return is_plain and stage.attach_type == AttachType.ROOT and not self.is_argument(stage)
 
     def computed(self):
