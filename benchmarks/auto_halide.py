@@ -12,7 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from tensorexpr.auto.fingerprint import fingerprint
+from tensorexpr.auto.fingerprint import fingerprints
 from tensorexpr.ir.expr import Binary, Call, Cast, Const, Expr, Read
 from tensorexpr.ir.node import postorder
 from tensorexpr.schedule.schedule import upstream
@@ -92,7 +92,7 @@ def contender(
     program = Translation(args)
     hl, output = program.hl, empty([int(extent) for extent in args[-1].shape])
     target = hl.get_host_target()
-    key = Path(__file__).read_text(), fingerprint([args[-1].op], {}), threads, str(target)
+    key = Path(__file__).read_text(), next(fingerprints([args[-1].op], {})), threads, str(target)
     digest = hashlib.sha256(repr((key, metadata.version("halide"))).encode()).hexdigest()
     kept = cache_folder() / f"{scheduler}-{digest[:16]}.hlpipe"
     arrays = [hl.Buffer(array) for array in (*inputs, output)]

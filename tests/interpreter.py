@@ -28,7 +28,13 @@ from tensorexpr.ir.memory import Address, Fail, Load
 from tensorexpr.ir.stmt import Allocate, Block, Evaluate, For, If, Let, Prefetch, Store
 from tensorexpr.ir.vector import Broadcast, FirstLanes, Lane, Pack, Shuffle, VectorLoad
 
-_CALLS = {"neg": lambda x: -x, "abs": abs, "fabs": abs, "fma": lambda a, b, c: a * b + c}
+_CALLS = {
+    "neg": lambda x: -x,
+    "abs": abs,
+    "fabs": abs,
+    "unlikely": bool,
+    "fma": lambda a, b, c: a * b + c,
+}
 
 
 class Undefined(AssertionError):

@@ -260,9 +260,13 @@ def register_tile():
         array("b", "float32", n * 64),
         array("c", "float32", 384),
     )
+
+    def factors(r, v):
+        return Broadcast(read(a, i * 6 + r), 16), read(b, i * 64 + v * 16, 16)
+
     sums = {(r, v): Buffer("sum", "float32", (), 16) for r in range(6) for v in range(4)}
     updates = (
-        Store(s, (), Load(s, ()) + Broadcast(read(a, i * 6 + r), 16) * read(b, i * 64 + v * 16, 16))
+        Store(s, (), Call("float32", "fma", (*factors(r, v), Load(s, ()))))
         for (r, v), s in sums.items()
     )
     return function(

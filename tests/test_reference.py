@@ -70,7 +70,8 @@ def test_a_matmul_sums_in_order_in_bounded_memory():
     (c,) = evaluate([C], {A: a, B: a.T})
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    same(c, sum(np.outer(a[:, step], a[:, step]) for step in range(256)))
+    terms = (np.float64(np.outer(a[:, step], a[:, step])) for step in range(256))
+    same(c, np.float32(sum(terms)))
     assert peak < 8 << 20
 
 
@@ -158,11 +159,15 @@ def test_floats_keep_nan_and_round_as_declared():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int8"])
-def test_a_long_sum_accumulates_in_its_own_dtype(dtype):
+def test_a_long_sum_is_rounded_or_wrapped_once(dtype):
     A, k = te.placeholder((100_000,), dtype), te.reduce_axis((0, 100_000))
     a = random(100_000, dtype=dtype)
     (total,) = evaluate([te.compute((), lambda: te.sum(A[k], k))], {A: a})
-    same(total, np.cumsum(a, dtype=dtype)[-1], strict=True)
+    same(
+        total,
+        np.cumsum(a, dtype="int64" if dtype == "int8" else "float64")[-1].astype(dtype),
+        strict=True,
+    )
 
 
 @pytest.mark.parametrize("size", [6, 100])

@@ -44,6 +44,7 @@ wait
 
 @pytest.fixture(autouse=True)
 def one_thread_and_own_locks(monkeypatch, tmp_path):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # for new processes; this one's OpenMP has started
     monkeypatch.setattr("tensorexpr.auto.problem.thread_count", lambda: 1)
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setenv("TEST_FOLDER", str(tmp_path))  # every descendant inherits it

@@ -36,6 +36,8 @@ def math_call(c: Prelude, name: str, t: Type, arguments: Arguments) -> str:
 
 def _scalar(c: Prelude, name: str, t: Type, *arguments: str) -> str:
     match name:
+        case "unlikely":
+            return call("__builtin_expect", *arguments, 0)
         case "popcount":
             bits = c_cast(c.type(t.unsigned), *arguments)
             return c_cast(c.type(t), call("__builtin_popcountll", bits))

@@ -17,7 +17,20 @@ from ..bounds.inference import Bounds
 from ..bounds.loop_domains import Level, LoopDomain, start_domain
 from ..bounds.scanning import Known
 from ..ir.dtypes import BOOL
-from ..ir.expr import FALSE, TRUE, Const, Expr, Var, cast, constant, index, maximum, minimum, select
+from ..ir.expr import (
+    FALSE,
+    TRUE,
+    Call,
+    Const,
+    Expr,
+    Var,
+    cast,
+    constant,
+    index,
+    maximum,
+    minimum,
+    select,
+)
 from ..ir.memory import Buffer, Load, product
 from ..ir.polynomial import canonical, ceil_div
 from ..ir.stmt import NOTHING, Allocate, For, Let, Stmt, Store, block, map_children, when
@@ -27,6 +40,8 @@ from .storage import Storage
 
 LONGEST_SERIAL_SUM = 4096
 _BLOCK_TERMS = 1024
+_FEWEST_ITERATIONS = 4
+"""A loop over the schedule's own long panels has a large tile in memory, which is slow to flush."""
 
 Inside: TypeAlias = Callable[[Known], Stmt]
 Loops: TypeAlias = Callable[[Step, Sequence[Level], Known, Inside, bool], Stmt]
@@ -87,7 +102,8 @@ class Accumulators:
                 extent = self._tree.extent(leaves[position])
                 terms = inside * (max(int(extent), 1) if isinstance(extent, Const) else math.inf)
                 if terms > self._limit and (intrinsic_at is None or position < intrinsic_at):
-                    return position, max(min(_BLOCK_TERMS, self._limit) // inside, 1)
+                    size = max(_BLOCK_TERMS // inside, _FEWEST_ITERATIONS)
+                    return position, max(min(size, self._limit // inside), 1)
                 inside = int(min(terms, self._limit + 1))
         return None
 
@@ -97,7 +113,10 @@ class Accumulators:
         if any(at != step.start_position for at in self._bounds[step].frame.opens_at.values()):
             return TRUE
         terms = product([self._tree.extent(axis) for axis in step.sequential_ranges])
-        return self._storage.control(canonical(terms > self._limit))
+        test = canonical(terms > self._limit)
+        if isinstance(test, Const) or not self._bounds.space.is_invariant(test):
+            return self._storage.control(test)
+        return Call(BOOL, "unlikely", (test,))  # which keeps the flush out of a short sum's way
 
     def cells(self, domain: LoopDomain) -> list[Load]:
         """Where each value of the element that `domain` is at is accumulated."""

@@ -40,6 +40,7 @@ from tensorexpr.lowering.nest import NestBuilder
 
 _MOST_ELEMENTS, _MOST_ITERATIONS = 200_000, 1_000_000
 _FUNCTIONS = {
+    "unlikely": bool,
     "neg": lambda x: -x,
     "abs": abs,
     "fabs": abs,
