@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -14,6 +15,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("filterwarnings", FAULT_FILTER)
+    gc.set_threshold(100_000)  # lowering makes many nodes, and each collection walks torch's heap
     if "TENSOREXPR_CACHE_DIR" not in os.environ:
         folder = os.environ["TENSOREXPR_CACHE_DIR"] = tempfile.mkdtemp(prefix="tensorexpr-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

@@ -120,6 +120,15 @@ def test_the_mean_of_more_ones_than_a_float32_counts_is_one(is_automatic):
     assert tx.build(s, [X, Y]).apply(np.ones(2**25, "float32")) == 1
 
 
+@pytest.mark.parametrize("make", [schedule_of, tx.auto_schedule])
+def test_the_average_of_a_4k_image(make):
+    X = te.placeholder((2, 1, 2160, 3840))
+    Y, x = ops.global_pool(X, "avg"), np.full((2, 1, 2160, 3840), 200, "float32")
+    x[1] = np.random.default_rng(0).random((2160, 3840), "float32")
+    found = tx.build(make(Y), [X, Y]).apply(x)
+    np.testing.assert_allclose(found.ravel(), [200, x[1].mean(dtype="float64")], rtol=1e-6)
+
+
 @pytest.mark.parametrize("shape", [(700, 430), (100_000, 3), (3, 100_000), (9, 50, 700)])
 @pytest.mark.parametrize("is_symbolic", [False, True])
 def test_several_short_axes_make_a_long_sum(shape, is_symbolic):

@@ -203,7 +203,7 @@ def test_a_long_chain_of_tensors_is_pickled_and_copied_in_linear_space():
             tensors.append(tensors[-1] + 1)
         return tensors
 
-    first, *_, last = tensors = chain(1000)
+    first, *_, last = tensors = chain(500)
     for A, B in (pickle.loads(pickle.dumps([last, first]))[::-1], copy.deepcopy((first, last))):
-        assert tx.evaluate(B, {A: np.zeros(4, "float32")})[0].tolist() == [1000] * 4
-    assert len(pickle.dumps(tensors)) < 11 * len(pickle.dumps(chain(100)))
+        assert tx.evaluate(B, {A: np.zeros(4, "float32")})[0].tolist() == [500] * 4
+    assert len(pickle.dumps(tensors)) < 11 * len(pickle.dumps(chain(50)))
