@@ -58,6 +58,23 @@ def test_a_product_that_is_written_twice_cancels_too():
     assert (found.max(1) == 0).all() and (differences[:, 0] == 0).all()
 
 
+def test_equal_products_of_different_tensors_cancel():
+    X, Y = te.placeholder(DATA.shape[1:]), te.placeholder(DATA.shape[1:])
+    outputs = te.compute(X.shape, lambda *at: (X[at] * 0.3 - Y[at] * 0.3, X[at] ** 2 - Y[at] ** 2))
+    assert not np.any(tx.build(schedule_of(*outputs), [X, Y, *outputs]).apply(DATA[0], DATA[0]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_function_of_the_c_library_has_the_same_bits_on_constants(dtype):
+    P = te.compute((48,), lambda i: te.sinh(i.astype(dtype) * 0.11))
+    stored = te.compute((48,), lambda i: P[i])
+    gap = te.compute((48,), lambda i: P[i] - stored[i])
+    s = schedule_of(gap)
+    s[P].compute_inline()
+    s[gap].unroll(gap.op.axis[0])
+    assert not tx.build(s, [gap]).apply().any()
+
+
 def test_a_scaled_softmax_of_a_masked_row_is_uniform():
     X, x = te.placeholder(DATA.shape[1:]), DATA[0].copy()
     x[3] = np.finfo("float32").min

@@ -260,6 +260,11 @@ def test_powers_of_integers_are_exact_and_wrap():
         te.var("n") ** -1
 
 
+def test_a_power_of_an_axis_that_meets_a_float_is_a_real_one():
+    i = np.arange(40)
+    check(lambda i, a: [2**i * a, 2**-i * a], [np.ones(40)], [2.0**i, 2.0**-i], lanes=[8])
+
+
 def test_min_and_max_start_from_the_infinities():
     X, k = te.placeholder((2, 4)), te.reduce_axis((0, 4))
     ends = [te.compute((2,), lambda i: fold(X[i, k], axis=k)) for fold in (te.min, te.max)]
@@ -284,7 +289,7 @@ def test_a_count_or_a_position_does_not_wrap_on_its_way_to_a_wider_type(dtype, l
     s[values[0]].vectorize(s[values[0]].split(values[0].op.axis[0], lanes)[1])
     a, j = np.empty((2**31 + 5, 70_000, 0), "float32"), np.arange(32)
     expected = [len(a) + 0 * j, 210_000 * len(a) + 0 * j, (len(a) - 1) * 70_000 + j]
-    expected.append(np.int32(j) * np.int32(2**30))  # a hash
+    expected.append(j * 2**30)
     for found in (tx.build(s, [A, *values]).apply(a), tx.evaluate(values, {A: a})):
         np.testing.assert_array_equal(found, np.array(expected).astype(dtype), strict=True)
 

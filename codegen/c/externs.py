@@ -91,7 +91,6 @@ class Externs:
         return c_cast(self._c.type(Type.held(node.dtype)), result)
 
     def _alias(self, node: ExternCall) -> str:
-        """Declares the function under a name that clashes with no header's declaration."""
         name, c = node.name, self._c
         real = _real_type(name)
         result = real or _interface_type(c, node.dtype)
@@ -101,11 +100,7 @@ class Externs:
         ]
         if name in _FIXED_ARGUMENTS:
             parameters[_FIXED_ARGUMENTS[name] :] = ["..."]
-        c.define("TX_QUOTE", "#define TX_QUOTE(text) #text")
-        c.define("TX_SYMBOL", "#define TX_SYMBOL(prefix, name) __asm__(TX_QUOTE(prefix) name)")
-        alias = c.numbered("tx_extern", (name, result, *parameters)) + f"_{name}"
-        prototype = declare(result, call(alias, *parameters or ["void"]))
-        return c.define(alias, f'extern {prototype} TX_SYMBOL(__USER_LABEL_PREFIX__, "{name}");')
+        return alias(c, name, result, parameters)
 
     def _call_python(self, node: ExternCall, code: Mapping[Expr, str]) -> str:
         arguments, values = [], []
@@ -134,6 +129,18 @@ class Externs:
         helper = self._c.function("tx_call_python", "int", parameters, lambda: body)
         array = f"(tx_value[]){{{', '.join(values) or '{0}'}}}"
         return call(helper, CALLBACK, STATUS, site, array)
+
+
+def alias(c: Prelude, name: str, result: str, parameters: list[str], is_pure: bool = False) -> str:
+    """Declares a function under a name that clashes with no header's, and that is no builtin's."""
+    c.define("TX_QUOTE", "#define TX_QUOTE(text) #text")
+    c.define("TX_SYMBOL", "#define TX_SYMBOL(prefix, name) __asm__(TX_QUOTE(prefix) name)")
+    own = c.numbered("tx_extern", (name, result, is_pure, *parameters)) + f"_{name}"
+    prototype = declare(result, call(own, *parameters or ["void"]))
+    attribute = " __attribute__((const))" if is_pure else ""
+    return c.define(
+        own, f'extern {prototype} TX_SYMBOL(__USER_LABEL_PREFIX__, "{name}"){attribute};'
+    )
 
 
 def _real_type(name: str) -> str | None:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from . import float16, instructions
+from .externs import alias
 from .fma import multiply_add
 from .instructions import CURRENT_ROUNDING, builtin, gcc_only, has_vectors
 from .lanes import broadcast, lane, lane_by_lane
@@ -21,6 +22,7 @@ _ROUNDINGS = {
     "ceil": (10, "frintp"),
     "trunc": (11, "frintz"),
 }
+_EXACT = {*_ROUNDINGS, "round", "sqrt", "fabs", "copysign", "fmod", "ldexp", "nextafter"}
 
 
 def math_call(c: Prelude, name: str, t: Type, arguments: Arguments) -> str:
@@ -53,7 +55,11 @@ def _scalar(c: Prelude, name: str, t: Type, *arguments: str) -> str:
             vector = Type(t.dtype, 128 // t.bits)
             every = math_call(c, name, vector, [(vector, broadcast(c, vector, *arguments))])
             return lane(c, vector, every, 0)
-    return call(f"__builtin_{name}{'f' if t.bits == 32 else ''}", *arguments)
+    symbol = name + "f" * (t.bits == 32)
+    if name in _EXACT:
+        return call(f"__builtin_{symbol}", *arguments)
+    # gcc would fold the builtin on constants, to other bits than the library gives.
+    return call(alias(c, symbol, c.type(t), [c.type(t)] * len(arguments), True), *arguments)
 
 
 def _integer_power(c: Prelude, t: Type) -> Lines:

@@ -19,8 +19,6 @@ from .polynomial import tidy
 
 _WIDE = ("int32", "int64", INDEX)
 _ARITHMETIC = frozenset({"+", "-", "*", "//", "%", "min", "max"})
-_GREATEST_STRIDE = 1 << 20
-"""An int32 term with a greater literal factor is taken for a hash, whose value is meant to wrap."""
 
 
 class ExactIndices:
@@ -37,7 +35,6 @@ class ExactIndices:
         self._rename, self._overflows = rename, overflows
         self._values: dict[Expr, Expr] = {}
         self._wrapped: set[Expr] = set()
-        self._hashes: set[Expr] = set()
         self._exact: dict[Expr, Expr] = {}
 
     def value(self, expr: Expr) -> Expr:
@@ -45,8 +42,6 @@ class ExactIndices:
         for node in postorder([expr], self._values):
             if node.dtype in _WIDE and (exact := self._exact_form(node)) is not None:
                 self._exact[node] = tidy(self._wrapped_if_need_be(node, exact))
-                if _scrambles(node) or not self._hashes.isdisjoint(node.operands):
-                    self._hashes.add(node)
             self._values[node] = tidy(self._value_form(node))
         return self._values[expr]
 
@@ -70,8 +65,7 @@ class ExactIndices:
             case Var() if node in self._exact:
                 return cast(self._exact[node], node.dtype)
             case Cast(dtype, value) if value.dtype == "int32" and value in self._exact:
-                is_wider = dtypes.is_float(dtype) or dtypes.bits(dtype) == 64
-                if isinstance(value, Var) or (is_wider and value not in self._hashes):
+                if isinstance(value, Var) or dtypes.is_float(dtype) or dtypes.bits(dtype) == 64:
                     return cast(self._exact[value], dtype)
             case Read(producer, indices):
                 return Read(producer, tuple(map(self.index, indices)))
@@ -97,15 +91,6 @@ class ExactIndices:
             case Binary(op, a, b) if a in exact and b in exact:
                 return _exact_operation(op, exact[a], exact[b])
         return None
-
-
-def _scrambles(node: Expr) -> bool:
-    match node:
-        case Binary("*", Const(factor), _) | Binary("*", _, Const(factor)):
-            return bool(abs(factor) > _GREATEST_STRIDE)
-        case Binary("<<", _, Const(count)):
-            return bool(1 << count > _GREATEST_STRIDE)
-    return False
 
 
 def _wrapping(term: Expr) -> Expr:

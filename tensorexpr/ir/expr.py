@@ -306,6 +306,10 @@ def cast(value: Any, dtype: str) -> Expr:
     expr = lift(value)
     if expr.dtype == dtype:
         return expr
+    if isinstance(expr, Call) and expr.name == "pow" and dtypes.is_float(dtype):
+        if all(map(is_weak_integer, expr.args)):  # 2 ** -i is a half, as in Python
+            expr = Call("float64", "pow", tuple(cast(each, "float64") for each in expr.args))
+            return cast(expr, dtype)
     return constant(expr.value, dtype) if isinstance(expr, Const) else Cast(dtype, expr)
 
 

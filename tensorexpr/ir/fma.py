@@ -60,7 +60,7 @@ def mark_products(
     fusable = {n for n in nodes if is_product(n) and n not in kept and forms.of(n) not in rounded}
     for node in nodes:
         if is_addition(node) and is_product(node.a) and is_product(node.b):
-            if node.op == "-" and forms.of(node.a) == forms.of(node.b):  # they may cancel
+            if node.op == "-":  # equal products must cancel
                 fusable -= {node.a, node.b}
             elif node.b in fusable:
                 fusable.discard(node.a)

@@ -124,6 +124,6 @@ def _normalized(data: Tensor, axes: Sequence[int], dtype: str, epsilon: Any) -> 
     def normalized(at: Sequence[Any]) -> Expr:
         rest = pivot(at) - centre(at) + total(at) * share
         scale = math.rsqrt(squares(at) * share - rest**2 + cast(epsilon, dtype))
-        return deviation(at) * scale - rest * scale  # one FMA for each element
+        return -rest * scale + deviation(at) * scale  # one FMA for each element
 
     return normalized

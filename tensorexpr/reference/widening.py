@@ -1,8 +1,8 @@
 """Spells out which integer arithmetic is exact and which wraps.
 
 A term made only of axes, sizes and constants is exact where it picks an element or is compared
-with another such term, and where it becomes a float or gets 64 bits, unless it is a hash. Anywhere
-else it has its declared width.
+with another such term, and where it becomes a float or gets 64 bits. Anywhere else it has its
+declared width.
 """
 
 from __future__ import annotations
@@ -23,7 +23,6 @@ def widen(
     """`values`, then `indices`, with exact terms in 64 bits. Variables in `data` always wrap."""
     narrow: dict[Expr, Expr] = {}
     wide: dict[Expr, Expr] = {}
-    hashes: set[Expr] = set()
 
     def as_index(node: Expr) -> Expr:
         return wide[node] if node in wide else Cast(INDEX, narrow[node])
@@ -36,7 +35,7 @@ def widen(
         elif isinstance(node, Binary) and node.op in COMPARISONS:
             forms = wide if node.a in wide and node.b in wide else narrow
             narrow[node] = Binary(node.op, forms[node.a], forms[node.b])
-        elif isinstance(node, Cast) and node.value in wide and node.value not in hashes:
+        elif isinstance(node, Cast) and node.value in wide:
             forms = wide if is_float(node.dtype) or bits(node.dtype) == 64 else narrow
             narrow[node] = Cast(node.dtype, forms[node.value])
         else:
@@ -53,18 +52,7 @@ def widen(
                 wide[node] = Select(narrow[condition], wide[a], wide[b])
             case Binary(op, a, b) if a in wide and b in wide and _is_arithmetic(op, wide[b]):
                 wide[node] = Binary(op, wide[a], wide[b])
-        if node in wide and (_has_large_factor(node) or not hashes.isdisjoint(node.operands)):
-            hashes.add(node)
     return [*(narrow[value] for value in values), *map(as_index, indices)]
-
-
-def _has_large_factor(node: Expr) -> bool:
-    if not isinstance(node, Binary):
-        return False
-    if node.op == "<<":
-        return isinstance(node.b, Const) and node.b.value > 20
-    literals = (each.value for each in node.operands if isinstance(each, Const))
-    return node.op == "*" and any(abs(value) > 2**20 for value in literals)
 
 
 def _is_arithmetic(op: str, right: Expr) -> bool:
