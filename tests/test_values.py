@@ -228,6 +228,15 @@ def test_a_cast_that_the_c_compiler_could_fold_has_that_integer_too():
     check(body, [np.ones(16, "float32")], list(map(np.array, expected)))
 
 
+@pytest.mark.parametrize("target", ["native", "portable"])
+def test_a_double_that_goes_through_float32_is_rounded(target):
+    x = np.linspace(0.1, 0.9, 2)
+    expected = [np.float32(x * 3) + x * 3]
+    check(
+        lambda i, a: [(a * 3).astype("float32") + a * 3], [x], expected, lanes=[1, 2], target=target
+    )
+
+
 # Powers and magnitudes
 
 

@@ -37,6 +37,12 @@ def convert(c: Prelude, source: Type, dtype: str, value: str) -> str:
     return c.lanewise(f"{result.element.tag}_from", source, body, [(source, value)], result)
 
 
+def opaque(c: Prelude, t: Type, value: str) -> str:
+    """`value`, of whose origin gcc knows nothing."""
+    lines = [*guarded("!defined(__clang__)", ['__asm__("" : "+m"(a));'], []), "return a;"]
+    return c.apply("opaque", t, lambda c, t: lines, value)
+
+
 def _stepping_stone(source: Type, result: Type) -> str | None:
     """The type to pass through, where no instruction goes straight from one to the other."""
     if source.is_float and not result.is_float:

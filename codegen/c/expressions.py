@@ -27,7 +27,7 @@ from ...ir.node import postorder
 from ...ir.stmt import Store
 from ...ir.vector import Broadcast, FirstLanes, Lane, Pack, Shuffle, VectorLoad
 from . import arithmetic, float16, lanes, vector_memory
-from .casts import convert
+from .casts import convert, opaque
 from .dot_products import dot_product
 from .externs import Externs
 from .math_calls import math_call
@@ -214,6 +214,8 @@ class Expressions:
             return float16.rounded(c, source, code)
         if dtype == INDEX and t.lanes == 1 and source == t:
             return c_cast("int64_t", code)  # an int64 may have been spelled as an `int`
+        if (value.dtype, dtype) == ("float32", "float64") and c.narrows_doubles:
+            code = opaque(c, source, code)  # gcc 12 drops a vector's trip to float and back
         return convert(c, source, t.dtype, code)
 
     def _place(self, buffer: Buffer, offset: Expr) -> tuple[str, str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...ir.dtypes import is_float
-from ...ir.expr import ExternCall, Var, logical_not
+from ...ir.expr import Cast, ExternCall, Var, logical_not
 from ...ir.memory import Buffer
 from ...ir.stmt import Function, Scalar, all_nodes, walk
 from ..source import SUCCESS, CSource
@@ -24,6 +24,8 @@ def emit(function: Function, target: Target) -> CSource:
     nodes, user_source = all_nodes(function.body), "\n\n".join(dict.fromkeys(function.c_sources))
     called = tuple({n.name: None for n in nodes if isinstance(n, ExternCall) and not n.packed})
     c, names = Prelude(target), Names(called, user_source)
+    casts = {(node.value.dtype, node.dtype) for node in nodes if isinstance(node, Cast)}
+    c.narrows_doubles = ("float64", "float32") in casts
     externs = Externs(c, user_source)
     symbol = names.symbol(function.name, entry_points.SUFFIXES)
     scope: Scope = {}

@@ -97,6 +97,8 @@ class Prelude:
         }
         self._numbered: dict[str, dict[object, int]] = {}
         self._pragmas: set[str] = set()
+        self.narrows_doubles = False
+        """Whether the kernel rounds any float64 to float32."""
         self.lane_branches = 0
         """How many lanes of loads and stores have been masked by a branch so far."""
 
