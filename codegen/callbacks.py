@@ -104,8 +104,9 @@ class Dispatcher:
 
     def __call__(self, site: int, values: Any) -> int:
         try:
+            supply = iter(values)  # Python 3.10 handles a pending signal only after a call
             if not (self.errors or self._interrupts):
-                self._serve(site, iter(values))
+                self._serve(site, supply)
         except BaseException as error:  # it cannot unwind through C
             self.errors.append(error)
         return bool(self.errors or self._interrupts)
