@@ -12,12 +12,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from tensorexpr.auto.fingerprint import fingerprints
 from tensorexpr.ir.expr import Binary, Call, Cast, Const, Expr, Read
 from tensorexpr.ir.node import postorder
 from tensorexpr.schedule.schedule import upstream
 from tensorexpr.tensor.compute import ComputeOp
 from tensorexpr.tensor.tensor import Tensor
+from tensorexpr.tuner.fingerprint import fingerprints
 
 from .harness import ALIGNMENT, Array, Contender, Unavailable, cache_folder, empty
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from ..ir.errors import OutOfMemoryError
 from ..ir.limits import MAX_BUFFER_BYTES
+from ..ir.memory import ALIGNMENT
 
 Array: TypeAlias = "np.ndarray[Any, Any]"
 
-ALIGNMENT = 64
 MAX_KEPT_SCRATCH_BYTES = 1 << 30
 
 pointer_at = ctypes.c_void_p.from_address

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from ..ir.arith.polynomial import simplify_node
 from ..ir.errors import ArgumentError
 from ..ir.expr import Const, Expr, Var, constant, variables
 from ..ir.memory import Buffer
 from ..ir.node import rewrite
-from ..ir.polynomial import tidy
 from ..ir.stmt import Function, Scalar
 
 Param: TypeAlias = Buffer | Scalar
@@ -37,7 +37,7 @@ def evaluate(expr: Expr, bindings: Bindings) -> Any:
         return bindings.get(expr, expr)
     if not isinstance(expr, Const):
         known: dict[Expr, Expr] = {v: constant(value, v.dtype) for v, value in bindings.items()}
-        expr = rewrite(expr, tidy, known)
+        expr = rewrite(expr, simplify_node, known)
     return expr.value if isinstance(expr, Const) else expr
 
 

@@ -143,20 +143,6 @@ def _sysctl(name: str) -> int:
     return value.value
 
 
-def core_count() -> int:
-    """How many cores this process may use."""
-    from .threads import ask  # which builds C for a target
-
-    return ask("cores")
-
-
-def thread_count() -> int:
-    """How many threads a kernel will run on, if this thread calls it now."""
-    from .threads import ask
-
-    return ask("threads")
-
-
 class CacheSizes(NamedTuple):
     """Bytes of data cache at each level, as one core sees them."""
 

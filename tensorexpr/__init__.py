@@ -1,19 +1,19 @@
 """A compiler for tensor expressions, with exact bounds and checked schedules."""
 
 from . import ops, te
-from .auto import auto_schedule, load_tuned, tune
-from .codegen.callbacks import register_func
-from .codegen.export import load
-from .codegen.kernel import Kernel
+from .auto import auto_schedule
+from .codegen.runtime.callbacks import register_func
+from .codegen.runtime.kernel import Kernel, load
 from .codegen.target import resolve_target as target
 from .datatiling import data_tile, encoding
 from .display import plot_bounds
 from .driver import build, lower
+from .inspect.report import analyze
+from .inspect.verify import verify
 from .ir.errors import Error
 from .reference import evaluate
-from .report import analyze
 from .tilegraph import tile_graph
-from .verify import verify
+from .tuner import load_tuned, tune
 
 __all__ = [
     "Error",

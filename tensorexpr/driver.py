@@ -9,20 +9,20 @@ from typing import Any
 
 from .bounds.inference import Bounds
 from .codegen.c import emit
-from .codegen.kernel import Kernel, compile_kernel
-from .codegen.options import Libraries
+from .codegen.runtime.kernel import Kernel, compile_kernel
 from .codegen.target import Target, resolve_target
+from .codegen.toolchain.options import Libraries
+from .ir.depth import room_for_deep_nests
 from .ir.displayable import Displayable
 from .ir.errors import ArgumentError, ArgumentTypeError
 from .ir.stmt import Function
-from .lowering.depth import room_for_deep_nests
 from .lowering.nest import NestBuilder
-from .lowering.pipeline import Context, Trace, run_passes
-from .lowering.place_buffers import hoist_allocations
-from .lowering.profiling import ProfiledProgram
 from .lowering.program import Program
-from .profile import ProfiledKernel
-from .schedule.plan import Plan
+from .passes.memory.plan_storage import hoist_allocations
+from .passes.pipeline import PassContext, Trace, run_passes
+from .profiling.kernel import ProfiledKernel
+from .profiling.program import ProfiledProgram
+from .schedule.frozen.schedule import FrozenSchedule
 from .schedule.schedule import Schedule
 
 
@@ -76,15 +76,19 @@ def make_program(
         )
     if args is None:
         raise ArgumentError("args is missing. List the input and output tensors, as in [A, B, C].")
-    return Program(NestBuilder(Bounds(Plan(schedule, args), checked), strict_fp), str(name))
+    return Program(
+        NestBuilder(Bounds(FrozenSchedule(schedule, args), checked), strict_fp), str(name)
+    )
 
 
 @room_for_deep_nests()
 def optimize(
     program: Program, target: Target, scalarize: bool, strict_fp: bool, trace: Trace | None = None
-) -> tuple[Function, Context]:
-    is_given, idle = program.plan.is_given, program.bounds.idle_sides
-    context = Context(program.facts, is_given, target.vector_bytes, scalarize, strict_fp, idle)
+) -> tuple[Function, PassContext]:
+    is_parameter, idle = program.schedule.is_parameter, program.bounds.idle_sides
+    context = PassContext(
+        program.analyzer, is_parameter, target.vector_bytes, scalarize, strict_fp, idle
+    )
     return run_passes(program.guarded(), context, trace), context
 
 
@@ -101,8 +105,8 @@ def lower(
     `simple_mode` is TVM's, and changes nothing.
     """
     program = make_program(schedule, args, name, checked, strict_fp=True)
-    for refusal in program.refusals:
-        warnings.warn(f"this schedule cannot be built: {refusal}", stacklevel=2)
+    for diagnostic in program.diagnostics:
+        warnings.warn(f"this schedule cannot be built: {diagnostic}", stacklevel=2)
     return Lowered(program)
 
 
@@ -132,8 +136,8 @@ def build(
         program = schedule.to_build(strict_fp)
     else:
         program = make_program(schedule, args, "kernel", checked, strict_fp)
-    if program.refusals:
-        raise program.refusals[0]
+    if program.diagnostics:
+        raise program.diagnostics[0]
     if profile:
         program = ProfiledProgram(program.bounds, program.function.name, strict_fp)
     function, _ = optimize(program, machine, scalarize, strict_fp)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ...ir.memory import ALIGNMENT
 from ..source import OUT_OF_MEMORY
-from .scratch import ALIGNMENT, BLOCK, MAX_THREADS, THREADS
-from .syntax import Lines, call, declare, define
+from .scratch import BLOCK, MAX_THREADS, THREADS
+from .text.syntax import Lines, call, declare, define
 from .unread import mark_unread_parameters
 
 SUFFIXES = ("_run", "_scratch_bytes", "_run_sized")

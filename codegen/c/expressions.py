@@ -26,13 +26,13 @@ from ...ir.memory import Address, Buffer, Fail, Load
 from ...ir.node import postorder
 from ...ir.stmt import Store
 from ...ir.vector import Broadcast, FirstLanes, Lane, Pack, Shuffle, VectorLoad
-from . import arithmetic, float16, lanes, vector_memory
-from .casts import convert, opaque
-from .dot_products import dot_product
-from .externs import Externs
-from .math_calls import math_call
-from .prelude import Prelude, Type
-from .syntax import c_cast, conditional, infix, literal, prefix, string_literal
+from .operations import arithmetic, float16, lanes, vector_memory
+from .operations.casts import convert, opaque
+from .operations.dot_products import dot_product
+from .operations.externs import Externs
+from .operations.math_calls import math_call
+from .text.prelude import Prelude, Type
+from .text.syntax import c_cast, conditional, infix, literal, prefix, string_literal
 
 _INDEX_OPERATORS = {"+": "+", "-": "-", "*": "*", "truncdiv": "/", "truncmod": "%"}
 _EXACT_IN_FLOAT16 = frozenset("min max neg fabs copysign floor ceil trunc round nearbyint".split())
@@ -237,7 +237,7 @@ class Expressions:
         code = self._code[value]
         return float16.to_bits(self._c, value.lanes, code) if value.dtype == "float16" else code
 
-    def _mask(self, mask: Expr, t: Type) -> vector_memory.Mask:
+    def _mask(self, mask: Expr, t: Type) -> vector_memory.MaskCode:
         """The mask for a load or a store of `t`."""
         c = self._c
         if not vector_memory.takes_bits(c, t.lanes):
@@ -248,7 +248,7 @@ class Expressions:
             else vector_memory.mask_bits(c, self._types[term], self._code[term])
             for term in chain("&", mask)
         )
-        return vector_memory.Mask(" & ".join([first, *rest]), in_bits=True)
+        return vector_memory.MaskCode(" & ".join([first, *rest]), in_bits=True)
 
     def store(self, store: Store) -> str:
         c, value, mask = self._c, store.value, store.mask

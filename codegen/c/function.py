@@ -8,15 +8,16 @@ from ...ir.memory import Buffer
 from ...ir.stmt import Function, Scalar, all_nodes, walk
 from ..source import SUCCESS, CSource
 from ..target import Target
-from . import entry_points, float16, scratch
+from . import entry_points, scratch
 from .entry_points import RUN_ON_TEAM, SCRATCH, SIZE_FOR_TEAM, TEAM, Parameter, definition, numbers
 from .expressions import Scope, Value
-from .externs import CALLBACK, STATUS, Externs, callback_type
-from .names import Names
-from .preamble import preamble
-from .prelude import Prelude, Type
+from .operations import float16
+from .operations.externs import CALLBACK, STATUS, Externs, callback_type
 from .statements import Statements, calls_python, is_parallel, may_fail, outlined_attribute
-from .syntax import Lines
+from .text.names import Names
+from .text.preamble import preamble
+from .text.prelude import Prelude, Type
+from .text.syntax import Lines
 
 
 def emit(function: Function, target: Target) -> CSource:
@@ -37,7 +38,7 @@ def emit(function: Function, target: Target) -> CSource:
 
     statements, rounding = Statements(c, externs, names, scope, function), _round_halves(c, scope)
     run = list(rounding)
-    for condition, failure in function.requirements:
+    for condition, failure in function.preconditions:
         unmet = logical_not(condition)
         run.append(f"if ({statements.spell(unmet)[unmet]}) return {externs.status_of(failure)};")
     if may_fail(nodes):

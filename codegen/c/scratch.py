@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from ...ir.dtypes import INDEX
 from ...ir.expr import Binary, Const, Expr, Var, index
+from ...ir.memory import ALIGNMENT
 from ...ir.node import postorder
 from ...ir.stmt import Function
 from .expressions import Expressions, Scope, Value
-from .prelude import Prelude, Type
-from .syntax import Lines, call, guarded
+from .text.prelude import Prelude, Type
+from .text.syntax import Lines, call, guarded
 
-ALIGNMENT = 64
 BLOCK = "tx_scratch"
 """The C variable that points to the block, or in a parallel loop to the thread's part."""
 THREADS = "tx_threads"

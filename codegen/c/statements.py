@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from ...ir.expr import Const, Expr, ExternCall, Var
-from ...ir.memory import Address, Buffer, Fail, Load
+from ...ir.memory import ALIGNMENT, Address, Buffer, Fail, Load
 from ...ir.node import postorder
 from ...ir.stmt import (
     NOTHING,
@@ -26,12 +26,13 @@ from ...ir.stmt import (
     walk,
 )
 from ...ir.vector import VectorLoad
-from . import scratch, vector_memory
+from . import scratch
 from .expressions import Expressions, Scope, Value
-from .externs import CALLBACK, STATUS, Externs, callback_type
-from .names import Names
-from .prelude import Prelude, Type
-from .syntax import Lines, c_cast, call, declare, define, guarded, indent, infix
+from .operations import vector_memory
+from .operations.externs import CALLBACK, STATUS, Externs, callback_type
+from .text.names import Names
+from .text.prelude import Prelude, Type
+from .text.syntax import Lines, c_cast, call, declare, define, guarded, indent, infix
 from .unread import mark_unread
 
 _OUTLINED = guarded(
@@ -165,7 +166,7 @@ class Statements:
         element, name = c.type(t), self._declare(buffer, t)
         if allocate.storage == "stack":
             assert isinstance(buffer.size, Const)
-            return f"_Alignas({scratch.ALIGNMENT}) {element} {name}[{max(1, buffer.size.value)}];"
+            return f"_Alignas({ALIGNMENT}) {element} {name}[{max(1, buffer.size.value)}];"
         assert allocate.storage == "heap" and allocate.offset is not None
         # Not restrict: buffers whose lifetimes are disjoint share memory.
         start = infix(f"(char *){scratch.BLOCK}", "+", code[allocate.offset])

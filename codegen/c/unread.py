@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 
-from .syntax import Lines
+from .text.syntax import Lines
 
 _READ = re.compile(r"(?<![\w.])[A-Za-z]\w*\b(?! = )")
 _ELEMENT_ASSIGNED = re.compile(r"^\s*\w+(?=\[)")

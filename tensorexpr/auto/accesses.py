@@ -67,7 +67,7 @@ def _sum(parts: Sequence[tuple[float, Index]]) -> Index:
     )
 
 
-class Access(NamedTuple):
+class IndexedRead(NamedTuple):
     tensor: Tensor
     indices: tuple[Index, ...]
 
@@ -93,18 +93,20 @@ class Access(NamedTuple):
         width = self.tensor.shape[-1]
         return isinstance(width, Const) and bool(width.value < lanes)
 
-    def through(self, indices: Sequence[Index]) -> Access:
-        return Access(self.tensor, tuple(index.through(indices) for index in self.indices))
+    def through(self, indices: Sequence[Index]) -> IndexedRead:
+        return IndexedRead(self.tensor, tuple(index.through(indices) for index in self.indices))
 
 
-def corners(accesses: Iterable[Access]) -> list[Access]:
+def corners(accesses: Iterable[IndexedRead]) -> list[IndexedRead]:
     """Fewer accesses that span the same boxes: of the taps of a stencil, two are enough."""
-    families: dict[object, list[Access]] = defaultdict(list)
+    families: dict[object, list[IndexedRead]] = defaultdict(list)
     for access in accesses:
         movement = tuple(index._replace(offset=0) for index in access.indices)
         families[access.tensor, movement].append(access)
     ends = (
-        Access(taps[0].tensor, tuple(map(end, zip(*(tap.indices for tap in taps), strict=True))))
+        IndexedRead(
+            taps[0].tensor, tuple(map(end, zip(*(tap.indices for tap in taps), strict=True)))
+        )
         for taps in families.values()
         for end in (min, max)
     )

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from ..ir.expr import Const
-from .accesses import Access
+from .accesses import IndexedRead
 from .choices import Choices
-from .graph import Graph, Node
+from .graph import Graph, StageNode
 from .machine import Machine
 
 LONGEST_WINDOW = 64
@@ -31,7 +31,7 @@ class Style(Enum):
 
 
 @dataclass(frozen=True)
-class Block:
+class RegisterTile:
     """`rows` by `columns` elements, on the axes `row` and `column`."""
 
     style: Style
@@ -64,35 +64,35 @@ def padded(extent: int, multiple: int) -> int:
     return -(-extent // multiple) * multiple
 
 
-def outline(node: Node, box: Sequence[int], machine: Machine) -> Block:
+def outline(node: StageNode, box: Sequence[int], machine: Machine) -> RegisterTile:
     """The style and the axes of the block for a stage that computes `box` at a time."""
     lanes = max(machine.vector_bytes // node.itemsize, 1)
     axes = [axis for axis, extent in enumerate(box) if extent > 1]
     if not node.is_pure or any(loop >= node.rank for loop in node.ragged):
-        return Block(Style.SCALAR)
+        return RegisterTile(Style.SCALAR)
     pairs = [(r, c) for r in axes for c in axes if _is_contraction(node, box, r, c)]
     if pairs:
         row, column = max(pairs, key=lambda pair: _efficiency(node, box, lanes, *pair))
         if box[column] >= min(lanes // 2, 4):
-            return Block(Style.CONTRACTION, lanes, row, column)
+            return RegisterTile(Style.CONTRACTION, lanes, row, column)
     if _has_channels(node, box, lanes):
         above = axes[-3] if len(axes) > 2 else None
-        return Block(Style.ACROSS, lanes, above, axes[-2], channels=box[-1])
+        return RegisterTile(Style.ACROSS, lanes, above, axes[-2], channels=box[-1])
     extents = [*box, *node.reduce_extents]
     loops = [axis for axis in axes[-1:] if axis not in node.ragged]
     if node.is_orderless:
         loops += [loop for loop in range(node.rank, len(extents)) if extents[loop] >= lanes // 2]
     if not loops:
-        return Block(Style.SCALAR)
+        return RegisterTile(Style.SCALAR)
     best = min(loops, key=lambda loop: _lane_cost(node, loop, extents[loop], lanes))
     free = [None, None, *(axis for axis in axes if axis not in node.ragged)]
     if best >= node.rank:
-        return Block(Style.ALONG, lanes, free[-2], free[-1], along=best - node.rank)
+        return RegisterTile(Style.ALONG, lanes, free[-2], free[-1], along=best - node.rank)
     crossing = _crossing_axis(node, axes, best)
-    return Block(Style.ACROSS, lanes, free[-2] if crossing is None else crossing, best)
+    return RegisterTile(Style.ACROSS, lanes, free[-2] if crossing is None else crossing, best)
 
 
-def _has_channels(node: Node, box: Sequence[int], lanes: int) -> bool:
+def _has_channels(node: StageNode, box: Sequence[int], lanes: int) -> bool:
     """Whether the last axis is too short for vectors, but is dense along with the one before."""
     if node.depth > LONGEST_WINDOW or node.ragged or node.rank < 2:
         return False
@@ -102,7 +102,7 @@ def _has_channels(node: Node, box: Sequence[int], lanes: int) -> bool:
     if box[-1] > node.most_copies:
         return False
 
-    def is_dense(access: Access) -> bool:
+    def is_dense(access: IndexedRead) -> bool:
         """A vector's reads lie together, so that shuffles can put them in their lanes."""
         if access.stride(pixel) == 1:
             return pixel + 1 not in access.loops
@@ -112,7 +112,7 @@ def _has_channels(node: Node, box: Sequence[int], lanes: int) -> bool:
     return all(access.is_affine and is_dense(access) for access in moving)
 
 
-def _lane_cost(node: Node, loop: int, extent: int, lanes: int) -> float:
+def _lane_cost(node: StageNode, loop: int, extent: int, lanes: int) -> float:
     """Of one iteration, with `loop` in the lanes."""
     strides = (access.stride(loop) for access in node.accesses)
     per_vector = node.cost + sum(min(stride, lanes) * 2 for stride in strides if stride > 1)
@@ -120,14 +120,14 @@ def _lane_cost(node: Node, loop: int, extent: int, lanes: int) -> float:
     return per_vector * padded(extent, lanes) / lanes / extent + folding
 
 
-def _crossing_axis(node: Node, axes: Sequence[int], column: int) -> int | None:
+def _crossing_axis(node: StageNode, axes: Sequence[int], column: int) -> int | None:
     """The axis along which a read is dense, if the lanes cut across its rows."""
     crossed = [access for access in node.accesses if access.stride(column) == math.inf]
     dense = (axis for access in crossed for axis in axes if access.stride(axis) == 1)
     return None if node.reducer else next(dense, None)
 
 
-def _is_contraction(node: Node, box: Sequence[int], row: int, column: int) -> bool:
+def _is_contraction(node: StageNode, box: Sequence[int], row: int, column: int) -> bool:
     if node.ragged or node.depth < 2 or row == column:
         return False
     terms = node.terms
@@ -142,7 +142,7 @@ def _is_contraction(node: Node, box: Sequence[int], row: int, column: int) -> bo
     return is_dense or sharing >= _ROWS_TO_REPAY_TRANSPOSING
 
 
-def _efficiency(node: Node, box: Sequence[int], lanes: int, row: int, column: int) -> float:
+def _efficiency(node: StageNode, box: Sequence[int], lanes: int, row: int, column: int) -> float:
     """Roughly, the share of the arithmetic peak that a register tile on these axes reaches."""
     share = box[column] / padded(box[column], lanes) * min(box[row] * box[column] / lanes / 10, 1)
     if column != node.rank - 1:  # the tile is transposed on its way out
@@ -155,8 +155,8 @@ def _efficiency(node: Node, box: Sequence[int], lanes: int, row: int, column: in
 
 
 def choose_block(
-    graph: Graph, node: Node, box: Sequence[int], machine: Machine, choices: Choices
-) -> Block:
+    graph: Graph, node: StageNode, box: Sequence[int], machine: Machine, choices: Choices
+) -> RegisterTile:
     block = _sized(graph, node, box, machine, choices)
     if block.copies <= node.most_copies:
         return block
@@ -166,8 +166,8 @@ def choose_block(
 
 
 def _sized(
-    graph: Graph, node: Node, box: Sequence[int], machine: Machine, choices: Choices
-) -> Block:
+    graph: Graph, node: StageNode, box: Sequence[int], machine: Machine, choices: Choices
+) -> RegisterTile:
     block = outline(node, box, machine)
     if block.style is Style.SCALAR:
         return block
@@ -217,7 +217,7 @@ def _sized(
     return replace(block, rows=rows, columns=vectors * block.lanes)
 
 
-def _is_window(node: Node, access: Access) -> bool:
+def _is_window(node: StageNode, access: IndexedRead) -> bool:
     """Whether neighbouring elements read the same terms, as those of a filter do."""
     for index in access.indices:
         first, last = index.span([*[(0, 0)] * node.rank, *node.ranges])
@@ -226,7 +226,7 @@ def _is_window(node: Node, access: Access) -> bool:
     return False
 
 
-def _producer_rows_share_reads(graph: Graph, node: Node, row: int | None) -> bool:
+def _producer_rows_share_reads(graph: Graph, node: StageNode, row: int | None) -> bool:
     """A producer that is computed for one row at a time has no rows to share its reads among."""
     return row is not None and any(
         index.step(row) == 1 and _rows_share_reads(producer, dimension)
@@ -236,7 +236,7 @@ def _producer_rows_share_reads(graph: Graph, node: Node, row: int | None) -> boo
     )
 
 
-def _rows_share_reads(node: Node, row: int | None) -> bool:
+def _rows_share_reads(node: StageNode, row: int | None) -> bool:
     """Whether a few rows together load much less than apart, as those of a vertical stencil do."""
     if row is None:
         return False
@@ -261,7 +261,11 @@ def _rows_share_reads(node: Node, row: int | None) -> bool:
 
 
 def _register_tile(
-    node: Node, height: int, across: int, machine: Machine, widths: Sequence[int] = (1, 2, 3, 4)
+    node: StageNode,
+    height: int,
+    across: int,
+    machine: Machine,
+    widths: Sequence[int] = (1, 2, 3, 4),
 ) -> tuple[int, int]:
     """The rows and the vectors that fit the registers and take the fewest cycles in all."""
     spare = 1 if node.cost < 4 else 2
@@ -288,7 +292,9 @@ def _register_tile(
     return min(tiles, key=cycles)
 
 
-def _dot_block(node: Node, block: Block, height: int, width: int, choices: Choices) -> Block:
+def _dot_block(
+    node: StageNode, block: RegisterTile, height: int, width: int, choices: Choices
+) -> RegisterTile:
     """Several elements at once where they share an operand; else several vectors of one."""
 
     def count(question: str, axis: int | None, extent: int) -> int:

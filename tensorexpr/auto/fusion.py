@@ -11,10 +11,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 
-from .blocks import LONGEST_WINDOW, MOST_VECTORS, Block, Style, outline, padded
+from .blocks import LONGEST_WINDOW, MOST_VECTORS, RegisterTile, Style, outline, padded
 from .choices import Choices
 from .footprints import Footprints
-from .graph import Graph, Node
+from .graph import Graph, StageNode
 from .machine import WORTH_THREADS, Machine
 
 _MOST_MEMBERS, _MOST_WINDOWS = 16, 6
@@ -31,7 +31,7 @@ _SLACK = 0.03
 """What few tiles risk, should the threads or the sizes not be as estimated."""
 
 
-class Level(IntEnum):
+class Granularity(IntEnum):
     """The loop at which producers are computed."""
 
     TILE = 0
@@ -51,16 +51,16 @@ class Member:
 class Group:
     """A stage in tiles, and the producers that are computed in them."""
 
-    block: Block
+    block: RegisterTile
     tile: tuple[int, ...]
-    level: Level = Level.TILE
+    level: Granularity = Granularity.TILE
     is_parallel: bool = False
-    members: dict[Node, Member] = field(default_factory=dict)
+    members: dict[StageNode, Member] = field(default_factory=dict)
     cost: float = 0
     """Over that of computing each stage by itself."""
 
 
-def work(node: Node, box: Sequence[int], machine: Machine) -> float:
+def work(node: StageNode, box: Sequence[int], machine: Machine) -> float:
     """The cycles that computing `box` takes, memory aside."""
     lanes = max(machine.vector_bytes // node.itemsize, 1)
     *rows, width = [extent for extent in box if extent > 1] or [1]
@@ -68,7 +68,7 @@ def work(node: Node, box: Sequence[int], machine: Machine) -> float:
     return math.prod(rows) * (vectors * node.depth * max(node.cost, 1) / 2 + _ROW_START)
 
 
-def is_worth_threads(node: Node, box: Sequence[int], machine: Machine) -> bool:
+def is_worth_threads(node: StageNode, box: Sequence[int], machine: Machine) -> bool:
     return work(node, box, machine) + math.prod(box) * node.element_bytes / 8 > WORTH_THREADS
 
 
@@ -78,25 +78,25 @@ class Grouper:
     def __init__(
         self,
         graph: Graph,
-        node: Node,
+        node: StageNode,
         box: tuple[int, ...],
         machine: Machine,
-        free: Collection[Node],
+        free: Collection[StageNode],
         is_outermost: bool,
     ) -> None:
         self._graph, self._node, self._box, self._machine = graph, node, box, machine
         self._free, self._is_outermost = free, is_outermost
         self._is_far = machine.is_far(math.prod(box) * node.element_bytes)
-        self._styles: dict[Node, Style] = {}
+        self._styles: dict[StageNode, Style] = {}
 
-    def choose(self, block: Block, choices: Choices) -> Group:
+    def choose(self, block: RegisterTile, choices: Choices) -> Group:
         number, box = self._node.number, self._box
         groups = [self._price(*candidate) for candidate in self._candidates(block)]
         levels = {group.level for group in groups if group.members}
         best = min(groups, key=lambda group: group.cost)
-        level = Level(choices.pick(number, "level", best.level, levels))
+        level = Granularity(choices.pick(number, "level", best.level, levels))
         best = min((g for g in groups if g.level is level), key=lambda group: group.cost)
-        if level is Level.BLOCK and block.row is not None and block.rows == 1:
+        if level is Granularity.BLOCK and block.row is not None and block.rows == 1:
             rows = choices.pick(number, "block_rows", best.block.rows, _BLOCK_ROWS)
             best.block = replace(best.block, rows=rows)
         tile = list(best.tile)
@@ -115,21 +115,23 @@ class Grouper:
             group.is_parallel = choices.flag(number, "parallel", group.is_parallel)
         return group
 
-    def _candidates(self, block: Block) -> Iterator[tuple[Block, tuple[int, ...], Level]]:
+    def _candidates(
+        self, block: RegisterTile
+    ) -> Iterator[tuple[RegisterTile, tuple[int, ...], Granularity]]:
         tiles = list(dict.fromkeys(self._tiles(block)))
-        allowed = max(_MOST_PRICES // len(Level) // len(self._graph.nodes), 4)
+        allowed = max(_MOST_PRICES // len(Granularity) // len(self._graph.nodes), 4)
         for tile in tiles[:: -(-len(tiles) // allowed)]:
-            yield block, tile, Level.TILE
+            yield block, tile, Granularity.TILE
             if self._free and block.row is not None and block.style is not Style.CONTRACTION:
                 if tile[block.row] > block.rows:
-                    yield block, tile, Level.ROW
+                    yield block, tile, Granularity.ROW
                 is_small = block.copies * max(_BLOCK_ROWS) <= self._node.most_copies
                 if block.style is Style.ACROSS and self._node.depth <= LONGEST_WINDOW and is_small:
                     rows = block.rows if block.rows > 1 else min(4, tile[block.row])
                     if tile[block.row] % rows == 0 or tile[block.row] == self._box[block.row]:
-                        yield replace(block, rows=rows), tile, Level.BLOCK
+                        yield replace(block, rows=rows), tile, Granularity.BLOCK
 
-    def _tiles(self, block: Block) -> Iterator[tuple[int, ...]]:
+    def _tiles(self, block: RegisterTile) -> Iterator[tuple[int, ...]]:
         """Tiles that are single in the outer axes, cut in one, and whole in the inner ones."""
         box, column, threads = self._box, block.column, self._machine.threads
         single = self._panel_axes(block)
@@ -149,7 +151,7 @@ class Grouper:
                     whole[axis] = size
                     yield tuple(whole)
 
-    def _panel_axes(self, block: Block) -> frozenset[int] | None:
+    def _panel_axes(self, block: RegisterTile) -> frozenset[int] | None:
         """If rows share an operand, the axes that move it: a tile keeps to one panel of it."""
         is_dot_tile = block.style is Style.ALONG and block.rows > 1
         if block.style is not Style.CONTRACTION and not is_dot_tile:
@@ -159,10 +161,10 @@ class Grouper:
 
     def _price(
         self,
-        block: Block,
+        block: RegisterTile,
         tile: tuple[int, ...],
-        level: Level,
-        decide: Callable[[Node, bool], bool] = lambda member, pays: pays,
+        level: Granularity,
+        decide: Callable[[StageNode, bool], bool] = lambda member, pays: pays,
     ) -> Group:
         node, box, machine = self._node, self._box, self._machine
         tiles = math.prod(-(-n // size) for n, size in zip(box, tile, strict=True))
@@ -172,7 +174,7 @@ class Grouper:
         part = tuple(_part(block, level, axis, size) for axis, size in enumerate(tile))
         parts = math.prod(-(-size // n) for size, n in zip(tile, part, strict=True))
         of_tile, of_part = (Footprints(self._graph, node, box, each) for each in (tile, part))
-        seen: set[Node] = set()
+        seen: set[StageNode] = set()
         read = {access.tensor for access in node.accesses}
         held = windows = 0
         while len(group.members) < _MOST_MEMBERS and windows < _MOST_WINDOWS:
@@ -185,16 +187,18 @@ class Grouper:
             if not self._can_join(producer, group, piece):
                 continue
             overlaps = math.prod(piece) * parts > math.prod(whole) * 1.05
-            slides = level is Level.ROW and overlaps and self._can_slide(block, tile, whole, piece)
+            slides = (
+                level is Granularity.ROW and overlaps and self._can_slide(block, tile, whole, piece)
+            )
             alone = work(producer, producer.shape, machine)
-            if level is Level.BLOCK:
+            if level is Granularity.BLOCK:
                 fused = alone * tiles * parts * math.prod(piece) / math.prod(producer.shape)
             else:
                 runs, each = (tiles, whole) if slides else (tiles * parts, piece)
                 fused = runs * (work(producer, each, machine) + self._packing(producer, each))
             size = math.prod(producer.shape) * producer.element_bytes
             local = math.prod(piece) * producer.element_bytes
-            trip = 0 if level is Level.BLOCK else machine.round_trip(held + local)
+            trip = 0 if level is Granularity.BLOCK else machine.round_trip(held + local)
             extra = (fused - alone) + size * (trip - machine.round_trip(size) - 0.02)
             own_reads = {access.tensor for access in producer.corners}
             # What the group reads anyway need not be fetched twice, if a piece's share is cached.
@@ -208,7 +212,7 @@ class Grouper:
                 read, windows = read | own_reads, windows + slides
                 of_tile.add(producer)
                 of_part.add(producer)
-        if group.members and self._is_far and level is Level.TILE:
+        if group.members and self._is_far and level is Granularity.TILE:
             # Whole passes over a tile take turns at waiting for memory and at computing.
             group.cost += math.prod(box) * node.element_bytes * 0.05
         heavy = total - own > WORTH_THREADS or is_worth_threads(node, box, machine)
@@ -222,7 +226,7 @@ class Grouper:
             group.cost += (total + math.prod(box) * node.element_bytes / 4) * waste
         return group
 
-    def _tile_cost(self, block: Block, tile: tuple[int, ...]) -> float:
+    def _tile_cost(self, block: RegisterTile, tile: tuple[int, ...]) -> float:
         """What starting a tile costs: its rows' first misses, and its panel."""
         width = 1 if block.column is None else tile[block.column]
         if block.style is Style.CONTRACTION:
@@ -232,18 +236,18 @@ class Grouper:
         rows = math.prod(tile) // width
         return _TILE_START + rows * (_FAR_ROW_START if self._is_far else _ROW_START)
 
-    def _style(self, node: Node) -> Style:
+    def _style(self, node: StageNode) -> Style:
         if node not in self._styles:
             self._styles[node] = outline(node, node.shape, self._machine).style
         return self._styles[node]
 
-    def _packing(self, node: Node, box: Sequence[int]) -> float:
+    def _packing(self, node: StageNode, box: Sequence[int]) -> float:
         """A contraction goes through the whole of a panel for however few rows."""
         if self._style(node) is not Style.CONTRACTION:
             return 0
         return node.depth * max(box[-1], 16) * 1.5
 
-    def _can_join(self, producer: Node, group: Group, piece: tuple[int, ...]) -> bool:
+    def _can_join(self, producer: StageNode, group: Group, piece: tuple[int, ...]) -> bool:
         if producer not in self._free or producer.is_pinned or not producer.is_pure:
             return False
         if producer.scan is not self._node.scan:
@@ -254,7 +258,7 @@ class Grouper:
             reads = (a for a in reader.corners if self._graph.producer(a) is producer)
             if not all(access.is_affine for access in reads):
                 return False
-        if group.level is not Level.BLOCK:
+        if group.level is not Granularity.BLOCK:
             return True
         # It has to live in registers: a few whole vectors, read where they were written.
         block = group.block
@@ -269,16 +273,16 @@ class Grouper:
         )
 
     def _can_slide(
-        self, block: Block, tile: Sequence[int], whole: Sequence[int], piece: Sequence[int]
+        self, block: RegisterTile, tile: Sequence[int], whole: Sequence[int], piece: Sequence[int]
     ) -> bool:
         """Whether just one dimension of a footprint moves, and only with the rows."""
-        loops = [axis for axis, n in enumerate(tile) if _part(block, Level.ROW, axis, n) < n]
+        loops = [axis for axis, n in enumerate(tile) if _part(block, Granularity.ROW, axis, n) < n]
         return loops == [block.row] and sum(a != b for a, b in zip(whole, piece, strict=True)) == 1
 
 
-def _part(block: Block, level: Level, axis: int, tile: int) -> int:
+def _part(block: RegisterTile, level: Granularity, axis: int, tile: int) -> int:
     """The extent of `axis` in one iteration of the loop at `level`."""
-    if level is Level.TILE or (level is Level.ROW and axis == block.column):
+    if level is Granularity.TILE or (level is Granularity.ROW and axis == block.column):
         return tile
     return min(block.extent(axis), tile)
 

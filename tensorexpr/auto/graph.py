@@ -20,7 +20,7 @@ from ..schedule.stage import AttachType, Stage
 from ..tensor.compute import ComputeOp
 from ..tensor.reduction import Reduce
 from ..tensor.tensor import Tensor, tensors_read
-from .accesses import UNKNOWN_SIZE, Access, IndexReader, Span, corners
+from .accesses import UNKNOWN_SIZE, IndexedRead, IndexReader, Span, corners
 from .choices import Choices
 from .commutativity import is_orderless
 
@@ -38,7 +38,7 @@ _LONGEST_AXIS = 1 << 30
 
 
 @dataclass(eq=False)
-class Node:
+class StageNode:
     """A compute stage. Its loops are numbered: the output's axes, then the reduce axes."""
 
     number: int
@@ -46,7 +46,7 @@ class Node:
     shape: tuple[int, ...]
     ranges: list[Span]
     """Of the reduce axes."""
-    accesses: list[Access]
+    accesses: list[IndexedRead]
     cost: float
     """The operations in one iteration of all its loops, loads included."""
     size: int
@@ -68,7 +68,7 @@ class Node:
     """Whether it must keep its buffer and its place."""
     is_fused: bool = False
     """Whether it has been placed in the tiles of another."""
-    readers: dict[Node, None] = field(default_factory=dict)
+    readers: dict[StageNode, None] = field(default_factory=dict)
 
     @property
     def op(self) -> ComputeOp:
@@ -99,14 +99,14 @@ class Node:
         return max(_MOST_NODES // self.size, 1)
 
     @cached_property
-    def corners(self) -> list[Access]:
+    def corners(self) -> list[IndexedRead]:
         return corners(self.accesses)
 
-    def is_term(self, access: Access) -> bool:
+    def is_term(self, access: IndexedRead) -> bool:
         return max(access.loops, default=-1) >= self.rank
 
     @property
-    def terms(self) -> list[Access]:
+    def terms(self) -> list[IndexedRead]:
         """The reads that move with a reduce axis."""
         return list(filter(self.is_term, self.accesses))
 
@@ -115,7 +115,7 @@ class Node:
         return sum(dtypes.itemsize(tensor.dtype) for tensor in self.op.outputs)
 
 
-_Uses: TypeAlias = Counter[tuple[Node, Access]]
+_Uses: TypeAlias = Counter[tuple[StageNode, IndexedRead]]
 """The reads of a stage, each with the number of copies of its body that inlining would make."""
 
 
@@ -125,7 +125,7 @@ class Graph:
     def __init__(self, schedule: Schedule, sizes: Mapping[Expr, int], choices: Choices) -> None:
         self.schedule, self._sizes = schedule, sizes
         self._fixed = IndexReader((), sizes)
-        self.nodes: dict[Stage, Node] = {}
+        self.nodes: dict[Stage, StageNode] = {}
         self._shapes: dict[Tensor, tuple[int, ...]] = {}
         self.inlined: list[Stage] = []
         uses: dict[Stage, _Uses] = defaultdict(Counter)
@@ -167,7 +167,7 @@ class Graph:
         for node in self.nodes.values():
             node.accesses.sort(key=lambda access: order[schedule[access.tensor]])
 
-    def producer(self, access: Access) -> Node | None:
+    def producer(self, access: IndexedRead) -> StageNode | None:
         return self.nodes.get(self.schedule[access.tensor])
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
@@ -187,16 +187,16 @@ class Graph:
     def bytes(self, tensor: Tensor) -> int:
         return math.prod(self.shape(tensor)) * dtypes.itemsize(tensor.dtype)
 
-    def own_accesses(self, op: ComputeOp) -> list[Access]:
+    def own_accesses(self, op: ComputeOp) -> list[IndexedRead]:
         """The reads as the body has them, with nothing inlined."""
         read = self._reader(op)
         return [
-            Access(node.producer, tuple(map(read, node.indices)))
+            IndexedRead(node.producer, tuple(map(read, node.indices)))
             for node in postorder(op.body)
             if isinstance(node, Read) and isinstance(node.producer, Tensor)
         ]
 
-    def absorb(self, epilogue: Node, reduction: Node) -> None:
+    def absorb(self, epilogue: StageNode, reduction: StageNode) -> None:
         """Makes one node of a reduction and of its only reader, which has the same axes."""
         others = [each for each in epilogue.accesses if self.producer(each) is not reduction]
         epilogue.accesses = [*reduction.accesses, *others]
@@ -215,7 +215,7 @@ class Graph:
     def _reader(self, op: ComputeOp) -> IndexReader:
         return IndexReader([axis.var for axis in (*op.axis, *op.reduce_axis)], self._sizes)
 
-    def _node(self, number: int, stage: Stage, op: ComputeOp) -> Node:
+    def _node(self, number: int, stage: Stage, op: ComputeOp) -> StageNode:
         shape, read, reduction = self.shape(op.output(0)), self._reader(op), op.reduction
         spans: list[Span] = [(0, extent - 1) for extent in shape]
         ragged: frozenset[int] = frozenset()
@@ -229,7 +229,7 @@ class Graph:
                 first = start.span(spans)[0]
                 spans.append((first, max(first, stop.span(spans)[1] - 1)))
         values, nodes = _values(op), postorder(op.body)
-        return Node(
+        return StageNode(
             number,
             stage,
             shape,
@@ -299,7 +299,7 @@ def _cost(value: Expr) -> float:
     return 1
 
 
-def _can_inline(node: Node, uses: _Uses) -> bool:
+def _can_inline(node: StageNode, uses: _Uses) -> bool:
     if node.is_pinned or node.reducer or node.op.num_outputs > 1 or not node.is_pure:
         return False
     copies = uses.total()
@@ -311,7 +311,7 @@ def _can_inline(node: Node, uses: _Uses) -> bool:
     )
 
 
-def _is_cheap(node: Node, uses: Sequence[tuple[Node, Access]]) -> bool:
+def _is_cheap(node: StageNode, uses: Sequence[tuple[StageNode, IndexedRead]]) -> bool:
     reads = sum(math.prod(reader.shape) * reader.depth for reader, _ in uses)
     repeats = reads / math.prod(node.shape) - 1
     # Even a copy is worth storing if it gathers, or scatters, what is read many times over.

@@ -10,8 +10,8 @@ from ..ir.expr import Const
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp
-from .blocks import MOST_VECTORS, Block, Style
-from .fusion import Group, Level
+from .blocks import MOST_VECTORS, RegisterTile, Style
+from .fusion import Granularity, Group
 from .graph import Graph
 from .machine import Machine
 
@@ -24,7 +24,7 @@ class Nest(NamedTuple):
     rows: list[IterVar]
     columns: list[IterVar]
 
-    def at(self, level: Level) -> IterVar:
+    def at(self, level: Granularity) -> IterVar:
         """The innermost loop of a level. A loop of one iteration is added if there is none."""
         bands = self.tiles, self.rows, self.columns
         loops = [loop for band in bands[: level + 1] for loop in band]
@@ -99,7 +99,7 @@ def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machin
     return Nest(stage, tiles, rows, columns)
 
 
-def fill_lanes(stage: Stage, loop: IterVar, block: Block) -> list[IterVar]:
+def fill_lanes(stage: Stage, loop: IterVar, block: RegisterTile) -> list[IterVar]:
     """Vectorizes the columns of a block, and returns the loops that they have become."""
     is_wide = block.columns > MOST_VECTORS * block.lanes
     loops = [*stage.split(loop, block.lanes)] if is_wide else [loop]

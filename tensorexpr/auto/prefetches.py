@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ..bounds.inference import Bounds
+from ..ir.depth import room_for_deep_nests
 from ..ir.dtypes import INDEX
 from ..ir.expr import Expr, index
-from ..lowering.depth import room_for_deep_nests
 from ..schedule.axis_tree import AxisTree
-from ..schedule.plan import Plan
+from ..schedule.frozen.schedule import FrozenSchedule
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from ..tensor.tensor import Tensor
@@ -19,7 +19,7 @@ from .graph import Graph
 from .loops import compute_op
 
 
-class _Wish(NamedTuple):
+class _Request(NamedTuple):
     stage: Stage
     tensors: Collection[Tensor]
     loops: Sequence[IterVar]
@@ -31,17 +31,17 @@ class Prefetches:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._wishes: list[_Wish] = []
+        self._requests: list[_Request] = []
 
-    def wish(
+    def request(
         self, stage: Stage, tensors: Collection[Tensor], loops: Sequence[IterVar], distance: int
     ) -> None:
         """Asks for `tensors` so many iterations ahead, in the last of `loops` that has several."""
         if distance:
-            self._wishes.append(_Wish(stage, tensors, loops, distance))
+            self._requests.append(_Request(stage, tensors, loops, distance))
 
-    def grant(self) -> None:
-        for stage, tensors, loops, distance in self._wishes:
+    def place(self) -> None:
+        for stage, tensors, loops, distance in self._requests:
             repeating = (loop for loop in loops[::-1] if self._extent(stage, loop) is not index(1))
             if (loop := next(repeating, None)) is not None:
                 for tensor in tensors:
@@ -61,10 +61,10 @@ class Prefetches:
     @room_for_deep_nests()
     def _inferred(self) -> dict[Stage, AxisTree]:
         schedule = self._graph.schedule
-        bounds = Bounds(Plan(schedule, []), checked=False)
+        bounds = Bounds(FrozenSchedule(schedule, []), checked=False)
         trees = {
-            step.stage.origin_op: bounds[step].frame.tree
-            for step in bounds.plan.steps
-            if not step.is_inlined
+            stage.source.origin_op: bounds[stage].loop_ranges.tree
+            for stage in bounds.schedule.stages
+            if not stage.is_inlined
         }
         return {each: trees[each.origin_op] for each in schedule.stages if each.origin_op in trees}

@@ -12,12 +12,12 @@ from ..ir.expr import Const
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from ..tensor.tensor import Tensor
-from .accesses import Access
+from .accesses import IndexedRead
 from .blocks import LONGEST_WINDOW, Style
 from .choices import Choices
 from .commutativity import is_plain
-from .fusion import Group, Level
-from .graph import Graph, Node
+from .fusion import Granularity, Group
+from .graph import Graph, StageNode
 from .loops import Nest, compute_op, fill_lanes, lay_out, reorder
 from .machine import Machine
 from .prefetches import Prefetches
@@ -28,11 +28,11 @@ _FOLD = 4
 
 
 @dataclass
-class Reduction:
+class ReductionScheduler:
     """Schedules a node that reduces."""
 
     graph: Graph
-    node: Node
+    node: StageNode
     box: tuple[int, ...]
     group: Group
     machine: Machine
@@ -43,7 +43,7 @@ class Reduction:
         if self.group.block.style is Style.SCALAR:
             nest = self._lay_out()
             if self.node.reducer and self.node.reducer is not self.node.stage:
-                self.node.reducer.compute_at(nest.stage, nest.at(Level.BLOCK))
+                self.node.reducer.compute_at(nest.stage, nest.at(Granularity.BLOCK))
             return nest
         return self._partials() if self.group.block.style is Style.ALONG else self._accumulate()
 
@@ -65,7 +65,7 @@ class Reduction:
         nest = self._lay_out()
         for stage in (total, *partials):
             if stage is not nest.stage:
-                stage.compute_at(nest.stage, nest.at(Level.BLOCK))
+                stage.compute_at(nest.stage, nest.at(Granularity.BLOCK))
         for partial in partials:
             op = compute_op(partial)
             unrolled = [axis for at, axis in enumerate(op.axis[:-1]) if block.extent(at) > 1]
@@ -107,13 +107,13 @@ class Reduction:
             deep, terms[0] = sums.split(terms[0], depth)
             down, row[0] = sums.split(row[0], block.rows)
             reorder(sums, [deep, *single, down, *stretch, *terms, *row, lanes])
-            sums.compute_at(nest.stage, nest.at(Level.TILE))
+            sums.compute_at(nest.stage, nest.at(Granularity.TILE))
             place = sums, deep
         else:
             near = self._unroll_terms(sums, terms, bool(stretch))
             reorder(sums, [*single, *terms, *stretch, *near, *row, lanes])
-            sums.compute_at(nest.stage, nest.at(Level.BLOCK))
-            place = nest.stage, nest.at(Level.TILE if panels else Level.BLOCK)
+            sums.compute_at(nest.stage, nest.at(Granularity.BLOCK))
+            place = nest.stage, nest.at(Granularity.TILE if panels else Granularity.BLOCK)
         for loop in row:
             sums.unroll(loop)
         for access, is_local in panels:
@@ -157,7 +157,7 @@ class Reduction:
         sums.unroll(near)
         return [near]
 
-    def _panels(self, reducer: Stage) -> list[tuple[Access, bool]]:
+    def _panels(self, reducer: Stage) -> list[tuple[IndexedRead, bool]]:
         """The operands to copy into the order in which they are read, and whether tile by tile."""
         node, column = self.node, self.group.block.column
         assert column is not None
@@ -166,7 +166,7 @@ class Reduction:
         is_dense = all(access.stride(column) <= 1 for access in node.terms)
         producers = filter(None, map(self.graph.producer, node.accesses))
         exist_whole = not node.scan and not any(each.is_fused for each in producers)
-        found: dict[Tensor, tuple[Access, bool]] = {}
+        found: dict[Tensor, tuple[IndexedRead, bool]] = {}
         for access in accesses:
             moving = [index for index in access.indices if index.step(column)]
             is_unit = [index.steps for index in moving] == [((column, 1),)] and access.is_affine
@@ -192,7 +192,9 @@ class Reduction:
         options = (n for n in (128, 256, 512, 1024, extent) if n <= extent)
         return self.choices.pick(node.number, "depth", default, options)
 
-    def _pack(self, access: Access, reader: Stage, place: tuple[Stage, IterVar] | None) -> None:
+    def _pack(
+        self, access: IndexedRead, reader: Stage, place: tuple[Stage, IterVar] | None
+    ) -> None:
         schedule, block = self.graph.schedule, self.group.block
         tensor = schedule.cache_read(access.tensor, "packed", [reader.origin_op.output(0)])
         copy = schedule[tensor]
@@ -231,4 +233,4 @@ class Reduction:
         )
         if far:
             ahead = self.choices.pick(self.node.number, "ahead", 16, (0, 4, 8, 32, 64))
-            self.prefetches.wish(sums, far, terms, ahead)
+            self.prefetches.request(sums, far, terms, ahead)

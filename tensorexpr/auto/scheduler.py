@@ -6,20 +6,21 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ..codegen.target import Target, resolve_target, thread_count
+from ..codegen.runtime.threads import thread_count
+from ..codegen.target import Target, resolve_target
 from ..ir.expr import Expr
 from ..schedule.schedule import Schedule, create_schedule
 from ..tensor.sizes import given_sizes
 from .accesses import own_index
-from .blocks import LONGEST_WINDOW, Block, Style, choose_block, outline
+from .blocks import LONGEST_WINDOW, RegisterTile, Style, choose_block, outline
 from .choices import Choices
 from .footprints import Footprints
-from .fusion import Group, Grouper, Level, is_worth_threads
-from .graph import Graph, Node, free_variables
+from .fusion import Granularity, Group, Grouper, is_worth_threads
+from .graph import Graph, StageNode, free_variables
 from .loops import Nest, lay_out
 from .machine import Machine
 from .prefetches import Prefetches
-from .reductions import Reduction
+from .reductions import ReductionScheduler
 
 _LONG_REDUCTION = 1024
 
@@ -60,7 +61,7 @@ class _Scheduler:
             self._share_reduction(schedule, node)
         self._graph = Graph(schedule, sizes, choices)
         self._prefetches = Prefetches(self._graph)
-        self._boxes: dict[Node, tuple[int, ...]] = {}
+        self._boxes: dict[StageNode, tuple[int, ...]] = {}
 
     def run(self) -> None:
         graph = self._graph
@@ -69,7 +70,7 @@ class _Scheduler:
             self._absorb(node)
         # All is decided before the first call, since calls replace the operations in the graph.
         free = dict.fromkeys(graph.nodes.values())
-        plans: list[tuple[Node, Group, dict[Node, Group]]] = []
+        plans: list[tuple[StageNode, Group, dict[StageNode, Group]]] = []
         for node in graph.nodes.values():
             if node in free:
                 del free[node]
@@ -86,17 +87,17 @@ class _Scheduler:
             for member, place in group.members.items():
                 member.stage.compute_at(nest.stage, nest.at(group.level))
                 if place.slides:
-                    member.stage.store_at(nest.stage, nest.at(Level.TILE))
-                if group.level is not Level.BLOCK and self._lacks_corners(member):
+                    member.stage.store_at(nest.stage, nest.at(Granularity.TILE))
+                if group.level is not Granularity.BLOCK and self._lacks_corners(member):
                     member.stage.compute_box()
                 own = self._apply(member, inner[member])
-                for loop in (*own.rows, *own.columns) if group.level is Level.BLOCK else ():
+                for loop in (*own.rows, *own.columns) if group.level is Granularity.BLOCK else ():
                     member.stage.unroll(loop)
                 self._align_rows(member, inner[member].block)
             self._tend_memory(node, group, nest)
-        self._prefetches.grant()
+        self._prefetches.place()
 
-    def _share_reduction(self, schedule: Schedule, node: Node) -> None:
+    def _share_reduction(self, schedule: Schedule, node: StageNode) -> None:
         """Gives each thread a part of a long reduction that has too few results to share."""
         machine, extents = self._machine, node.reduce_extents
         if not (node.is_orderless and node.is_pure) or node.ragged or node.scan:
@@ -112,7 +113,7 @@ class _Scheduler:
             outer, _ = node.stage.split(node.op.reduce_axis[long[0]], nparts=parts)
             schedule.rfactor(node.op.output(0), outer)
 
-    def _step_box(self, node: Node) -> tuple[int, ...]:
+    def _step_box(self, node: StageNode) -> tuple[int, ...]:
         """What one step of a scan computes of a stage."""
         boxes = [
             Footprints(self._graph, reader, reader.shape, self._boxes[reader]).box(node)
@@ -122,7 +123,7 @@ class _Scheduler:
             return (1, *node.shape[1:]) if node.shape else ()
         return tuple(map(max, zip(*boxes, strict=True)))
 
-    def _absorb(self, node: Node) -> None:
+    def _absorb(self, node: StageNode) -> None:
         """Joins a reduction to its epilogue, which then takes each block from the registers."""
         if not node.reducer or node.is_pinned or len(node.readers) != 1 or node.op.num_outputs > 1:
             return
@@ -135,20 +136,20 @@ class _Scheduler:
             if self._choices.flag(node.number, "epilogue", True):
                 self._graph.absorb(reader, node)
 
-    def _plan(self, node: Node, free: Mapping[Node, None], is_outermost: bool) -> Group:
+    def _plan(self, node: StageNode, free: Mapping[StageNode, None], is_outermost: bool) -> Group:
         graph, box, machine = self._graph, self._boxes[node], self._machine
         block = choose_block(graph, node, box, machine, self._choices)
         return Grouper(graph, node, box, machine, free, is_outermost).choose(block, self._choices)
 
-    def _apply(self, node: Node, group: Group) -> Nest:
+    def _apply(self, node: StageNode, group: Group) -> Nest:
         graph, box, machine = self._graph, self._boxes[node], self._machine
         if node.reducer:
-            return Reduction(
+            return ReductionScheduler(
                 graph, node, box, group, machine, self._choices, self._prefetches
             ).apply()
         return lay_out(graph, node.stage, box, group, machine)
 
-    def _lacks_corners(self, node: Node) -> bool:
+    def _lacks_corners(self, node: StageNode) -> bool:
         """Whether it is read in a cross or the like, whose exact region takes tangled loops."""
         taps = {
             access.indices
@@ -164,13 +165,13 @@ class _Scheduler:
         )
         return is_safe and len(taps) < math.prod(len({*each}) for each in zip(*taps, strict=True))
 
-    def _align_rows(self, node: Node, block: Block) -> None:
+    def _align_rows(self, node: StageNode, block: RegisterTile) -> None:
         """Starts each row on a vector, so that taps beside it are shuffles of aligned loads."""
         *rows, width = self._boxes[node] or (1,)
         if rows and math.prod(rows) > 1 and width > 4 * block.lanes and width % block.lanes:
             node.stage.storage_align(node.op.axis[-2], block.lanes, 0)
 
-    def _tend_memory(self, node: Node, group: Group, nest: Nest) -> None:
+    def _tend_memory(self, node: StageNode, group: Group, nest: Nest) -> None:
         """Prefetches the next rows of large inputs, and streams a large result."""
         graph, machine, block = self._graph, self._machine, group.block
         size = math.prod(node.shape) * node.element_bytes
@@ -190,4 +191,4 @@ class _Scheduler:
             ahead = self._choices.pick(
                 node.number, "prefetch", int(bool(group.members) or block.rows > 1), (0, 1, 2, 4)
             )
-            self._prefetches.wish(node.stage, far, nest.rows, ahead)
+            self._prefetches.request(node.stage, far, nest.rows, ahead)

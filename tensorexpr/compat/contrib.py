@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen import toolchain
 from ..codegen.memory import Array
+from ..codegen.toolchain import compiler
 from ..ir.errors import ToolchainError
 from ..tensor.extern import extern
 from ..tensor.scalar import call_packed
@@ -61,9 +61,9 @@ def create_shared(
     if all(map(zipfile.is_zipfile, paths)):
         Module(k for path in paths for k in load_module(path).kernels).export_library(output)
         return
-    compiler = [cc] if cc else toolchain.find_compiler()
-    command = [*compiler, "-shared", "-fPIC", "-o", os.fspath(output), *paths, *(options or ())]
-    if (result := toolchain.run(command)).returncode:
+    program = [cc] if cc else compiler.find_compiler()
+    command = [*program, "-shared", "-fPIC", "-o", os.fspath(output), *paths, *(options or ())]
+    if (result := compiler.run(command)).returncode:
         raise ToolchainError(f"{output} cannot be linked. Correct these errors:\n{result.stderr}")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import driver
-from ..introspection.infer_bound import ScheduleOps
+from ..inspect.infer_bound import ScheduleOps
 from ..ir.errors import ArgumentError
 from ..ir.memory import Buffer
 from ..schedule.schedule import Schedule

@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..codegen import callbacks
-from ..codegen.export import load
-from ..codegen.kernel import Kernel
-from ..codegen.options import PathLike
+from ..codegen.runtime import callbacks
+from ..codegen.runtime.kernel import Kernel, load
+from ..codegen.toolchain.options import PathLike
 from ..ir.errors import ArgumentError, UnknownNameError
 from .arrays import NDArray, unwrapped
 

@@ -8,8 +8,8 @@ from types import ModuleType
 from typing import Any
 
 from .. import te
-from ..codegen.callbacks import get_global_func
-from ..introspection.analyzer import Analyzer
+from ..codegen.runtime.callbacks import get_global_func
+from ..inspect.analyzer import ArithAnalyzer
 from ..ir import dtypes
 from ..ir.errors import Error
 from ..ir.exact import exact_constant
@@ -37,7 +37,7 @@ def _const_tuple(shape: Any) -> tuple[Any, ...]:
 
 
 def _simplify(expr: Any) -> Any:
-    return Analyzer().simplify(expr)
+    return ArithAnalyzer().simplify(expr)
 
 
 _ARITHMETIC = {"add": "+", "subtract": "-", "multiply": "*"}
@@ -104,7 +104,7 @@ _TOPI = {"": topi.TOPI, ".nn": topi.NN, ".utils": _TOPI_UTILS, ".util": _TOPI_UT
 _CONTENTS: dict[str, Names] = {
     "tvm._ffi": _FUNCTIONS,
     "tvm._ffi.base": _ERRORS,
-    "tvm.arith": {"Analyzer": Analyzer},
+    "tvm.arith": {"Analyzer": ArithAnalyzer},
     "tvm.container": _CONTAINERS,
     "tvm.contrib": {},
     "tvm.contrib.cblas": {"matmul": contrib.cblas_matmul},

@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import Any
 
 from ..ir import stmt
-from ..ir.polynomial import canonical
+from ..ir.arith.polynomial import normalize
 
 
 class ForKind(IntEnum):
@@ -38,7 +38,7 @@ class Statement:
 def view(source: stmt.Stmt) -> Statement:
     match source:
         case stmt.For(var, start, stop, body, kind):
-            ends = {"min": start, "extent": canonical(stop - start)}
+            ends = {"min": start, "extent": normalize(stop - start)}
             return Statement(
                 "For", source, loop_var=var, **ends, kind=ForKind[kind.upper()], body=view(body)
             )

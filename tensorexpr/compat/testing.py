@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..introspection.analyzer import Analyzer
+from ..inspect.analyzer import ArithAnalyzer
 from .devices import Device, cpu, device, enabled
 
 Test = Callable[..., Any]
@@ -24,7 +24,7 @@ def assert_allclose(
 
 
 def assert_prim_expr_equal(lhs: Any, rhs: Any) -> None:
-    if not Analyzer().can_prove_equal(lhs, rhs):
+    if not ArithAnalyzer().can_prove_equal(lhs, rhs):
         raise ValueError(f"{lhs} and {rhs} are not known to be equal")
 
 

@@ -25,7 +25,7 @@ class NoContractionError(ArgumentError):
 
 
 @dataclass(frozen=True, eq=False)
-class Access:
+class TensorAccess:
     """How the contraction reads or writes one tensor."""
 
     tensor: Tensor
@@ -49,9 +49,9 @@ class Access:
 class Contraction:
     """`result[batch, M, N] = start + sum(lhs[batch, M, K] * rhs[batch, K, N])`, in any order."""
 
-    lhs: Access
-    rhs: Access
-    result: Access
+    lhs: TensorAccess
+    rhs: TensorAccess
+    result: TensorAccess
     extents: Mapping[Role, Expr]
     """Of the axes that it has."""
     start: Expr | None
@@ -71,7 +71,7 @@ def recognize(tensor: Tensor) -> Contraction:
         raise ArgumentTypeError(f"{tensor!r} is not a tensor. Pass the result of te.compute.")
     op = tensor.op
     if not isinstance(op, ComputeOp) or op.reduction is None:
-        raise _refusal(tensor, "it has no reduction")
+        raise _diagnostic(tensor, "it has no reduction")
     reduction = op.reduction
     _check_plain_sum(tensor, reduction)
     reads = _factors(tensor, reduction.source[0])
@@ -79,13 +79,13 @@ def recognize(tensor: Tensor) -> Contraction:
     lhs, rhs = (_access(tensor, read, roles) for read in reads)
     if "M" in rhs.roles or "N" in lhs.roles:
         lhs, rhs = rhs, lhs
-    result = Access(tensor, tuple(roles[axis.var] for axis in op.axis))
+    result = TensorAccess(tensor, tuple(roles[axis.var] for axis in op.axis))
     extents = dict(zip(result.roles, op.shape, strict=True))
     extents["K"] = reduction.stops[0]
     return Contraction(lhs, rhs, result, extents, reduction.init[0] if reduction.init else None)
 
 
-def _refusal(tensor: Tensor, cause: str, remedy: str = _FORM) -> NoContractionError:
+def _diagnostic(tensor: Tensor, cause: str, remedy: str = _FORM) -> NoContractionError:
     return NoContractionError(f"stage {tensor.name} is not a contraction: {cause}. {remedy}.")
 
 
@@ -99,12 +99,12 @@ def _check_plain_sum(tensor: Tensor, reduction: Reduce) -> None:
         and isinstance(identity, Const)
         and identity.value == 0
     ):
-        raise _refusal(tensor, f"it reduces by {step}, so it is not a sum of products")
+        raise _diagnostic(tensor, f"it reduces by {step}, so it is not a sum of products")
     if len(reduction.axis) != 1:
         names = ", ".join(axis.name for axis in reduction.axis)
-        raise _refusal(tensor, f"it sums over the axes ({names})", "Reshape to one reduce axis")
+        raise _diagnostic(tensor, f"it sums over the axes ({names})", "Reshape to one reduce axis")
     if reduction.condition is not TRUE:
-        raise _refusal(
+        raise _diagnostic(
             tensor,
             f"it sums only where {reduction.condition}",
             "Set the other elements of an operand to zero, in a stage of its own",
@@ -112,7 +112,7 @@ def _check_plain_sum(tensor: Tensor, reduction: Reduce) -> None:
     own = {axis.var for axis in getattr(tensor.op, "axis", ())}
     start, stop = reduction.starts[0], reduction.stops[0]
     if exact_constant(start) != 0 or not own.isdisjoint(variables(stop)):
-        raise _refusal(
+        raise _diagnostic(
             tensor,
             f"axis {reduction.axis[0].name} runs over [{start}, {stop})",
             "Sum from 0 to an end that is the same for all elements",
@@ -121,20 +121,20 @@ def _check_plain_sum(tensor: Tensor, reduction: Reduce) -> None:
 
 def _factors(tensor: Tensor, term: Expr) -> list[Read]:
     if isinstance(term, Cast) and isinstance(term.value, Binary) and term.value.op == "*":
-        raise _refusal(
+        raise _diagnostic(
             tensor,
             f"it multiplies in {term.value.dtype} and only then casts to {term.dtype}",
             f'Cast each factor instead, as in A[i, k].astype("{term.dtype}")',
         )
     if not (isinstance(term, Binary) and term.op == "*"):
-        raise _refusal(tensor, f"it adds up {term}, so it is not a sum of products")
+        raise _diagnostic(tensor, f"it adds up {term}, so it is not a sum of products")
     reads = []
     for factor in term.operands:
         read = factor.value if isinstance(factor, Cast) else factor
         while isinstance(read, Cast) and np.can_cast(read.value.dtype, read.dtype):
             read = read.value
         if not isinstance(read, Read):
-            raise _refusal(
+            raise _diagnostic(
                 tensor,
                 f"the factor {factor} is not one element of a tensor, or a cast of one",
                 "Compute it in a stage of its own, which data_tile fuses into the pack",
@@ -149,15 +149,15 @@ def _roles(tensor: Tensor, op: ComputeOp, reads: list[Read]) -> dict[Expr, Role]
     used = [set(variables(*read.indices)) for read in reads]
     for read, axes in zip(reads, used, strict=True):
         if summed.var not in axes and not (summed.dom and exact_constant(summed.dom.extent) == 1):
-            raise _refusal(tensor, f"{read} does not depend on the reduce axis {summed.name}")
+            raise _diagnostic(tensor, f"{read} does not depend on the reduce axis {summed.name}")
     groups: dict[tuple[bool, ...], Expr] = {}
     for axis, readers in zip(op.axis, _readers(op, used), strict=True):
         if not any(readers):
-            raise _refusal(
+            raise _diagnostic(
                 tensor, f"no operand depends on axis {axis.name}", "Broadcast in a later stage"
             )
         if readers in groups:
-            raise _refusal(
+            raise _diagnostic(
                 tensor,
                 f"axes {groups[readers]} and {axis.name} index the same operands, but there may "
                 "be only one batch, one M and one N axis",
@@ -168,7 +168,7 @@ def _roles(tensor: Tensor, op: ComputeOp, reads: list[Read]) -> dict[Expr, Role]
     if (True, True) in groups:
         roles[groups.pop((True, True))] = "batch"
     if not groups:
-        raise _refusal(
+        raise _diagnostic(
             tensor, "it is a dot product, with neither an M nor an N axis", "Schedule it by rfactor"
         )
     order: tuple[Role, ...] = ("N",) if list(groups) == [(False, True)] else ("M", "N")
@@ -186,16 +186,16 @@ def _readers(op: ComputeOp, used: list[set[Var]]) -> list[tuple[bool, ...]]:
     return found
 
 
-def _access(tensor: Tensor, read: Read, roles: Mapping[Expr, Role]) -> Access:
+def _access(tensor: Tensor, read: Read, roles: Mapping[Expr, Role]) -> TensorAccess:
     assert isinstance(read.producer, Tensor)
     indexing_map: list[Role | int] = []
     for position in read.indices:
         found = roles.get(position, exact_constant(position))
         if found is None or (isinstance(found, str) and found in indexing_map):
-            raise _refusal(
+            raise _diagnostic(
                 tensor,
                 f"{read} is not indexed by distinct plain axes",
                 "Gather those elements in a stage of its own, which data_tile fuses into the pack",
             )
         indexing_map.append(found)
-    return Access(read.producer, tuple(indexing_map))
+    return TensorAccess(read.producer, tuple(indexing_map))

@@ -14,7 +14,7 @@ from ..ir.expr import Cast, Read, Var, maximum, variables
 from ..tensor.sizes import given_sizes
 from ..tensor.tensor import Tensor
 from . import tuning
-from .contraction import Access, Contraction, Role, recognize
+from .contraction import Contraction, Role, TensorAccess, recognize
 from .fusion import find_contraction
 from .layout import Layout, OperandLayout, Size, resolved
 
@@ -125,7 +125,7 @@ class OperandEncoding:
     operand_index: int
 
     @property
-    def access(self) -> Access:
+    def access(self) -> TensorAccess:
         contraction = self.encoding.contraction
         return (contraction.lhs, contraction.rhs, contraction.result)[self.operand_index]
 

@@ -45,18 +45,18 @@ def find_contraction(out: Tensor) -> Contraction:
     if not isinstance(out, Tensor):
         raise ArgumentTypeError(f"data_tile is given {out!r}. Pass the output tensor.")
     reached = postorder([out], operands=lambda t: t.op.input_tensors if _is_pointwise(t.op) else [])
-    refusals: list[ArgumentError] = []
+    diagnostics: list[ArgumentError] = []
     for tensor in reached:
         if isinstance(tensor.op, ComputeOp) and tensor.op.reduction is not None:
             try:
                 contraction = recognize(tensor)
                 _check_epilogue(out, tensor)
-            except ArgumentError as refusal:
-                refusals.append(refusal)
+            except ArgumentError as diagnostic:
+                diagnostics.append(diagnostic)
             else:
                 return contraction
-    if refusals:
-        raise refusals[0]
+    if diagnostics:
+        raise diagnostics[0]
     raise NoContractionError(
         f"stage {out.name} is not a contraction, nor an elementwise function of one: it has no "
         "reduction. Pass a matrix product, or a bias or an activation applied to one."

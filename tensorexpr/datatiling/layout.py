@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..codegen.foreign import view_of
 from ..codegen.memory import Array, aligned_empty
-from ..codegen.packed import PackedArray
+from ..codegen.runtime.foreign import view_of
+from ..codegen.runtime.packed import PackedArray
 from ..codegen.signature import format_shape
 from ..codegen.target import Target
 from ..ir import dtypes
@@ -20,7 +20,7 @@ from ..ir.exact import exact_constant
 from ..ir.expr import Expr, Var, cast, constant, lift
 from ..ir.memory import Packing
 from ..ir.node import substitute
-from .contraction import Access, Role
+from .contraction import Role, TensorAccess
 
 Size: TypeAlias = "int | Expr"
 
@@ -42,7 +42,7 @@ class OperandLayout:
 
     kind: str
     """One of lhs, rhs and result."""
-    access: Access
+    access: TensorAccess
     extents: Mapping[Role, Size]
     tiles: Mapping[Role, int]
     """The two tiled axes, in the order in which they are stored. Empty for the identity."""

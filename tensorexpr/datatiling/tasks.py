@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from ..codegen.target import thread_count
+from ..codegen.runtime.threads import thread_count
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..bounds.snapshots import Snapshots
+from ..bounds.tables.snapshots import Snapshots
 from ..driver import make_program
 from ..ir.errors import ArgumentError, ArgumentTypeError, Error
-from ..schedule.plan import Step
+from ..schedule.frozen.schedule import LoweredStage
 from ..schedule.schedule import Schedule
-from ..tilegraph.steps import tiled_step
+from ..tilegraph.lookup import tiled_stage
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,18 +43,18 @@ def plot_bounds(
             f"plot_bounds needs matplotlib ({error}). Run pip install 'tensorexpr[plot]'."
         ) from error
     program = make_program(schedule, args, "main")
-    attached = [step.stage for step in program.plan.steps if step.path]
-    default = (attached or program.plan.schedule.stages)[-1]
-    step = tiled_step(program.plan, default if stage is None else stage)
-    snapshots = Snapshots(program.bounds, step, program.plan.size_values(sizes))
-    chosen = [snapshots.at(number) for number in _numbers(step, snapshots, iterations)]
-    return draw(step, chosen, program.bounds[step].region.reason)
+    attached = [each.source for each in program.schedule.stages if each.path]
+    default = (attached or program.schedule.source.stages)[-1]
+    lowered = tiled_stage(program.schedule, default if stage is None else stage)
+    snapshots = Snapshots(program.bounds, lowered, program.schedule.size_values(sizes))
+    chosen = [snapshots.at(number) for number in _numbers(lowered, snapshots, iterations)]
+    return draw(lowered, chosen, program.bounds[lowered].region.reason)
 
 
-def _numbers(step: Step, snapshots: Snapshots, iterations: Any) -> list[int]:
+def _numbers(stage: LoweredStage, snapshots: Snapshots, iterations: Any) -> list[int]:
     if not snapshots.count:
         raise ArgumentError(
-            f"stage {step.name} has nothing to plot: the loops around it never run. "
+            f"stage {stage.name} has nothing to plot: the loops around it never run. "
             "Use larger sizes."
         )
     if isinstance(iterations, np.ndarray):
@@ -65,25 +65,25 @@ def _numbers(step: Step, snapshots: Snapshots, iterations: Any) -> list[int]:
         iterations = [iterations]
     if not 0 < len(iterations) <= _MAX_PANELS:
         raise ArgumentError(
-            f"stage {step.name}: there are {len(iterations)} iterations to plot. "
+            f"stage {stage.name}: there are {len(iterations)} iterations to plot. "
             f"Choose from 1 to {_MAX_PANELS}."
         )
-    return [_number(step, snapshots, iteration) for iteration in iterations]
+    return [_number(stage, snapshots, iteration) for iteration in iterations]
 
 
-def _number(step: Step, snapshots: Snapshots, iteration: Any) -> int:
+def _number(stage: LoweredStage, snapshots: Snapshots, iteration: Any) -> int:
     is_tuple = isinstance(iteration, list | tuple)
     values, extents = (
         (iteration, snapshots.extents) if is_tuple else ([iteration], [snapshots.count])
     )
-    loops = zip(step.path, snapshots.extents, strict=True)
+    loops = zip(stage.path, snapshots.extents, strict=True)
     remedy = (
         f"Pass a number below {snapshots.count}, or a value for each of its loops: "
         f"({', '.join(f'{loop.axis.name} < {extent}' for loop, extent in loops)})."
     )
     if not all(isinstance(value, numbers.Integral) for value in values):
-        raise ArgumentTypeError(f"stage {step.name}: {iteration!r} is no iteration. {remedy}")
+        raise ArgumentTypeError(f"stage {stage.name}: {iteration!r} is no iteration. {remedy}")
     pairs = list(zip(values, extents, strict=False))
     if len(values) != len(extents) or not all(-n <= value < n for value, n in pairs):
-        raise ArgumentError(f"stage {step.name} has no iteration {iteration!r}. {remedy}")
+        raise ArgumentError(f"stage {stage.name} has no iteration {iteration!r}. {remedy}")
     return sum(int(v) % n * math.prod(extents[at + 1 :]) for at, (v, n) in enumerate(pairs))

@@ -8,7 +8,6 @@ from typing import Any
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Token
 
-from .markup import coloured, text
 from .palette import AMBER, BLUE, GREEN, MUTED, PURPLE, RED
 
 _COLOURS = {
@@ -28,7 +27,7 @@ _LOOP_NEST_WORDS = {
 }
 
 
-def highlighted(source: str, language: str) -> str:
+def coloured_runs(source: str, language: str) -> list[tuple[str | None, str]]:
     """The language "loops" is that of a printed loop nest: Python with a few more words."""
     words = _LOOP_NEST_WORDS if language == "loops" else {}
 
@@ -37,8 +36,5 @@ def highlighted(source: str, language: str) -> str:
         return words.get(word) or next((c for each, c in _COLOURS.items() if kind in each), None)
 
     lexer = get_lexer_by_name("python" if words else language, ensurenl=False)
-    runs = (
-        (colour, "".join(word for _, word in run))
-        for colour, run in groupby(lexer.get_tokens(source), colour_of)
-    )
-    return "".join(text(run) if colour is None else coloured(run, colour) for colour, run in runs)
+    runs = groupby(lexer.get_tokens(source), colour_of)
+    return [(colour, "".join(word for _, word in run)) for colour, run in runs]

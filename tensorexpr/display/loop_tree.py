@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from ..bounds.inference import Bounds
 from ..ir.errors import Error
-from ..schedule.plan import Loop, Step
+from ..schedule.frozen.schedule import Loop, LoweredStage
 from ..schedule.schedule import Schedule
 from ..tables import printable
-from ..tilegraph.steps import plan_of
+from ..tilegraph.lookup import frozen_of
 from . import markup
 from .palette import AMBER, BLUE, INK, MUTED, RED
 
@@ -36,9 +36,9 @@ def as_html(schedule: Schedule) -> str:
 
 def _lines(schedule: Schedule) -> list[_Line]:
     try:
-        plan = plan_of(schedule)
-        inlined = [step.name for step in plan.steps if step.is_inlined]
-        lines = list(_Tree(Bounds(plan)).stages(None, ""))
+        frozen = frozen_of(schedule)
+        inlined = [stage.name for stage in frozen.stages if stage.is_inlined]
+        lines = list(_Tree(Bounds(frozen)).stages(None, ""))
     except Error as error:  # a schedule may be looked at halfway through being made
         return [[_Word(repr(schedule))], [_Word(f"It has no loop tree yet: {error}", RED)]]
     return lines + [[_Word(f"inlined: {', '.join(inlined)}", MUTED)]] * bool(inlined)
@@ -47,30 +47,30 @@ def _lines(schedule: Schedule) -> list[_Line]:
 class _Tree:
     def __init__(self, bounds: Bounds) -> None:
         self._bounds = bounds
-        self._attached: dict[Loop | None, list[Step]] = defaultdict(list)
-        for step in bounds.plan.steps:
-            self._attached[step.place].append(step)
+        self._attached: dict[Loop | None, list[LoweredStage]] = defaultdict(list)
+        for stage in bounds.schedule.stages:
+            self._attached[stage.place].append(stage)
 
     def stages(self, place: Loop | None, margin: str) -> Iterator[_Line]:
         """Those in a loop are branches before the loop's own body."""
         branch, trunk = ("", "") if place is None else ("├─ ", "│  ")
-        for step in self._attached[place]:
-            box = ", ".join(map(str, self._bounds[step].box.extents))
-            notes = [_Word(f" [{box}]" * bool(box) + self._storage(step), MUTED)]
-            yield [_Word(margin + branch, MUTED), _Word(step.name, BLUE, True), *notes]
+        for stage in self._attached[place]:
+            box = ", ".join(map(str, self._bounds[stage].box.extents))
+            notes = [_Word(f" [{box}]" * bool(box) + self._storage(stage), MUTED)]
+            yield [_Word(margin + branch, MUTED), _Word(stage.name, BLUE, True), *notes]
             inside = margin + trunk
-            for loop in step.loops:
+            for loop in stage.loops:
                 yield [_Word(inside + "└─ ", MUTED), *self._loop(loop)]
                 inside += "   "
                 yield from self.stages(loop, inside)
-            if step.loops and self._attached[step.loops[-1]]:
-                yield [_Word(f"{inside}└─ {step.name}[...] = ...", MUTED)]
+            if stage.loops and self._attached[stage.loops[-1]]:
+                yield [_Word(f"{inside}└─ {stage.name}[...] = ...", MUTED)]
 
     def _loop(self, loop: Loop) -> _Line:
-        extent = self._bounds[loop.step].frame.tree.extent(loop.axis)
+        extent = self._bounds[loop.stage].loop_ranges.tree.extent(loop.axis)
         marks = {
             loop.kind: loop.kind != "serial",
-            "tensorized": loop.step.attributes(loop.axis).tensor_intrin is not None,
+            "tensorized": loop.stage.attributes(loop.axis).tensor_intrin is not None,
         }
         return [
             _Word("reduce " if loop.axis.is_reduction else "for ", RED),
@@ -80,7 +80,7 @@ class _Tree:
         ]
 
     @staticmethod
-    def _storage(step: Step) -> str:
-        if (depth := step.store_depth) is None:
+    def _storage(stage: LoweredStage) -> str:
+        if (depth := stage.store_depth) is None:
             return ""
-        return f", stored at {step.path[depth - 1] if depth else 'the root'}"
+        return f", stored at {stage.path[depth - 1] if depth else 'the root'}"

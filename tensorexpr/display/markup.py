@@ -32,11 +32,11 @@ def preformatted(html: str) -> str:
 def code(source: str, language: str) -> str:
     """Highlighted if pygments is installed."""
     try:
-        from .highlighting import highlighted
+        from .highlighting import coloured_runs
     except ImportError:
         return preformatted(text(source))
-    is_short = len(source) <= _MAX_HIGHLIGHTED
-    return preformatted(highlighted(source, language) if is_short else text(source))
+    runs = coloured_runs(source, language) if len(source) <= _MAX_HIGHLIGHTED else [(None, source)]
+    return preformatted("".join(coloured(run, ink) if ink else text(run) for ink, run in runs))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -17,8 +17,8 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from ..bounds.snapshots import Mask, Snapshot
-from ..schedule.plan import Step
+from ..bounds.tables.snapshots import Mask, Snapshot
+from ..schedule.frozen.schedule import LoweredStage
 from .palette import BLUE, INK, MUTED, PALE_AMBER, PALE_BLUE, PAPER, RED
 
 _UNTOUCHED = "#e9edf1"
@@ -44,14 +44,14 @@ class Picture(Figure):
         return image.getvalue()
 
 
-def draw(step: Step, snapshots: Sequence[Snapshot], reason: str) -> Figure:
+def draw(stage: LoweredStage, snapshots: Sequence[Snapshot], reason: str) -> Figure:
     grids = [_flat(_kinds(snapshot)) for snapshot in snapshots]
     rows, columns = (max(max(grid.shape[at] for grid in grids), 1) for at in (0, 1))
     width = min(columns * _CELL_INCHES, _PAGE_INCHES / min(len(grids), 2) - 0.6)
     height = min(rows * _CELL_INCHES, _MAX_PANEL_INCHES)
     across = min(len(grids), max(int(_PAGE_INCHES / max(width + 0.2, 1.3)), 1))
     down = math.ceil(len(grids) / across)
-    heading = 0.6 + 0.16 * max(len(step.path), 1)
+    heading = 0.6 + 0.16 * max(len(stage.path), 1)
     size = max(across * max(width + 0.2, 1.3) + 0.6, 7), down * (height + heading) + 1.0
     layout = ConstrainedLayoutEngine(w_pad=0.09, h_pad=0.08)
     figure = Picture(figsize=size, dpi=100, layout=layout, facecolor=PAPER)
@@ -60,8 +60,8 @@ def draw(step: Step, snapshots: Sequence[Snapshot], reason: str) -> Figure:
         axes = figure.add_subplot(down, across, at + 1)
         axes.set_box_aspect(height / width)
         _cells(axes, snapshot, grid)
-        _labels(axes, step, snapshot, with_rows=not (is_same_view and at % across))
-    title = f"{step.name}, computed at {step.place or 'the root'}"
+        _labels(axes, stage, snapshot, with_rows=not (is_same_view and at % across))
+    title = f"{stage.name}, computed at {stage.place or 'the root'}"
     paragraphs = title, reason and f"Not exact: {reason}."
     title = "\n".join(line for each in paragraphs for line in textwrap.wrap(each, _TITLE_LETTERS))
     figure.suptitle(title, fontsize=11, color=INK, **_PLAIN)
@@ -109,8 +109,8 @@ def _outline(mask: Mask) -> list[Any]:
     return [[(x, y), (x + 1, y)] for y, x in tops] + [[(x, y), (x, y + 1)] for y, x in lefts]
 
 
-def _labels(axes: Axes, step: Step, snapshot: Snapshot, with_rows: bool) -> None:
-    loops = zip(step.path, snapshot.iteration, strict=True)
+def _labels(axes: Axes, stage: LoweredStage, snapshot: Snapshot, with_rows: bool) -> None:
+    loops = zip(stage.path, snapshot.iteration, strict=True)
     title = "\n".join(f"{_short(loop.axis.name)} = {value}" for loop, value in loops)
     axes.set_title(title or "the whole call", fontsize=8.5, color=INK, **_PLAIN)
     counts = f"{snapshot.computed.sum():,} computed\n{snapshot.box.sum():,} in the box"

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from .. import profile, report
-from ..codegen.kernel import Kernel
+from ..codegen.runtime.kernel import Kernel
 from ..driver import Lowered
+from ..inspect import report
 from ..ir.displayable import SourceText, as_html, as_svg, as_text
 from ..ir.errors import Error
+from ..profiling import kernel as profiled
 from ..schedule.schedule import Schedule
 from ..tilegraph import TileGraph
 from . import loop_tree, markup, tile_drawing
@@ -17,7 +18,7 @@ as_html.register(Lowered, lambda nest: markup.code(str(nest), "loops"))
 as_html.register(SourceText, lambda source: markup.code(source.rstrip(), source.language))
 as_html.register(report.Report, lambda table: markup.table(report.COLUMNS, table.rows()))
 as_html.register(report.StageReport, lambda stage: markup.table(report.COLUMNS, [stage.row()]))
-as_html.register(profile.Profile, lambda table: markup.table(profile.COLUMNS, table.rows()))
+as_html.register(profiled.Profile, lambda table: markup.table(profiled.COLUMNS, table.rows()))
 
 
 @as_html.register

@@ -1,1 +1,3 @@
 """Expressions, loop statements and the algebra on them. Imports nothing else of tensorexpr."""
+
+from . import printer  # noqa: F401 (it knows every kind of node, and says how each is shown)

@@ -1,4 +1,4 @@
-"""The hook by which `display`, on top, says how the objects of lower layers are shown."""
+"""The hooks by which higher layers say how the objects of lower ones are shown."""
 
 from __future__ import annotations
 

@@ -10,12 +10,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from . import dtypes
+from .arith.magnitudes import can_overflow
+from .arith.polynomial import simplify_node
 from .dtypes import INDEX
 from .expr import COMPARISONS, Binary, Cast, Const, Expr, Read, Select, Var, cast, index
-from .magnitudes import can_overflow
 from .memory import Address, Load
 from .node import postorder
-from .polynomial import tidy
 
 _WIDE = ("int32", "int64", INDEX)
 _ARITHMETIC = frozenset({"+", "-", "*", "//", "%", "min", "max"})
@@ -41,8 +41,8 @@ class ExactIndices:
         """`expr` in its own dtype."""
         for node in postorder([expr], self._values):
             if node.dtype in _WIDE and (exact := self._exact_form(node)) is not None:
-                self._exact[node] = tidy(self._wrapped_if_need_be(node, exact))
-            self._values[node] = tidy(self._value_form(node))
+                self._exact[node] = simplify_node(self._wrapped_if_need_be(node, exact))
+            self._values[node] = simplify_node(self._value_form(node))
         return self._values[expr]
 
     def index(self, expr: Expr) -> Expr:
@@ -108,12 +108,14 @@ def _exact_operation(op: str, a: Expr, b: Expr) -> Expr | None:
     if op in _ARITHMETIC:
         return Binary(op, a, b)
     if op == "truncdiv":
-        size = tidy(Binary("//", _magnitude(a), _magnitude(b)))
-        positive = tidy(a * (index(1 if b.value > 0 else -1) if isinstance(b, Const) else b)) >= 0
-        return Select(tidy(positive), size, tidy(-size))
+        size = simplify_node(Binary("//", _magnitude(a), _magnitude(b)))
+        positive = (
+            simplify_node(a * (index(1 if b.value > 0 else -1) if isinstance(b, Const) else b)) >= 0
+        )
+        return Select(simplify_node(positive), size, simplify_node(-size))
     if op == "truncmod":
-        size = tidy(Binary("%", _magnitude(a), _magnitude(b)))
-        return Select(tidy(a >= 0), size, tidy(-size))
+        size = simplify_node(Binary("%", _magnitude(a), _magnitude(b)))
+        return Select(simplify_node(a >= 0), size, simplify_node(-size))
     if isinstance(b, Const) and op in ("<<", ">>") and 0 <= b.value < 63:
         return Binary("*" if op == "<<" else "//", a, index(1 << b.value))
     if isinstance(b, Const) and op == "&" and b.value >= 0 and b.value & (b.value + 1) == 0:
@@ -122,7 +124,7 @@ def _exact_operation(op: str, a: Expr, b: Expr) -> Expr | None:
 
 
 def _magnitude(value: Expr) -> Expr:
-    return tidy(Binary("max", value, tidy(-value)))
+    return simplify_node(Binary("max", value, simplify_node(-value)))
 
 
 def exact_constant(expr: Expr) -> int | None:

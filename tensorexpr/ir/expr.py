@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Protocol, TypeAlias
 import numpy as np
 
 from . import dtypes
+from .displayable import as_text
 from .dtypes import BOOL, INDEX
 from .errors import ArgumentError, ArgumentTypeError
 from .node import Node, postorder
@@ -110,9 +111,7 @@ class Expr(Operand, Node):
         return self
 
     def __repr__(self) -> str:
-        from .printer import format_expr  # the printer has to know every kind of node
-
-        return format_expr(self)
+        return as_text(self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

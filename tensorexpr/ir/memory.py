@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from . import dtypes
-from .expr import Const, Expr, index
-from .polynomial import canonical
+from .arith.polynomial import normalize
+from .expr import Const, Expr, index, variables
 
 Storage: TypeAlias = Literal["memory", "register", "stack", "heap"]
 
-_CACHE_LINE_BYTES = 64
+ALIGNMENT = 64
+"""The bytes of a cache line, and of the widest vector. Every buffer of ours starts on one."""
 
 
 class Packing(NamedTuple):
@@ -61,7 +62,7 @@ def product(factors: Sequence[Expr]) -> Expr:
     result: Expr = index(1)
     for factor in factors:
         result = result * factor
-    return canonical(result)
+    return normalize(result)
 
 
 def linearize(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
@@ -69,7 +70,7 @@ def linearize(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
     position: Expr = index(0)
     for coordinate, extent in zip(indices, shape, strict=True):
         position = position * extent + coordinate
-    return canonical(position)
+    return normalize(position)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,6 +108,19 @@ class Failure:
     values: tuple[Expr, ...] = ()
 
 
+def size_failure(kind: str, text: str, condition: Expr) -> Failure:
+    """A failure that shows the sizes on which `condition` depends."""
+    sizes = tuple(variables(condition))
+    values = ", ".join(f"{as_literal(var.name)} = {{{at}}}" for at, var in enumerate(sizes))
+    message = f"with {values}, {as_literal(text)}"
+    return Failure("index" if kind == "index" else "value", message, sizes)
+
+
+def as_literal(text: str) -> str:
+    """`text` as a part of a failure's message."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Fail(Expr):
     """Records a failure and gives zero. The kernel runs on, and reports it when it returns."""
@@ -118,4 +132,4 @@ class Fail(Expr):
 
 def line_length(dtype: str) -> int:
     """How many elements a cache line holds."""
-    return _CACHE_LINE_BYTES // dtypes.itemsize(dtype)
+    return ALIGNMENT // dtypes.itemsize(dtype)

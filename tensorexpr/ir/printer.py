@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from . import dtypes
+from .displayable import as_text
 from .expr import Binary, Call, Cast, Const, Expr, ExternCall, Not, Read, Select, Text, Var, index
 from .memory import Address, Buffer, Fail, Load
 from .node import postorder
@@ -35,16 +36,19 @@ _PRECEDENCE = {
 _LONGEST_REPEATED_TEXT = 120
 
 
+@as_text.register
 def format_expr(expr: Expr) -> str:
     printer = _Printer(lambda named: named.name)
     definitions, (text,) = printer.expressions([expr])
     return f"{text} where {'; '.join(definitions)}" if definitions else text
 
 
+@as_text.register
 def format_stmt(statement: Stmt) -> str:
     return "\n".join(_Printer(_DistinctNames()).lines(statement, ""))
 
 
+@as_text.register
 def format_function(function: Function) -> str:
     printer = _Printer(_DistinctNames())
     params = ", ".join(
@@ -52,7 +56,7 @@ def format_function(function: Function) -> str:
         for p in function.params
     )
     lines = [f"def {function.name}({params}):"]
-    lines += [f"    require {printer.text(condition)}" for condition, _ in function.requirements]
+    lines += [f"    require {printer.text(condition)}" for condition, _ in function.preconditions]
     return "\n".join([*lines, *printer.lines(function.body, "    ")])
 
 

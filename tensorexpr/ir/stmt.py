@@ -6,19 +6,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
+from .arith.polynomial import simplify_node
+from .displayable import as_text
 from .expr import Const, Expr, Var
 from .memory import Buffer, Failure, Storage
 from .node import postorder, rewrite
-from .polynomial import tidy
 
 LoopKind: TypeAlias = Literal["serial", "parallel", "vectorized", "unrolled"]
 
 
 class Stmt:
     def __str__(self) -> str:
-        from .printer import format_stmt  # the printer has to know every kind of node
-
-        return format_stmt(self)
+        return as_text(self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +106,7 @@ class Function:
     """The other variables. Each is by itself a dimension of a parameter, and is read from it."""
     outputs: frozenset[Buffer]
     body: Stmt
-    requirements: tuple[tuple[Expr, Failure], ...] = ()
+    preconditions: tuple[tuple[Expr, Failure], ...] = ()
     """Conditions on the scalars and sizes, tested before anything is written."""
     c_sources: tuple[str, ...] = ()
     """The user's own C, placed ahead of the kernel."""
@@ -116,9 +115,7 @@ class Function:
     """Bytes of heap: once for the call, and once more for each thread."""
 
     def __str__(self) -> str:
-        from .printer import format_function
-
-        return format_function(self)
+        return as_text(self)
 
 
 def block(statements: Iterable[Stmt]) -> Stmt:
@@ -235,5 +232,5 @@ def rewrite_expressions(
 
 
 def specialize(statement: Stmt, values: Mapping[Any, Expr]) -> Stmt:
-    """`statement` with variables or terms replaced, and its index arithmetic tidied."""
-    return rewrite_expressions(statement, tidy, dict(values))
+    """`statement` with variables or terms replaced, and its index arithmetic simplified."""
+    return rewrite_expressions(statement, simplify_node, dict(values))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ..ir.arith.polynomial import difference, normalize
 from ..ir.dtypes import INDEX
 from ..ir.errors import ScheduleError
 from ..ir.exact import ExactIndices
@@ -22,8 +23,7 @@ from ..ir.expr import (
     mentions,
 )
 from ..ir.node import Node, substitute
-from ..ir.polynomial import canonical, difference
-from ..schedule.plan import Plan, Step
+from ..schedule.frozen.schedule import FrozenSchedule, LoweredStage
 from ..tensor.axis import IterVar
 from ..tensor.intrinsic import TensorIntrin
 from ..tensor.reduction import Reduce
@@ -41,8 +41,8 @@ class Match:
 
     def __init__(
         self,
-        plan: Plan,
-        step: Step,
+        schedule: FrozenSchedule,
+        stage: LoweredStage,
         intrin: TensorIntrin,
         tiles: Mapping[IterVar, Tile],
         subject: str,
@@ -54,33 +54,33 @@ class Match:
         """The values of the variables in the intrinsic's statements."""
         self._counters: list[Var] = []
         self._declared: dict[Var, Expr] = {}
-        self._actual: dict[Expr, Expr] = {step.coordinates[a]: t.first for a, t in tiles.items()}
+        self._actual: dict[Expr, Expr] = {stage.coordinates[a]: t.first for a, t in tiles.items()}
         self._open = set(intrin.scalar_params) - set(intrin.arguments)
-        op, reduction = intrin.op, step.reduction
+        op, reduction = intrin.op, stage.reduction
         self._kept = {*self._open, *_own_variables(op.body[0])}
-        self._plan, self._exact = plan, ExactIndices(self._rename)
+        self._schedule, self._exact = schedule, ExactIndices(self._rename)
         for var, value in intrin.arguments.items():
             is_index = var.dtype in ("int32", "int64")
             self.values[var] = self._exact.index(value) if is_index else self._exact.value(value)
-        if len(op.body) != len(step.body) or (op.reduction is None) != (reduction is None):
-            raise self._mismatch(op.body, step.body)
-        self._pair_axes(step, op.axis, step.axes, tiles)
-        self._pair_axes(step, op.reduce_axis, () if reduction is None else reduction.axis, tiles)
-        for declared, actual in zip(op.body, step.body, strict=True):
+        if len(op.body) != len(stage.body) or (op.reduction is None) != (reduction is None):
+            raise self._mismatch(op.body, stage.body)
+        self._pair_axes(stage, op.axis, stage.axes, tiles)
+        self._pair_axes(stage, op.reduce_axis, () if reduction is None else reduction.axis, tiles)
+        for declared, actual in zip(op.body, stage.body, strict=True):
             self._compare(
                 self._exact.value(substitute(declared, intrin.arguments)),
-                canonical(substitute(actual, self._actual)),
+                normalize(substitute(actual, self._actual)),
             )
 
     def _rename(self, var: Var) -> Expr | None:
         if var in self._kept:
             return None
         known = self._declared.get(var, self.values.get(var))
-        return self._plan.size(var) if known is None else known
+        return self._schedule.size(var) if known is None else known
 
     def _pair_axes(
         self,
-        step: Step,
+        stage: LoweredStage,
         declared: Sequence[IterVar],
         actual: Sequence[IterVar],
         tiles: Mapping[IterVar, Tile],
@@ -103,10 +103,10 @@ class Match:
             if extent is not index(1):
                 offset = Var(actual[-back].name)
                 self._counters.append(offset)
-                coordinate = step.coordinates[actual[-back]]
-                self._actual[coordinate] = canonical(self._actual[coordinate] + offset)
+                coordinate = stage.coordinates[actual[-back]]
+                self._actual[coordinate] = normalize(self._actual[coordinate] + offset)
             if back <= len(declared):
-                self._declared[declared[-back].var] = canonical(start + offset)
+                self._declared[declared[-back].var] = normalize(start + offset)
 
     def _range(self, axis: IterVar, covered: Expr) -> tuple[Expr, Expr]:
         """The start and the extent of an axis of the intrinsic. A free extent takes `covered`."""
@@ -155,7 +155,7 @@ class Match:
     def _read(self, ours: Read, theirs: Read) -> None:
         rank, padded = len(theirs.indices), [*[index(0)] * len(theirs.indices), *ours.indices]
         surplus, offsets = padded[: len(ours.indices)], padded[len(ours.indices) :]
-        origin = tuple(canonical(theirs.indices[at] - offsets[at]) for at in range(rank))
+        origin = tuple(normalize(theirs.indices[at] - offsets[at]) for at in range(rank))
         first = Read(theirs.producer, origin)
         if (
             self.inputs.setdefault(ours.producer, first) is not first
@@ -179,7 +179,7 @@ def _in_one_type(ours: Expr, theirs: Expr) -> tuple[Expr, Expr]:
             for known, rest in ((a, b), (b, a)):
                 match known:
                     case Const(offset) | Cast(_, Expr(dtype="index") as offset):
-                        return _in_one_type(rest, canonical(theirs - offset))
+                        return _in_one_type(rest, normalize(theirs - offset))
     return ours, cast(theirs, ours.dtype)
 
 

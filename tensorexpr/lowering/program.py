@@ -1,4 +1,4 @@
-"""A plan as one function: its parameters, its tests on entry, and its loop nest."""
+"""A schedule as one function: its parameters, its tests on entry, and its loop nest."""
 
 from __future__ import annotations
 
@@ -7,68 +7,71 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ..bounds.facts import Facts
 from ..bounds.inference import Bounds
-from ..bounds.proofs import size_failure
+from ..bounds.sets.analyzer import Analyzer
 from ..ir.errors import ArgumentError, Error, ScheduleError
 from ..ir.expr import Var, all_of, variables
-from ..ir.memory import Buffer
+from ..ir.memory import Buffer, size_failure
 from ..ir.stmt import Allocate, Function, Scalar, all_nodes, walk
-from ..schedule.plan import Plan, Step
+from ..passes.analysis.accesses import defined_variables
+from ..passes.scalar.simplify import simplify
+from ..schedule.frozen.schedule import FrozenSchedule, LoweredStage
 from ..tensor.tensor import Tensor
-from .accesses import defined_variables
 from .nest import NestBuilder
-from .simplify import simplify
 
 
 class Program:
-    """`function` can always be printed. It can be built if there are no `refusals`."""
+    """`function` can always be printed. It can be built if there are no `diagnostics`."""
 
     def __init__(self, builder: NestBuilder, name: str) -> None:
         self.bounds: Bounds = builder.bounds
-        self.plan: Plan = builder.plan
+        self.schedule: FrozenSchedule = builder.schedule
         self.storage = builder.storage
         nest = builder.build()
-        self.facts = Facts().assuming(all_of(self.bounds.domains.assumptions))
-        params = tuple(map(self._param, self.plan.args))
+        self.analyzer = Analyzer().assuming(all_of(self.bounds.domains.assumptions))
+        params = tuple(map(self._param, self.schedule.args))
         buffers = [param for param in params if isinstance(param, Buffer)]
         scalars = {param.var for param in params if isinstance(param, Scalar)}
         extents = (extent for buffer in buffers for extent in buffer.shape)
         sizes = dict.fromkeys(e for e in extents if isinstance(e, Var) and e not in scalars)
-        written = (t for t in self.plan.args if isinstance(t, Tensor) and t in self.plan.step_of)
+        written = (
+            t for t in self.schedule.args if isinstance(t, Tensor) and t in self.schedule.stage_of
+        )
         self.function = Function(
             name,
             params,
             tuple(sizes),
             frozenset(map(self.storage.buffer, written)),
-            simplify(nest, self.facts),
-            tuple(self.bounds.findings.requirements),
-            tuple(dict.fromkeys(code for step in self.plan.steps for code in _imported_c(step))),
+            simplify(nest, self.analyzer),
+            tuple(self.bounds.findings.preconditions),
+            tuple(
+                dict.fromkeys(code for stage in self.schedule.stages for code in _imported_c(stage))
+            ),
         )
-        self.refusals: list[Error] = [
-            *self.plan.refusals,
+        self.diagnostics: list[Error] = [
+            *self.schedule.diagnostics,
             *self._missing_tensors(),
             *self._missing_variables({*sizes, *scalars}),
-            *(refusal for step in self.plan.steps for refusal in _unbuildable(step)),
-            *self.bounds.findings.refusals,
+            *(diagnostic for stage in self.schedule.stages for diagnostic in _unbuildable(stage)),
+            *self.bounds.findings.diagnostics,
         ]
 
     def guarded(self) -> Function:
         """The function, testing on entry all that was assumed of the sizes."""
         assumed = self.bounds.domains.assumptions.items()
         tests = tuple((test, size_failure("value", f"{text}.", test)) for test, text in assumed)
-        requirements = (*self.bounds.size_tests, *tests, *self.function.requirements)
-        return replace(self.function, requirements=requirements)
+        preconditions = (*self.bounds.size_tests, *tests, *self.function.preconditions)
+        return replace(self.function, preconditions=preconditions)
 
     def _param(self, arg: Tensor | Var) -> Buffer | Scalar:
         if isinstance(arg, Tensor):
             return self.storage.buffer(arg)
-        return Scalar(self.plan.variables.get(arg, arg), arg.dtype)
+        return Scalar(self.schedule.variables.get(arg, arg), arg.dtype)
 
     def _missing_tensors(self) -> Iterator[Error]:
-        plan = self.plan
-        known = {*plan.args, *plan.step_of, *plan.stored_in}
-        for tensor, readers in self.bounds.needs.readers.items():
+        schedule = self.schedule
+        known = {*schedule.args, *schedule.stage_of, *schedule.stored_in}
+        for tensor, readers in self.bounds.required.readers.items():
             if readers and tensor not in known:
                 yield ArgumentError(
                     f"stage {readers[0][0].name} reads the input {tensor.name}, which is not in "
@@ -81,13 +84,13 @@ class Program:
         buffers += [param for param in function.params if isinstance(param, Buffer)]
         used = variables(
             *(node for node in all_nodes(function.body) if isinstance(node, Var)),
-            *(test for test, _ in function.requirements),
+            *(test for test, _ in function.preconditions),
             *(extent for buffer in buffers for extent in buffer.shape),
         )
         bound = given | defined_variables(function.body)
         for var in used:
             if var not in bound:
-                assert self.plan.is_given(var), f"{var.name} is used outside its loop"
+                assert self.schedule.is_parameter(var), f"{var.name} is used outside its loop"
                 yield ArgumentError(
                     f"{var.name} has no value: it is not in args, nor by itself a dimension of a "
                     f"tensor there. If it is a te.var, add it to args; if it is an axis, use it "
@@ -95,18 +98,18 @@ class Program:
                 )
 
 
-def _pragmas(step: Step) -> Iterator[tuple[str, str, object]]:
-    for axis, attributes in step.stage.iter_var_attrs.items():
+def _pragmas(stage: LoweredStage) -> Iterator[tuple[str, str, object]]:
+    for axis, attributes in stage.source.iter_var_attrs.items():
         for key, value in zip(attributes.pragma_keys, attributes.pragma_values, strict=True):
             yield axis.name, key, value
 
 
-def _imported_c(step: Step) -> Iterator[str]:
-    for axis, key, value in _pragmas(step):
+def _imported_c(stage: LoweredStage) -> Iterator[str]:
+    for axis, key, value in _pragmas(stage):
         if key == "import_c":
             if not isinstance(value, str | os.PathLike):
                 raise ArgumentError(
-                    f"stage {step.name}: import_c on axis {axis} is given {value!r}. "
+                    f"stage {stage.name}: import_c on axis {axis} is given {value!r}. "
                     "Pass C source, or the path of a C file."
                 )
             is_file = not isinstance(value, str) or ("\n" not in value and os.path.isfile(value))
@@ -114,7 +117,7 @@ def _imported_c(step: Step) -> Iterator[str]:
                 yield Path(value).read_text(encoding="utf-8-sig") if is_file else str(value)
             except (OSError, UnicodeError) as error:
                 raise ArgumentError(
-                    f"stage {step.name}: import_c on axis {axis} cannot read {value}: {error}. "
+                    f"stage {stage.name}: import_c on axis {axis} cannot read {value}: {error}. "
                     "Pass the path of a UTF-8 C file."
                 ) from None
 
@@ -125,18 +128,20 @@ _REFUSED_PRAGMAS = {
 }
 
 
-def _unbuildable(step: Step) -> Iterator[Error]:
-    for axis, key, _ in _pragmas(step):
+def _unbuildable(stage: LoweredStage) -> Iterator[Error]:
+    for axis, key, _ in _pragmas(stage):
         if key in _REFUSED_PRAGMAS:
-            yield ScheduleError(f"stage {step.name}: {key} on axis {axis} {_REFUSED_PRAGMAS[key]}.")
-    for loop in step.loops:
-        if (thread := step.attributes(loop.axis).bind_thread) is not None:
             yield ScheduleError(
-                f"stage {step.name}: axis {loop.axis.name} is bound to {thread.thread_tag}, but "
+                f"stage {stage.name}: {key} on axis {axis} {_REFUSED_PRAGMAS[key]}."
+            )
+    for loop in stage.loops:
+        if (thread := stage.attributes(loop.axis).bind_thread) is not None:
+            yield ScheduleError(
+                f"stage {stage.name}: axis {loop.axis.name} is bound to {thread.thread_tag}, but "
                 "kernels run on CPUs only. Use parallel or vectorize instead of bind."
             )
-    if step.stage.gpu_request:
+    if stage.source.gpu_request:
         yield ScheduleError(
-            f"stage {step.name}: {step.stage.gpu_request} is for GPUs, but kernels run on CPUs "
+            f"stage {stage.name}: {stage.source.gpu_request} is for GPUs, but kernels run on CPUs "
             "only. Remove the call."
         )

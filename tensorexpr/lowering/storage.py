@@ -4,34 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..bounds.infer.region import BufferLayout
 from ..bounds.inference import Bounds
-from ..bounds.region import Layout
+from ..ir.arith.inequalities import in_shape
+from ..ir.arith.polynomial import simplify_node
 from ..ir.expr import Expr, Read, constant, select
-from ..ir.inequalities import in_shape
 from ..ir.memory import Buffer, Load
 from ..ir.node import rewrite
-from ..ir.polynomial import tidy
 from ..tensor.compute import PlaceholderOp
 from ..tensor.tensor import Tensor
 
 
 class Storage:
     def __init__(self, bounds: Bounds) -> None:
-        self._bounds, self._plan = bounds, bounds.plan
+        self._bounds, self._schedule = bounds, bounds.schedule
         self._buffers: dict[Tensor, Buffer] = {}
 
-    def _layout(self, tensor: Tensor) -> Layout | None:
-        step = self._plan.step_of.get(tensor)
-        return None if step is None else self._bounds[step].layout
+    def _layout(self, tensor: Tensor) -> BufferLayout | None:
+        stage = self._schedule.stage_of.get(tensor)
+        return None if stage is None else self._bounds[stage].layout
 
     def buffer(self, tensor: Tensor) -> Buffer:
-        while tensor in self._plan.stored_in:
-            tensor = self._plan.stored_in[tensor]
+        while tensor in self._schedule.stored_in:
+            tensor = self._schedule.stored_in[tensor]
         if tensor not in self._buffers:
             layout = self._layout(tensor)
-            shape = self._plan.shape(tensor) if layout is None else layout.shape
+            shape = self._schedule.shape(tensor) if layout is None else layout.shape
             if packing := tensor.op.packing if isinstance(tensor.op, PlaceholderOp) else None:
-                packing = packing._replace(extents=tuple(map(self._plan.size, packing.extents)))
+                packing = packing._replace(extents=tuple(map(self._schedule.size, packing.extents)))
             self._buffers[tensor] = Buffer(tensor.name, tensor.dtype, shape, packing=packing)
         return self._buffers[tensor]
 
@@ -39,9 +39,11 @@ class Storage:
         """Where `element` is in the tensor's buffer."""
         if (layout := self._layout(tensor)) is None:
             return tuple(element)
-        point = self._plan.step_of[tensor].point
+        point = self._schedule.stage_of[tensor].point
         done: dict[Expr, Expr] = dict(zip(point, element, strict=True))
-        return tuple(rewrite(self.control(position), tidy, done) for position in layout.indices)
+        return tuple(
+            rewrite(self.control(position), simplify_node, done) for position in layout.indices
+        )
 
     def values(self, exprs: Sequence[Expr], coordinates: dict[Expr, Expr]) -> list[Expr]:
         """Parts of a stage's body, in terms of its loops and of buffers."""
@@ -53,7 +55,7 @@ class Storage:
 
         def load_if_there(node: Expr) -> Expr:
             if isinstance(node, Read) and isinstance(tensor := node.producer, Tensor):
-                exists = in_shape(node.indices, self._plan.shape(tensor))
+                exists = in_shape(node.indices, self._schedule.shape(tensor))
                 return select(exists, self._load(node), constant(0, node.dtype))
             return node
 
@@ -62,4 +64,4 @@ class Storage:
     def _load(self, node: Expr) -> Expr:
         if isinstance(node, Read) and isinstance(tensor := node.producer, Tensor):
             return Load(self.buffer(tensor), self.indices(tensor, node.indices))
-        return tidy(node)
+        return simplify_node(node)

@@ -14,8 +14,9 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from ..bounds.inference import Bounds
-from ..bounds.loop_domains import Level, LoopDomain, start_domain
-from ..bounds.scanning import Known
+from ..bounds.scan.loop_domains import Level, LoopDomain, start_domain
+from ..bounds.scan.scanning import Context
+from ..ir.arith.polynomial import ceil_div, normalize
 from ..ir.dtypes import BOOL
 from ..ir.expr import (
     FALSE,
@@ -32,10 +33,9 @@ from ..ir.expr import (
     select,
 )
 from ..ir.memory import Buffer, Load, product
-from ..ir.polynomial import canonical, ceil_div
 from ..ir.stmt import NOTHING, Allocate, For, Let, Stmt, Store, block, map_children, when
-from ..schedule.plan import Step
-from .accesses import bind
+from ..passes.analysis.accesses import bind
+from ..schedule.frozen.schedule import LoweredStage
 from .storage import Storage
 
 LONGEST_SERIAL_SUM = 4096
@@ -43,8 +43,8 @@ _BLOCK_TERMS = 1024
 _FEWEST_ITERATIONS = 4
 """A loop over the schedule's own long panels has a large tile in memory, which is slow to flush."""
 
-Inside: TypeAlias = Callable[[Known], Stmt]
-Loops: TypeAlias = Callable[[Step, Sequence[Level], Known, Inside, bool], Stmt]
+Inside: TypeAlias = Callable[[Context], Stmt]
+Loops: TypeAlias = Callable[[LoweredStage, Sequence[Level], Context, Inside, bool], Stmt]
 Point: TypeAlias = tuple[Expr, ...]
 
 
@@ -66,17 +66,17 @@ class Accumulators:
         self,
         bounds: Bounds,
         storage: Storage,
-        step: Step,
+        stage: LoweredStage,
         start: LoopDomain,
         loops: Loops,
         strict_fp: bool,
         intrinsic_at: int | None = None,
     ) -> None:
-        self._bounds, self._storage, self._step, self._loops = bounds, storage, step, loops
-        self._start, self._tree = start, bounds[step].frame.tree
-        self._tile = start.levels[step.start_position :]
-        sums = {} if step.reduction is None else step.reduction.sum_types
-        narrow = [at for at, dtype in sums.items() if dtype != step.tensors[at].dtype]
+        self._bounds, self._storage, self._stage, self._loops = bounds, storage, stage, loops
+        self._start, self._tree = start, bounds[stage].loop_ranges.tree
+        self._tile = start.levels[stage.start_position :]
+        sums = {} if stage.reduction is None else stage.reduction.sum_types
+        narrow = [at for at, dtype in sums.items() if dtype != stage.tensors[at].dtype]
         self._wide = {at: self._buffer(at, "wide", sums[at]) for at in narrow}
         self._limit = LONGEST_SERIAL_SUM
         if intrinsic_at is not None and narrow:  # each call's float16 result is spilled at once
@@ -91,12 +91,12 @@ class Accumulators:
         }
 
     def _buffer(self, at: int, role: str, dtype: str) -> Buffer:
-        shape = tuple(canonical(maximum(level.extent, 0)) for level in self._tile)
-        return Buffer(f"{self._step.tensors[at].name}.{role}", dtype, shape)
+        shape = tuple(normalize(maximum(level.extent, 0)) for level in self._tile)
+        return Buffer(f"{self._stage.tensors[at].name}.{role}", dtype, shape)
 
     def _blocked_loop(self, intrinsic_at: int | None) -> tuple[int, int] | None:
         """The position of the innermost loop that may cover too many terms, and its block size."""
-        leaves, inside = self._step.leaves, 1
+        leaves, inside = self._stage.leaves, 1
         for position in reversed(range(len(leaves))):
             if leaves[position].is_reduction:
                 extent = self._tree.extent(leaves[position])
@@ -109,11 +109,13 @@ class Accumulators:
 
     def _test_of_length(self) -> Expr:
         """Whether the sum is long. It is taken to be, if that cannot be told before it starts."""
-        step = self._step
-        if any(at != step.start_position for at in self._bounds[step].frame.opens_at.values()):
+        stage = self._stage
+        if any(
+            at != stage.start_position for at in self._bounds[stage].loop_ranges.opens_at.values()
+        ):
             return TRUE
-        terms = product([self._tree.extent(axis) for axis in step.sequential_ranges])
-        test = canonical(terms > self._limit)
+        terms = product([self._tree.extent(axis) for axis in stage.sequential_ranges])
+        test = normalize(terms > self._limit)
         if isinstance(test, Const) or not self._bounds.space.is_invariant(test):
             return self._storage.control(test)
         return Call(BOOL, "unlikely", (test,))  # which keeps the flush out of a short sum's way
@@ -126,18 +128,18 @@ class Accumulators:
         return cells
 
     def _results(self, domain: LoopDomain) -> list[Load]:
-        step, storage = self._step, self._storage
-        element = storage.values(step.point, domain.coordinates)
-        tensors = (*step.tensors, *step.marks)
+        stage, storage = self._stage, self._storage
+        element = storage.values(stage.point, domain.coordinates)
+        tensors = (*stage.tensors, *stage.marks)
         return [Load(storage.buffer(t), storage.indices(t, element)) for t in tensors]
 
     def _in_tile(self, domain: LoopDomain) -> Point:
         own = {level.axis: level.var for level in domain.levels}
         axes = (level.axis for level in self._tile)
         values = (own[axis] if axis in own else self._tree.value(axis) for axis in axes)
-        return tuple(self._storage.control(canonical(value)) for value in values)
+        return tuple(self._storage.control(normalize(value)) for value in values)
 
-    def around(self, known: Known, reducing: Stmt) -> Stmt:
+    def around(self, context: Context, reducing: Stmt) -> Stmt:
         """`reducing`, which starts and updates the cells, with what comes before and after it."""
         if reducing is NOTHING or not (self._wide or self._totals):
             return reducing
@@ -156,36 +158,41 @@ class Accumulators:
                 *([Let(self._is_long, self._test)] if isinstance(self._is_long, Var) else []),
                 when(self._is_long, self._rolled(tile, cleared)),
                 reducing,
-                when(self._is_long, self._for_each(start, tile, known, added)),
-                self._for_each(start, tile, known, rounded),
+                when(self._is_long, self._for_each(start, tile, context, added)),
+                self._for_each(start, tile, context, rounded),
             ]
         )
 
     def in_blocks(
-        self, domain: LoopDomain, levels: Sequence[Level], known: Known, inside: Inside, last: bool
+        self,
+        domain: LoopDomain,
+        levels: Sequence[Level],
+        context: Context,
+        inside: Inside,
+        last: bool,
     ) -> Stmt:
         """The loops `levels` of the update, which start at the first reduce axis."""
-        step = self._step
+        stage = self._stage
         if not self._totals or self._blocked is None:
-            return self._loops(step, levels, known, inside, last)
-        if not set(step.leaves).issuperset(level.axis for level in self._tile):
+            return self._loops(stage, levels, context, inside, last)
+        if not set(stage.leaves).issuperset(level.axis for level in self._tile):
             # A loop that is fused with an output axis has no blocks of one element's terms.
-            def each_term(known: Known) -> Stmt:
-                return block([inside(known), self._flush(domain, (), known)])
+            def each_term(context: Context) -> Stmt:
+                return block([inside(context), self._flush(domain, (), context)])
 
-            return self._loops(step, levels, known, each_term, last)
+            return self._loops(stage, levels, context, each_term, last)
         position, size = self._blocked
-        outer = position - step.start_position
-        elements = start_domain(self._bounds.space, self._bounds[step], position)
-        within = elements.levels[sum(not leaf.is_reduction for leaf in step.leaves[:position]) :]
+        outer = position - stage.start_position
+        elements = start_domain(self._bounds.space, self._bounds[stage], position)
+        within = elements.levels[sum(not leaf.is_reduction for leaf in stage.leaves[:position]) :]
 
-        def blocks(known: Known) -> Stmt:
-            loops = self._loops(step, levels[outer:], known, inside, last)
-            return _strip_mined(loops, size, self._flush(elements, within, known))
+        def blocks(context: Context) -> Stmt:
+            loops = self._loops(stage, levels[outer:], context, inside, last)
+            return _strip_mined(loops, size, self._flush(elements, within, context))
 
-        return self._loops(step, levels[:outer], known, blocks, False)
+        return self._loops(stage, levels[:outer], context, blocks, False)
 
-    def _flush(self, domain: LoopDomain, levels: Sequence[Level], known: Known) -> Stmt:
+    def _flush(self, domain: LoopDomain, levels: Sequence[Level], context: Context) -> Stmt:
         """Moves into the totals the partial sums of the elements that `levels` reach."""
         cells, point = self.cells(domain), self._in_tile(domain)
         spilled: list[Stmt] = []
@@ -199,29 +206,29 @@ class Accumulators:
                 _set(low, select(abs(lost) < math.inf, lost, cast(0, low.dtype))),
                 _set(high, both),
             )
-        spills = self._for_each(domain, levels, known, block(spilled))
+        spills = self._for_each(domain, levels, context, block(spilled))
         joins = self._rolled(levels, block(joined))
         if not levels:
-            joins = self._for_each(domain, levels, known, joins)
+            joins = self._for_each(domain, levels, context, joins)
         return when(self._is_long, block([spills, joins]))
 
     def _for_each(
-        self, domain: LoopDomain, levels: Sequence[Level], known: Known, statement: Stmt
+        self, domain: LoopDomain, levels: Sequence[Level], context: Context, statement: Stmt
     ) -> Stmt:
         """`statement` for each element that is computed, in the schedule's kinds of loops."""
 
-        def guarded(known: Known) -> Stmt:
-            return when(self._storage.control(known.guard(domain.points)), statement)
+        def guarded(context: Context) -> Stmt:
+            return when(self._storage.control(context.guard(domain.points)), statement)
 
         if statement is NOTHING:
             return NOTHING
-        return self._loops(self._step, levels, known, guarded, True)
+        return self._loops(self._stage, levels, context, guarded, True)
 
     def _rolled(self, levels: Sequence[Level], statement: Stmt) -> Stmt:
         """`statement` over the whole extents of `levels`, with no tails and nothing unrolled."""
         for level in reversed(levels) if statement is not NOTHING else ():
             statement = For(level.var, index(0), level.extent, statement)
-            if self._step.kind(level.axis) == "vectorized" and isinstance(level.extent, Const):
+            if self._stage.kind(level.axis) == "vectorized" and isinstance(level.extent, Const):
                 statement = replace(statement, kind="vectorized", width=int(level.extent))
         return statement
 
@@ -237,10 +244,10 @@ def _strip_mined(statement: Stmt, size: int, flush: Stmt) -> Stmt:
     if size == 1:
         return replace(loop, body=block([loop.body, flush]))
     if loop.kind == "unrolled":
-        is_due = canonical((loop.var % size).equal(size - 1))
+        is_due = normalize((loop.var % size).equal(size - 1))
         return block([replace(loop, body=block([loop.body, when(is_due, flush)])), flush])
     number = Var(f"{loop.var.name}.block")
-    first = canonical(loop.start + number * size)
-    inner = replace(loop, start=first, stop=canonical(minimum(first + size, loop.stop)))
+    first = normalize(loop.start + number * size)
+    inner = replace(loop, start=first, stop=normalize(minimum(first + size, loop.stop)))
     count = ceil_div(loop.stop - loop.start, index(size))
     return For(number, index(0), count, block([inner, flush]))

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..ir.arith.polynomial import difference, normalize
 from ..ir.dtypes import HANDLE, INDEX
 from ..ir.errors import ScheduleError
 from ..ir.exact import ExactIndices
 from ..ir.expr import Expr, Var, cast, index, variables
 from ..ir.fma import Forms, mark_products
 from ..ir.memory import Address, Buffer, Load, product
-from ..ir.polynomial import canonical, difference
 from ..ir.stmt import (
     Allocate,
     Block,
@@ -27,9 +27,9 @@ from ..ir.stmt import (
     transform,
     walk,
 )
-from ..schedule.plan import Plan
+from ..passes.analysis.accesses import bind, defined_variables, is_pure, replace_buffers
+from ..schedule.frozen.schedule import FrozenSchedule
 from ..tensor.extern import BufferView
-from .accesses import bind, defined_variables, is_arithmetic, replace_buffers
 
 
 class Window(NamedTuple):
@@ -41,7 +41,7 @@ class Window(NamedTuple):
 
 
 def bind_views(
-    plan: Plan,
+    schedule: FrozenSchedule,
     stage: str,
     body: Stmt,
     windows: Mapping[BufferView, Window],
@@ -52,9 +52,9 @@ def bind_views(
     scalars: dict[Expr, Expr] = {var: values[var] for var in values.keys() - bound.keys()}
     for view, window in windows.items():
         for wanted, real in zip(view.strides, window.strides, strict=False):
-            if isinstance(wanted, Var) and wanted not in plan.variables:
+            if isinstance(wanted, Var) and wanted not in schedule.variables:
                 bound.setdefault(wanted, real)
-    exact = _exact_indices(plan, body, bound, set(scalars))
+    exact = _exact_indices(schedule, body, bound, set(scalars))
     for view, window in windows.items():
         _check_strides(stage, view, window, exact)
     by_memory = {view.memory: window for view, window in windows.items()}
@@ -62,30 +62,30 @@ def bind_views(
     def move_expression(node: Expr) -> Expr:
         if isinstance(node, Load | Address) and (window := by_memory.get(node.buffer)):
             if isinstance(node, Load):
-                return Load(window.buffer, (canonical(window.offset + node.indices[0]),))
+                return Load(window.buffer, (normalize(window.offset + node.indices[0]),))
             _check_dense(stage, node, window)
-            return Address(window.buffer, canonical(window.offset + node.offset), node.shape)
+            return Address(window.buffer, normalize(window.offset + node.offset), node.shape)
         return scalars.get(node, node)
 
     def move_store(statement: Stmt) -> Stmt:
         if isinstance(statement, Store) and (window := by_memory.get(statement.buffer)):
-            position = canonical(window.offset + statement.indices[0])
+            position = normalize(window.offset + statement.indices[0])
             return replace(statement, buffer=window.buffer, indices=(position,))
         return statement
 
     body = transform(_exact(body, exact), _with_fusable_products)
-    _check_sizes(plan, stage, body)
+    _check_sizes(schedule, stage, body)
     body = transform(_without_pointer_names(body), _with_fixed_bound)
     return transform(rewrite_expressions(body, move_expression), move_store)
 
 
 def _exact_indices(
-    plan: Plan, body: Stmt, bound: dict[Var, Expr], scalars: set[Expr]
+    schedule: FrozenSchedule, body: Stmt, bound: dict[Var, Expr], scalars: set[Expr]
 ) -> ExactIndices:
     bound |= {inner.var: Var(inner.var.name) for inner in walk(body) if isinstance(inner, For)}
     named = scalars | {inner.var for inner in walk(body) if isinstance(inner, Let)}
     return ExactIndices(
-        lambda var: None if var in named else bound[var] if var in bound else plan.size(var)
+        lambda var: None if var in named else bound[var] if var in bound else schedule.size(var)
     )
 
 
@@ -110,11 +110,13 @@ def _check_dense(stage: str, array: Address, window: Window) -> None:
             )
 
 
-def _check_sizes(plan: Plan, stage: str, body: Stmt) -> None:
+def _check_sizes(schedule: FrozenSchedule, stage: str, body: Stmt) -> None:
     local = defined_variables(body)
     for buffer in (inner.buffer for inner in walk(body) if isinstance(inner, Allocate)):
-        is_fixed = all(plan.is_given(var) and var not in local for var in variables(*buffer.shape))
-        if not (is_fixed and is_arithmetic(*buffer.shape)):
+        is_fixed = all(
+            schedule.is_parameter(var) and var not in local for var in variables(*buffer.shape)
+        )
+        if not (is_fixed and is_pure(*buffer.shape)):
             raise ScheduleError(
                 f"stage {stage}: buffer {buffer.name} has {buffer.size} elements, which is not "
                 "known when the kernel starts. Allocate its largest size, written with constants "
@@ -126,7 +128,7 @@ def _fixed(name: str, value: Expr, lets: list[Stmt]) -> Expr:
     """What `value` is now. An index is held as a number: isl would equate it with later loads."""
     if value.dtype == HANDLE:
         return value.with_operands([_fixed(name, operand, lets) for operand in value.operands])
-    if is_arithmetic(value):
+    if is_pure(value):
         return value
     held = cast(value, "int64") if value.dtype == INDEX else value
     return cast(bind(name, held, lets), value.dtype)

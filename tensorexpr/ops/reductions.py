@@ -148,10 +148,10 @@ def position(owner: str, data: Tensor, axis: Any, keepdims: bool, last: bool, dt
     extents = [data.shape[each] for each in axes]
     count, needs = product(extents), _not_empty(owner, data, axes)
     if dtype == "int32":
-        refusal = (
+        diagnostic = (
             f"{owner}: int32 cannot number the elements of {describe(data)}. Use int64 extents"
         )
-        needs.at_least(max_value(dtype), count, refusal)
+        needs.at_least(max_value(dtype), count, diagnostic)
     # A vector holds twice as many narrow positions.
     counter = "int32" if dtypes.fits(known(count) or 1 << 31, "int32") else dtype
 

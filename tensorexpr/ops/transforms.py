@@ -34,15 +34,15 @@ def broadcast_to(data: Tensor, shape: Any) -> Tensor:
     """`data` repeated along new leading dimensions, and along those of constant extent 1."""
     check_tensor("broadcast_to", data)
     extents = as_shape(shape, "broadcast_to")
-    refusal = (
+    diagnostic = (
         f"broadcast_to: {describe(data)} cannot be broadcast to {list(extents)}. "
         "Each of its extents must be the constant 1, or equal the one that it meets from the right"
     )
     needs = Preconditions()
-    needs.at_least(len(extents), data.ndim, refusal)
+    needs.at_least(len(extents), data.ndim, diagnostic)
     for old, new in zip(reversed(data.shape), reversed(extents), strict=False):
         if known(old) != 1:
-            needs.equal(old, new, refusal)
+            needs.equal(old, new, diagnostic)
     return needs.attached_to(
         stage(extents, lambda *at: broadcast_read(data, at), "T_broadcast_to", "broadcast")
     )
@@ -138,10 +138,10 @@ def squeeze(a: Tensor, axis: Any = None) -> Tensor:
     dropped = ones if axis is None else several_axes("squeeze", axis, a.ndim)
     needs = Preconditions()
     for at in dropped:
-        refusal = (
+        diagnostic = (
             f"squeeze: axis {at} of {describe(a)} does not have extent 1. Leave it out of axis"
         )
-        needs.equal(a.shape[at], 1, refusal)
+        needs.equal(a.shape[at], 1, diagnostic)
     kept = [at for at in range(a.ndim) if at not in dropped]
     shape = [a.shape[at] for at in kept]
     return needs.attached_to(

@@ -97,12 +97,12 @@ def _slides(
     extents = [data.shape[axis] for axis in axes]
     overhangs = [step - 1 if ceil_mode else 0 for step in steps]
     slides = list(map(_Slide, extents, taps, steps, gaps, widths[:2], widths[2:], overhangs))
-    refusal = (
+    diagnostic = (
         f"{owner}: a window of {list(taps)} with dilation {gaps} does not fit in "
         f"{describe(data)} with padding {widths}. Pad more, or check the layout"
     )
     for slide in slides:
-        needs.at_least(slide.slack + slide.overhang, 0, refusal)
+        needs.at_least(slide.slack + slide.overhang, 0, diagnostic)
     return slides
 
 
@@ -151,13 +151,13 @@ def conv2d_in(
     filter_axes = _dimensions("conv2d", kernel_layout, "OIHW")
     outputs, depth, *taps = (filter.shape[axis] for axis in filter_axes)
     groups = integer("conv2d", "groups", groups, least=1)
-    refusal = (
+    diagnostic = (
         f"conv2d: {describe(input)} as {data_layout} and {describe(filter)} as {kernel_layout} "
         f"do not fit groups={groups}. C must be groups times I, and groups must divide O"
     )
     needs = Preconditions()
-    needs.equal(input.shape[channel], depth * groups, refusal)
-    needs.equal(outputs % groups, 0, refusal)
+    needs.equal(input.shape[channel], depth * groups, diagnostic)
+    needs.equal(outputs % groups, 0, diagnostic)
     slides = _slides(needs, "conv2d", input, image, taps, strides, dilation, padding)
     padded = _padded(input, image, slides, 0)
     rc = reduce_axis((0, depth), "rc")

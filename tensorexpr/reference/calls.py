@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.callbacks import lookup
+from ..codegen.runtime.callbacks import lookup
 from ..ir.dtypes import HANDLE
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import Expr, ExternCall, Text

@@ -17,9 +17,9 @@ from .extern import Interpreter
 from .inputs import read_inputs, wrong_shape
 from .operators import Array
 from .points import batches, distinct, grid_batches, unflatten
-from .program import Program, Scope, Task
+from .program import ExprProgram, Scope, Task
 from .reduction import Reduction
-from .stores import DenseStore, Store, empty_store, zeros
+from .stores import DenseStore, ElementStore, empty_store, zeros
 
 
 def evaluate(
@@ -50,8 +50,8 @@ class _Evaluator:
             *(self._aliases.get(tensor, tensor) for tensor in outputs),
             *(tensor for op in ops if isinstance(op, ExternOp) for tensor in op.inputs),
         }
-        self._stores: dict[Tensor, Store] = {}
-        self._bodies: dict[Operation, Program | Reduction] = {}
+        self._stores: dict[Tensor, ElementStore] = {}
+        self._bodies: dict[Operation, ExprProgram | Reduction] = {}
         self._current_step: dict[Operation, int] = {}
         for op in ops:
             if isinstance(op, PlaceholderOp) and not {*op.outputs} & {*arrays, *self._aliases}:
@@ -64,7 +64,7 @@ class _Evaluator:
             self._stores[tensor] = DenseStore(array, complete=True)
         for op in ops:
             for condition, meaning in op.preconditions.items():
-                if not self._finish(Program([condition]).run(self._scope(op.name)))[0]:
+                if not self._finish(ExprProgram([condition]).run(self._scope(op.name)))[0]:
                     raise ArgumentError(f"evaluate: {meaning}.")
 
     def result(self, tensor: Tensor) -> Array:
@@ -94,17 +94,17 @@ class _Evaluator:
         return Scope(name, self._store_read_as, self._variables)
 
     def _declared_shape(self, tensor: Tensor) -> tuple[int, ...]:
-        task = Program(indices=tensor.shape).run(self._scope(tensor.name))
+        task = ExprProgram(indices=tensor.shape).run(self._scope(tensor.name))
         return tuple(map(int, self._finish(task)))
 
-    def _store(self, tensor: Tensor) -> Store:
+    def _store(self, tensor: Tensor) -> ElementStore:
         if tensor not in self._stores:
             shape = tuple(max(0, extent) for extent in self._declared_shape(tensor))
             whole = tensor in self._needed_whole or isinstance(tensor.op, ExternOp)
             self._stores[tensor] = empty_store(tensor.name, shape, tensor.dtype, whole)
         return self._stores[tensor]
 
-    def _store_read_as(self, tensor: Tensor) -> Store:
+    def _store_read_as(self, tensor: Tensor) -> ElementStore:
         return self._store(self._aliases.get(tensor, tensor))
 
     def _copy_of(self, tensor: Tensor) -> Array:
@@ -151,7 +151,9 @@ class _Evaluator:
         self, op: ComputeOp, shape: tuple[int, ...], positions: Array | None
     ) -> Task[None]:
         if op not in self._bodies:
-            self._bodies[op] = Program(op.body) if op.reduction is None else Reduction(op.reduction)
+            self._bodies[op] = (
+                ExprProgram(op.body) if op.reduction is None else Reduction(op.reduction)
+            )
         body, axes = self._bodies[op], [axis.var for axis in op.axis]
         if positions is None:
             parts = grid_batches([np.arange(extent) for extent in shape], body.lane_limit)

@@ -13,7 +13,7 @@ from ..ir.memory import Buffer
 from ..ir.stmt import Allocate, Block, Evaluate, For, If, Let, Prefetch, Stmt, Store
 from ..tensor.extern import BufferView
 from .operators import Array
-from .program import Program, Scope, Task
+from .program import ExprProgram, Scope, Task
 from .stores import zeros
 
 
@@ -22,7 +22,7 @@ class Interpreter:
         self._variables = dict(scope.variables)
         self._buffers: dict[Buffer, Array] = {}
         self._scope = Scope(scope.stage, scope.store_of, self._variables, self._buffers)
-        self._programs: dict[Stmt, Program] = {}
+        self._programs: dict[Stmt, ExprProgram] = {}
         for view, array in arrays.items():
             self._buffers[view.memory] = array.reshape(-1)
             strides = [math.prod(array.shape[after + 1 :]) for after in range(array.ndim)]
@@ -70,7 +70,7 @@ class Interpreter:
         self, statement: Stmt, values: Sequence[Expr], indices: Sequence[Expr] = ()
     ) -> Task[list[Array]]:
         if statement not in self._programs:
-            self._programs[statement] = Program(values, indices)
+            self._programs[statement] = ExprProgram(values, indices)
         return self._programs[statement].run(self._scope)
 
     def _iterations(self, var: Var, values: range, body: Stmt) -> Iterator[Stmt]:

@@ -23,7 +23,7 @@ from ..ir.node import postorder
 from .calls import call_in_lanes
 from .operators import BINARY, Array, converted, math_function, numpy_type
 from .points import flatten
-from .stores import DenseStore, Store
+from .stores import DenseStore, ElementStore
 from .widening import widen
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ class Scope:
     """What the names in a stage's expressions stand for."""
 
     stage: str
-    store_of: Callable[[Any], Store]
+    store_of: Callable[[Any], ElementStore]
     variables: Mapping[Var, Array]
     buffers: Mapping[Buffer, Array] = field(default_factory=dict)
 
@@ -49,7 +49,7 @@ class Scope:
         return Scope(self.stage, self.store_of, {**self.variables, **variables}, self.buffers)
 
 
-class Program:
+class ExprProgram:
     """Yields `values` in their own dtypes, then `indices` as exact integers."""
 
     def __init__(
@@ -151,7 +151,7 @@ class _Lanes:
             )
         return self._scope.buffers[buffer]
 
-    def _store(self, node: Read | Load) -> Store:
+    def _store(self, node: Read | Load) -> ElementStore:
         if isinstance(node, Read):
             return self._scope.store_of(node.producer)
         memory = self._memory(node.buffer)

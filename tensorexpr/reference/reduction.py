@@ -14,7 +14,7 @@ from ..ir.expr import TRUE, Binary, mentions
 from ..tensor.reduction import Reduce
 from .operators import BINARY, Array
 from .points import unflatten
-from .program import EVERY_LANE, Program, Scope, Task
+from .program import EVERY_LANE, ExprProgram, Scope, Task
 
 _IDEMPOTENT = ("min", "max", "&", "|")
 _NEUTRAL = {"+": -0.0, "^": 0, "*": 1}
@@ -26,10 +26,10 @@ class Reduction:
         self._node = node
         self._axes = [axis.var for axis in node.axis]
         ends = list(zip(node.starts, node.stops, strict=True))
-        self._ranges = [Program(indices=pair) for pair in ends]
-        self._start = Program(node.start_values)
-        self._condition, self._source = Program([node.condition]), Program(node.source)
-        self._step = Program(node.combined, data={*node.accumulators, *node.terms})
+        self._ranges = [ExprProgram(indices=pair) for pair in ends]
+        self._start = ExprProgram(node.start_values)
+        self._condition, self._source = ExprProgram([node.condition]), ExprProgram(node.source)
+        self._step = ExprProgram(node.combined, data={*node.accumulators, *node.terms})
         self._operators = _plain_operators(node)
         self._sums = [
             at

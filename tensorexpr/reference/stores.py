@@ -15,7 +15,7 @@ from .points import flatten
 _MOST_DENSE_ELEMENTS = 1 << 27
 
 
-class Store(Protocol):
+class ElementStore(Protocol):
     shape: tuple[int, ...]
 
     def get(self, coordinates: Sequence[Array]) -> tuple[Array, Array | None]:
@@ -74,7 +74,7 @@ def zeros(name: str, shape: tuple[int, ...], dtype: str) -> Array:
         ) from None
 
 
-def empty_store(name: str, shape: tuple[int, ...], dtype: str, needed_whole: bool) -> Store:
+def empty_store(name: str, shape: tuple[int, ...], dtype: str, needed_whole: bool) -> ElementStore:
     size = math.prod(shape)
     if needed_whole or size <= _MOST_DENSE_ELEMENTS:
         return DenseStore(zeros(name, shape, dtype), complete=False)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..ir.arith.polynomial import normalize
 from ..ir.errors import ArgumentTypeError, ScheduleError
 from ..ir.expr import Expr, Read, all_of, cast, constant, select
 from ..ir.node import rewrite, substitute
-from ..ir.polynomial import canonical
 from ..tensor.axis import IterVar, spatial_axis
 from ..tensor.compute import ComputeOp
 from ..tensor.extern import ExternOp
@@ -78,11 +78,11 @@ def cache_write(schedule: Schedule, tensors: Sequence[Tensor], scope: str) -> li
     relations = [each for each in stage.relations if not spatial.isdisjoint(each.children)]
     extents = dict(zip(op.axis, op.shape, strict=True))
     sized = AxisTree(relations, extents, {}, "int32")
-    axes = [spatial_axis(f"{leaf.name}.c", canonical(sized.extent(leaf))) for leaf in leaves]
+    axes = [spatial_axis(f"{leaf.name}.c", normalize(sized.extent(leaf))) for leaf in leaves]
     values: dict[IterVar, Expr] = {old: new.var for old, new in zip(leaves, axes, strict=True)}
     tree = AxisTree(relations, extents, values, "int32")
 
-    real = canonical(all_of(c for relation in relations for c in relation.conditions(tree)))
+    real = normalize(all_of(c for relation in relations for c in relation.conditions(tree)))
     renamed = {axis.var: cast(tree.value(axis), axis.dtype) for axis in op.axis}
     body = [_only_where(real, substitute(value, renamed)) for value in op.body]
     cache = ComputeOp(f"{op.name}.{scope}", axes, body, op.tag, op.attrs)

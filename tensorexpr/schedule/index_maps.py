@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ..ir.arith.polynomial import from_terms, normalize, terms
 from ..ir.expr import Binary, Expr, index, mentions
 from ..ir.memory import product
-from ..ir.polynomial import canonical, from_terms, terms
 
 _ZERO, _ONE = index(0), index(1)
 
@@ -69,8 +69,8 @@ class IndexMap:
         weight, total = _ONE, _ZERO
         while weight in digits:
             count, value = digits[weight]
-            weight, total = canonical(weight * count), total + value * weight
-        return canonical(total) if weight is self._extent(source) else None
+            weight, total = normalize(weight * count), total + value * weight
+        return normalize(total) if weight is self._extent(source) else None
 
     def _extent(self, total: Expr) -> Expr:
         return product([part.digit.count_ for part in self._terms(total)])
@@ -84,16 +84,16 @@ class IndexMap:
                 raise NotInvertible(f"{total} multiplies indices")
             sizes = tuple(atom for atom in monomial if not mentions(atom, *self._extents))
             key = moving[0] if moving else _ONE
-            scales[key] = canonical(scales[key] + from_terms({sizes: coefficient}))
+            scales[key] = normalize(scales[key] + from_terms({sizes: coefficient}))
         offset = scales.pop(_ONE, _ZERO)
         digits = [(self._digit(atom), scale) for atom, scale in scales.items()]
         waiting = {scale: digit for digit, scale in digits if digit.count_ is not _ONE}
         parts, weight = list[_Term](), _ONE
-        while digit := waiting.get(weight) or waiting.get(canonical(-weight)):
+        while digit := waiting.get(weight) or waiting.get(normalize(-weight)):
             parts.append(_Term(digit, weight, weight not in waiting))
             if parts[-1].is_reversed:
-                offset = canonical(offset - weight * (digit.count_ - 1))
-            weight = canonical(weight * digit.count_)
+                offset = normalize(offset - weight * (digit.count_ - 1))
+            weight = normalize(weight * digit.count_)
         if offset is not _ZERO or len(parts) < sum(d.count_ is not _ONE for d, _ in digits):
             raise NotInvertible(f"{total} skips or repeats positions")
         return parts
@@ -107,8 +107,8 @@ class IndexMap:
             source, weight, count = self._digit(atom.a)
         else:
             source, weight, count = atom.a, _ONE, self._extent(atom.a)
-        if canonical(count % atom.b) is not _ZERO:
+        if normalize(count % atom.b) is not _ZERO:
             raise NotInvertible(f"in {atom}, {atom.b} does not divide the extent {count}")
         if atom.op == "%":
             return _Digit(source, weight, atom.b)
-        return _Digit(source, canonical(weight * atom.b), canonical(count // atom.b))
+        return _Digit(source, normalize(weight * atom.b), normalize(count // atom.b))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from ..ir.arith.polynomial import simplify_node
 from ..ir.errors import LimitError, ScheduleError
 from ..ir.expr import CallSite, Expr, ExternCall, Producer, Read, Var, cast
 from ..ir.limits import MAX_EXPRESSION_NODES
 from ..ir.node import postorder, rewrite
-from ..ir.polynomial import tidy
 from ..tensor.compute import ComputeOp, PlaceholderOp
 from ..tensor.extern import ExternOp
 from .stage import AttachType, Stage
@@ -93,7 +93,7 @@ class Inliner:
 def _instantiate(node: Expr) -> Expr:
     if isinstance(node, ExternCall):  # each element that is read makes its own call
         return ExternCall(node.dtype, node.name, node.args, CallSite(), node.packed)
-    return tidy(node)
+    return simplify_node(node)
 
 
 def apply_inlining(schedule: Schedule) -> None:

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from ..ir.arith.polynomial import ceil_div, difference, normalize
 from ..ir.expr import Const, Expr, maximum, minimum, select
-from ..ir.polynomial import canonical, ceil_div, difference
 from ..tensor.axis import IterVar
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def point(value: Expr) -> Span:
 
 
 def whole(extent: Expr) -> Span:
-    return Span(Const(0, extent.dtype), canonical(extent - 1), extent, whole=True)
+    return Span(Const(0, extent.dtype), normalize(extent - 1), extent, whole=True)
 
 
 Spans = Callable[[IterVar], "Span | None"]
@@ -72,7 +72,7 @@ class Relation(ABC):
         return tree.extent(child)
 
     def conditions(self, tree: AxisTree) -> Iterator[Expr]:
-        """What tells real iterations from surplus ones, once the children are in their extents."""
+        """What tells real iterations from a tail's, once the children are in their extents."""
         return iter(())
 
     @property
@@ -129,17 +129,17 @@ class Split(_Cut):
         total, step = tree.count(self.parent), tree.extent(self.inner)
         if child is self.outer:
             return ceil_div(total, step)
-        return canonical(maximum(minimum(step, total - tree.value(self.outer) * step), 0))
+        return normalize(maximum(minimum(step, total - tree.value(self.outer) * step), 0))
 
     def parent_value(self, parent: IterVar, tree: AxisTree) -> Expr:
-        return canonical(tree.value(self.outer) * tree.extent(self.inner) + tree.value(self.inner))
+        return normalize(tree.value(self.outer) * tree.extent(self.inner) + tree.value(self.inner))
 
     def child_value(self, child: IterVar, tree: AxisTree, values: Values) -> Expr:
         value, step = values(self.parent), tree.extent(self.inner)
         return value // step if child is self.outer else value % step
 
     def divides(self, tree: AxisTree) -> bool:
-        covered = canonical(tree.extent(self.outer) * tree.extent(self.inner))
+        covered = normalize(tree.extent(self.outer) * tree.extent(self.inner))
         return difference(covered, tree.extent(self.parent)) == 0
 
     def conditions(self, tree: AxisTree) -> Iterator[Expr]:
@@ -153,11 +153,11 @@ class Split(_Cut):
         if outer.whole and inner.whole:
             return whole(tree.extent(parent))
         step = tree.extent(self.inner)
-        first = canonical(outer.first * step + inner.first)
-        last = canonical(outer.last * step + inner.last)
+        first = normalize(outer.first * step + inner.first)
+        last = normalize(outer.last * step + inner.last)
         if first is not last and not self.divides(tree):
-            last = canonical(minimum(last, tree.extent(parent) - 1))
-        return Span(first, last, canonical(outer.length * inner.length))
+            last = normalize(minimum(last, tree.extent(parent) - 1))
+        return Span(first, last, normalize(outer.length * inner.length))
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +183,7 @@ class BalancedSplit(_Cut):
 
     def _start(self, part: Expr, tree: AxisTree) -> Expr:
         total = tree.count(self.parent)
-        return canonical(part * (total // self.nparts) + minimum(part, total % self.nparts))
+        return normalize(part * (total // self.nparts) + minimum(part, total % self.nparts))
 
     def _first(self, tree: AxisTree) -> Expr:
         return tree.name(f"{self.inner.name}.first", self._start(tree.value(self.outer), tree))
@@ -192,10 +192,10 @@ class BalancedSplit(_Cut):
         if child is self.outer:
             return self.nparts
         count = (tree.count(self.parent) - tree.value(self.outer) + self.nparts - 1) // self.nparts
-        return tree.name(f"{self.inner.name}.count", canonical(count))
+        return tree.name(f"{self.inner.name}.count", normalize(count))
 
     def parent_value(self, parent: IterVar, tree: AxisTree) -> Expr:
-        return canonical(self._first(tree) + tree.value(self.inner))
+        return normalize(self._first(tree) + tree.value(self.inner))
 
     def child_value(self, child: IterVar, tree: AxisTree, values: Values) -> Expr:
         value, total = values(self.parent), tree.extent(self.parent)
@@ -217,9 +217,9 @@ class BalancedSplit(_Cut):
             return None
         first = self._first(tree)
         if inner.is_point and not inner.whole:  # a part of at most one element may have none
-            return point(canonical(first + inner.first))
+            return point(normalize(first + inner.first))
         last = first + minimum(inner.last, tree.count(self.inner) - 1)
-        return Span(canonical(first + inner.first), canonical(last), inner.length)
+        return Span(normalize(first + inner.first), normalize(last), inner.length)
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,11 +239,11 @@ class Fuse(Relation):
         return (self.fused,)
 
     def child_extent(self, child: IterVar, tree: AxisTree) -> Expr:
-        return canonical(tree.extent(self.outer) * tree.extent(self.inner))
+        return normalize(tree.extent(self.outer) * tree.extent(self.inner))
 
     def _digit(self, parent: IterVar, position: Expr, tree: AxisTree) -> Expr:
         row = tree.extent(self.inner)
-        return canonical(position // row if parent is self.outer else position % row)
+        return normalize(position // row if parent is self.outer else position % row)
 
     def _named_digit(self, parent: IterVar, position: Expr, tree: AxisTree) -> Expr:
         digit = self._digit(parent, position, tree)
@@ -269,7 +269,7 @@ class Fuse(Relation):
             return span
         start = tree.starts[self.fused]
         last = span.last if span.is_point else minimum(span.last, tree.count(self.fused) - 1)
-        return Span(canonical(start + span.first), canonical(start + last), span.length)
+        return Span(normalize(start + span.first), normalize(start + last), span.length)
 
     def parent_span(self, parent: IterVar, tree: AxisTree, spans: Spans) -> Span | None:
         span, row = self.positions(tree, spans), tree.extent(self.inner)
@@ -287,12 +287,12 @@ class Fuse(Relation):
         if _is_multiple(row, span.length) and _is_multiple(span.first, span.length):
             if parent is self.outer:
                 return point(first)
-            return Span(first, canonical(first + span.last - span.first), span.length)
+            return Span(first, normalize(first + span.last - span.first), span.length)
         return None
 
 
 def _is_multiple(value: Expr, divisor: Expr) -> bool:
-    remainder = canonical(value % divisor)
+    remainder = normalize(value % divisor)
     return isinstance(divisor, Const) and isinstance(remainder, Const) and remainder.value == 0
 
 

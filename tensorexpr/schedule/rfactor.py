@@ -5,11 +5,11 @@ from __future__ import annotations
 import numbers
 from typing import TYPE_CHECKING
 
+from ..ir.arith.inequalities import range_length
+from ..ir.arith.polynomial import normalize
 from ..ir.errors import ArgumentError, ScheduleError
 from ..ir.expr import FALSE, TRUE, Expr, all_of, cast, lift, mentions, select
-from ..ir.inequalities import range_length
 from ..ir.node import substitute
-from ..ir.polynomial import canonical
 from ..tensor.axis import IterVar, ranged_axis, spatial_axis
 from ..tensor.compute import ComputeOp
 from ..tensor.reduction import Reduce
@@ -67,7 +67,7 @@ def _partial_reduction(
     relations = [each for each in stage.relations if not touched.isdisjoint(each.children)]
     sized = AxisTree(relations, extents, {}, "int32")
     pieces = {
-        leaf: IterVar(leaf.var, IterVar.CommReduce, (lift(0), canonical(sized.extent(leaf))))
+        leaf: IterVar(leaf.var, IterVar.CommReduce, (lift(0), normalize(sized.extent(leaf))))
         for leaf in stage.leaf_iter_vars
         if leaf in touched and leaf is not axis
     }
@@ -83,7 +83,7 @@ def _partial_reduction(
         if any(mentions(end, *waiting) for end in ranges[root]):
             waiting.add(root.var)
     axes = sorted([*untouched, *pieces.values()], key=lambda each: each.var in waiting)
-    real = canonical(all_of(c for relation in relations for c in relation.conditions(tree)))
+    real = normalize(all_of(c for relation in relations for c in relation.conditions(tree)))
     partial = reduction.replace(
         axis=tuple(axes),
         starts=tuple(ranges[each][0] for each in axes),
@@ -100,7 +100,7 @@ def _partial_reduction(
 
 def _length(root: IterVar, start: Expr, stop: Expr) -> Expr:
     """Ends may be unsigned and reversed. Loaded ones may be further apart than their type says."""
-    if tensors_read([canonical(stop - start)]):
+    if tensors_read([normalize(stop - start)]):
         return range_length(start, stop)
     return cast(stop, root.dtype) - cast(start, root.dtype)
 
@@ -112,7 +112,7 @@ def _connected(axes: set[IterVar], stage: Stage) -> set[IterVar]:
 def _fixed_extent(
     stage: Stage, op: ComputeOp, axis: IterVar, tree: AxisTree, roots: list[IterVar]
 ) -> Expr:
-    extent = canonical(tree.extent(axis))
+    extent = normalize(tree.extent(axis))
     varies = mentions(extent, *(each.var for each in (*op.axis, *op.reduce_axis)))
     tangled = any(mentions(tree.extent(root), *(each.var for each in roots)) for root in roots)
     if varies or tangled or tensors_read([extent]):

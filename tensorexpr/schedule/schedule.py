@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..ir.displayable import Displayable, SourceText, as_text
 from ..ir.errors import ArgumentError, ArgumentTypeError, LimitError, ScheduleError
@@ -19,9 +19,6 @@ from . import caches, inlining, placement, rfactor, script
 from .history import Call, Origin, recorded
 from .stage import AttachType, Stage, enclosing_groups
 
-if TYPE_CHECKING:
-    from ..tilegraph import TileStack
-
 
 def upstream(ops: Iterable[Any], boundary: Iterable[Any] = ()) -> list[Any]:
     """`ops` and the operations behind them, producers first, up to but without `boundary`."""
@@ -33,6 +30,9 @@ class Schedule(Displayable):
 
     A rewrite gives a stage a new operation, but bodies go on reading the original's tensors.
     """
+
+    tile_stack: Callable[..., Any]
+    """It needs bound inference, which needs schedules, so `te` supplies it."""
 
     def __init__(self, outputs: Sequence[Operation]) -> None:
         ops = upstream(outputs)
@@ -97,6 +97,13 @@ class Schedule(Displayable):
     def __repr__(self) -> str:
         return f"Schedule({', '.join(stage.name for stage in self.stages)})"
 
+    def __getstate__(self) -> tuple[list[Operation], dict[str, Any]]:
+        """Saved schedules have this form: the operations, producers first, and then the rest."""
+        return [op for stage in self.stages for op in (stage.origin_op, stage.op)], vars(self)
+
+    def __setstate__(self, state: tuple[list[Operation], dict[str, Any]]) -> None:
+        vars(self).update(state[1])
+
     def __str__(self) -> str:
         """The tree of its loops."""
         return as_text(self)
@@ -124,24 +131,6 @@ class Schedule(Displayable):
         """A new stage of partial results, one for each value of the reduce axis `axis`."""
         partial = rfactor.rfactor(self, self[tensor], axis, factor_axis)
         return list(partial) if len(partial) > 1 else partial[0]
-
-    def tile_stack(
-        self,
-        stages: Sequence[Any],
-        axis: IterVar | Sequence[IterVar],
-        groups: int | Sequence[int],
-        parts: Any = 1,
-        policy: str = "exact",
-        sizes: Mapping[Any, int] | None = None,
-    ) -> TileStack:
-        """Fuses `stages`, to run in `groups` along an axis of the last, and gives the tile graph.
-
-        `parts` says into how many parallel tiles each stage's share of a group is cut. The policy
-        "exact" makes uneven tiles; "common_multiple" pads. `sizes` is for the graph alone.
-        """
-        from ..tilegraph import tile_stack  # it needs bounds, which needs schedules
-
-        return tile_stack(self, stages, axis, groups, parts, policy, sizes)
 
     @recorded
     def create_group(self, outputs: Any, inputs: Any, include_inputs: bool = False) -> Stage:

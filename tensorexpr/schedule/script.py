@@ -59,9 +59,9 @@ class _Script:
             previous = call.stage
             self._write(call)
 
-    def _bind(self, value: Any, wish: str) -> str:
+    def _bind(self, value: Any, stem: str) -> str:
         """Gives `value` a variable. Users' names are any text, so only ASCII words are kept."""
-        words = re.findall(r"[A-Za-z0-9_]+", wish)
+        words = re.findall(r"[A-Za-z0-9_]+", stem)
         stem = "_".join(words)[:_LONGEST_NAME].lstrip("_") or "v"
         name = stem = f"v{stem}" if stem[0].isdigit() else stem
         count = 1

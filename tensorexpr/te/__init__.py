@@ -49,7 +49,7 @@ from ..tensor.math import (
     tan,
     tanh,
     trunc,
-)  # fmt: skip
+)
 from ..tensor.reduction import comm_reducer, max, min, sum
 from ..tensor.scalar import (
     all,
@@ -68,13 +68,16 @@ from ..tensor.scalar import (
     truncdiv,
     truncmod,
     var,
-)  # fmt: skip
+)
 from ..tensor.scalar import floordiv as indexdiv
 from ..tensor.scalar import floormod as indexmod
 from ..tensor.scan import ScanOp, scan
 from ..tensor.tags import tag_scope
 from ..tensor.tensor import Operation, Tensor, TensorSlice
+from ..tilegraph import tile_stack
 from . import schedule
+
+Schedule.tile_stack = tile_stack
 
 __all__ = [
     "AXIS_SEPARATOR",

@@ -1,6 +1,6 @@
 """TVM's `te.schedule`. This module only gathers names."""
 
-from ..introspection.infer_bound import InferBound, ScheduleOps
+from ..inspect.infer_bound import InferBound, ScheduleOps
 from ..schedule.inlining import AutoInlineBroadcast, AutoInlineElemWise, AutoInlineInjective
 from ..schedule.relations import Fuse, Singleton, Split
 from ..schedule.schedule import Schedule, create_schedule

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..ir.expr import Expr, binary
+from ..ir.expr import Expr, binary, is_operand
 from .compute import compute
 from .extents import Preconditions, known
 from .tensor import Tensor
 
-_STAGE_NAMES = {
-    "+": "T_add",
-    "-": "T_subtract",
-    "*": "T_multiply",
-    "/": "T_divide",
-    "**": "T_power",
+_OPERATORS = {
+    "+": ("add", "T_add"),
+    "-": ("sub", "T_subtract"),
+    "*": ("mul", "T_multiply"),
+    "/": ("truediv", "T_divide"),
+    "**": ("pow", "T_power"),
 }
+"""The name of each one's method, and of the stage that it makes."""
 
 
 def _broadcast_shape(tensors: Sequence[Tensor], needs: Preconditions) -> list[Expr]:
@@ -25,11 +26,13 @@ def _broadcast_shape(tensors: Sequence[Tensor], needs: Preconditions) -> list[Ex
     shape = []
     for position in range(-max(tensor.ndim for tensor in tensors), 0):
         extents = [tensor.shape[position] for tensor in tensors if tensor.ndim >= -position]
-        refusal = (
+        diagnostic = (
             f"{listed} cannot be broadcast: they differ in dimension {position}. "
             "Make the extents equal, or declare one of them as 1"
         )
-        shape.append(needs.common_extent([n for n in extents if known(n) != 1] or extents, refusal))
+        shape.append(
+            needs.common_extent([n for n in extents if known(n) != 1] or extents, diagnostic)
+        )
     return shape
 
 
@@ -60,8 +63,29 @@ def combine(op: str, left: Any, right: Any) -> Tensor | Expr:
     """`left op right`. Without a tensor of rank 1 or more, that is a scalar expression."""
     if not any(isinstance(side, Tensor) and side.ndim for side in (left, right)):
         return binary(op, left, right)
-    return elementwise(lambda a, b: binary(op, a, b), (left, right), _STAGE_NAMES[op])
+    return elementwise(lambda a, b: binary(op, a, b), (left, right), _OPERATORS[op][1])
 
 
 def map_elements(function: Callable[[Expr], Expr], tensor: Tensor, name: str) -> Tensor | Expr:
     return elementwise(function, [tensor], name) if tensor.ndim else function(tensor())
+
+
+def _operator(op: str, is_reflected: bool) -> Callable[[Tensor, Any], Any]:
+    def method(self: Tensor, other: Any) -> Any:
+        if not (is_operand(other) or isinstance(other, Tensor)):
+            return NotImplemented
+        return combine(op, other, self) if is_reflected else combine(op, self, other)
+
+    return method
+
+
+def attach_operators() -> None:
+    methods: dict[str, Callable[..., Any]] = {
+        "__neg__": lambda self: map_elements(lambda value: -value, self, "T_negative"),
+        "__abs__": lambda self: map_elements(abs, self, "T_abs"),
+        "astype": lambda self, dtype: map_elements(lambda x: x.astype(dtype), self, "T_cast"),
+    }
+    for op, (name, _) in _OPERATORS.items():
+        methods |= {f"__{name}__": _operator(op, False), f"__r{name}__": _operator(op, True)}
+    for name, method in methods.items():
+        setattr(Tensor, name, method)

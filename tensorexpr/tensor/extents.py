@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..ir.arith.polynomial import normalize
 from ..ir.dtypes import INDEX
 from ..ir.errors import ArgumentError
 from ..ir.exact import ExactIndices, exact_constant
 from ..ir.expr import Const, Expr, cast, lift
-from ..ir.polynomial import canonical
 from .tensor import Tensor
 
 
@@ -21,12 +21,12 @@ def known(extent: Any) -> int | None:
 def difference(a: Any, b: Any) -> int | None:
     """`a - b`, if it is the same at all sizes."""
     exact = ExactIndices(lambda var: cast(var, INDEX))
-    result = canonical(exact.index(lift(a)) - exact.index(lift(b)))
+    result = normalize(exact.index(lift(a)) - exact.index(lift(b)))
     return int(result.value) if isinstance(result, Const) else None
 
 
 class Preconditions:
-    """What an operator needs of its extents, each need with the refusal to give if it fails.
+    """What an operator needs of its extents, each need with the diagnostic to give if it fails.
 
     A need that the sizes do not affect is settled at once. The others are tested on entry.
     """
@@ -34,25 +34,25 @@ class Preconditions:
     def __init__(self) -> None:
         self._open: dict[Expr, str] = {}
 
-    def equal(self, a: Any, b: Any, refusal: str) -> None:
+    def equal(self, a: Any, b: Any, diagnostic: str) -> None:
         if (gap := difference(a, b)) is None:
-            self._open.setdefault(lift(a).equal(b), refusal)
+            self._open.setdefault(lift(a).equal(b), diagnostic)
         elif gap:
-            raise ArgumentError(f"{refusal}.")
+            raise ArgumentError(f"{diagnostic}.")
 
-    def at_least(self, a: Any, b: Any, refusal: str) -> None:
+    def at_least(self, a: Any, b: Any, diagnostic: str) -> None:
         if (gap := difference(a, b)) is None:
-            self._open.setdefault(lift(a) >= b, refusal)
+            self._open.setdefault(lift(a) >= b, diagnostic)
         elif gap < 0:
-            raise ArgumentError(f"{refusal}.")
+            raise ArgumentError(f"{diagnostic}.")
 
-    def common_extent(self, extents: Sequence[Expr], refusal: str) -> Expr:
+    def common_extent(self, extents: Sequence[Expr], diagnostic: str) -> Expr:
         """The one extent that all must have: a constant if there is one."""
         common = min(extents, key=lambda extent: known(extent) is None)
         for extent in extents:
-            self.equal(common, extent, refusal)
+            self.equal(common, extent, diagnostic)
         return common
 
     def attached_to(self, tensor: Tensor) -> Tensor:
-        tensor.op.preconditions.update(self._open)
+        tensor.op.preconditions = {**tensor.op.preconditions, **self._open}
         return tensor

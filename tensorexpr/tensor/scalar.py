@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import dtypes
+from ..ir.arith.polynomial import simplify_node
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import (
     CallSite,
@@ -27,7 +28,6 @@ from ..ir.expr import (
     lift,
     select,
 )
-from ..ir.polynomial import tidy
 
 
 def var(name: str = "tindex", dtype: Any = "int32", span: Any = None) -> Var:
@@ -101,7 +101,7 @@ def _connect(op: str, name: str, conditions: tuple[Any, ...]) -> Expr:
             f"{name} needs its conditions one by one, as in te.{name}(*conditions)."
         )
     terms = (as_condition(condition, name) for condition in conditions)
-    return reduce(lambda a, b: tidy(binary(op, a, b)), terms)
+    return reduce(lambda a, b: simplify_node(binary(op, a, b)), terms)
 
 
 def floordiv(a: Any, b: Any, span: Any = None) -> Expr:

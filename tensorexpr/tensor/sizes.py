@@ -6,10 +6,10 @@ import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..ir.arith.polynomial import constant_stride
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.exact import ExactIndices
 from ..ir.expr import Const, Expr, Var, index, variables
-from ..ir.polynomial import constant_stride
 
 
 def given_sizes(sizes: Mapping[Any, int] | None, known: Iterable[Var]) -> dict[Var, int]:

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from threading import get_ident
-from typing import Any
+from types import MappingProxyType
+from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -22,6 +23,9 @@ from ..ir.node import postorder
 class Operation:
     """What defines one or more tensors. An operation never changes."""
 
+    preconditions: Mapping[Expr, str] = MappingProxyType({})
+    """Conditions on the sizes that a kernel tests on entry, each with what it means."""
+
     def __init__(
         self,
         name: str,
@@ -33,8 +37,6 @@ class Operation:
         self.tag = tag
         self.attrs = {key: _attribute(value) for key, value in (attrs or {}).items()}
         self.outputs = tuple(Tensor(self, i, *result) for i, result in enumerate(results))
-        self.preconditions: dict[Expr, str] = {}
-        """Conditions on the sizes that a kernel tests on entry, each with what it means."""
 
     @property
     def num_outputs(self) -> int:
@@ -61,7 +63,7 @@ class Operation:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name})"
 
-    def __getstate__(self) -> tuple[list[Operation], dict[str, Any]]:
+    def __getstate__(self) -> dict[str, Any]:
         """Producers go first, or pickle would recurse through the whole graph."""
 
         def unlisted(op: Operation) -> list[Operation]:
@@ -69,10 +71,11 @@ class Operation:
 
         producers = _Producers(postorder(unlisted(self), operands=unlisted))
         _listed.update(((get_ident(), op), producers) for op in producers)
-        return producers, vars(self)
+        return {"producers": producers, **vars(self)}
 
-    def __setstate__(self, state: tuple[list[Operation], dict[str, Any]]) -> None:
-        vars(self).update(state[1])
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).pop("producers", None)
 
 
 class _Producers(list[Operation]):
@@ -90,15 +93,7 @@ def _attribute(value: Any) -> Any:
     return lift(value) if type(value) is int and dtypes.fits(value, "int64") else value
 
 
-def _whole(op: str, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
-    def method(self: Tensor, other: Any) -> Any:
-        from .broadcast import combine  # it defines a compute, which is built on Tensor
-
-        if not (is_operand(other) or isinstance(other, Tensor)):
-            return NotImplemented
-        return combine(op, other, self) if reflected else combine(op, self, other)
-
-    return method
+_Operator: TypeAlias = Callable[[Any], Any]
 
 
 class _Shape(tuple[Expr, ...]):
@@ -174,26 +169,20 @@ class Tensor:
             raise AttributeError("scalar_read")
         return self
 
-    __add__, __radd__ = _whole("+"), _whole("+", reflected=True)
-    __sub__, __rsub__ = _whole("-"), _whole("-", reflected=True)
-    __mul__, __rmul__ = _whole("*"), _whole("*", reflected=True)
-    __truediv__, __rtruediv__ = _whole("/"), _whole("/", reflected=True)
-    __pow__, __rpow__ = _whole("**"), _whole("**", reflected=True)
-
-    def __neg__(self) -> Any:
-        from .broadcast import map_elements
-
-        return map_elements(lambda value: -value, self, "T_negative")
-
-    def __abs__(self) -> Any:
-        from .broadcast import map_elements
-
-        return map_elements(abs, self, "T_abs")
-
-    def astype(self, dtype: Any) -> Any:
-        from .broadcast import map_elements
-
-        return map_elements(lambda value: value.astype(dtype), self, "T_cast")
+    # These define computes, which are built on this class, so `broadcast` supplies them.
+    __add__: _Operator
+    __sub__: _Operator
+    __mul__: _Operator
+    __truediv__: _Operator
+    __pow__: _Operator
+    __radd__: _Operator
+    __rsub__: _Operator
+    __rmul__: _Operator
+    __rtruediv__: _Operator
+    __rpow__: _Operator
+    __neg__: Callable[[], Any]
+    __abs__: Callable[[], Any]
+    astype: _Operator
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Operand) and self.ndim == 0:

@@ -9,19 +9,19 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
+from ..bounds.infer.region import Region
 from ..bounds.inference import Bounds
-from ..bounds.overlaps import Pair
-from ..bounds.region import Region
-from ..bounds.tiles import Tiles
+from ..bounds.tables.overlaps import Pair
+from ..bounds.tables.tiles import Tiles
 from ..ir import dtypes
 from ..ir.displayable import Displayable
 from ..ir.errors import ArgumentError, ArgumentTypeError, UnknownNameError
-from ..schedule.plan import Loop, Step
+from ..schedule.frozen.schedule import Loop, LoweredStage
 from ..schedule.schedule import Schedule
 from ..tensor.axis import IterVar
 from ..tensor.tensor import Tensor
 from . import formats
-from .steps import plan_of, tiled_step
+from .lookup import frozen_of, tiled_stage
 
 
 class TileGraph(Displayable):
@@ -30,33 +30,33 @@ class TileGraph(Displayable):
     def __init__(
         self, schedule: Schedule, axes: Mapping[Any, IterVar], sizes: Mapping[Any, int] | None
     ) -> None:
-        self._plan = plan_of(schedule)
-        self._sizes = self._plan.size_values(sizes)
-        chosen = {tiled_step(self._plan, key): axis for key, axis in axes.items()}
-        self._loops = {s: _loop_of(s, chosen[s]) for s in self._plan.steps if s in chosen}
+        self._schedule = frozen_of(schedule)
+        self._sizes = self._schedule.size_values(sizes)
+        chosen = {tiled_stage(self._schedule, key): axis for key, axis in axes.items()}
+        self._loops = {s: _loop_of(s, chosen[s]) for s in self._schedule.stages if s in chosen}
         self._extents: dict[Loop, int] = {}
         self._group_depth = 1
 
     @property
     def stages(self) -> list[Tensor]:
         """The tiled stages, producers first."""
-        return [step.tensors[0] for step in self._loops]
+        return [stage.tensors[0] for stage in self._loops]
 
     @property
     def tile_axes(self) -> dict[Tensor, IterVar]:
         """The axis whose iterations are each stage's tiles, as `tile_graph` takes them."""
-        return {step.tensors[0]: loop.axis for step, loop in self._loops.items()}
+        return {stage.tensors[0]: loop.axis for stage, loop in self._loops.items()}
 
     def inner_axes(self, stage: Any) -> tuple[IterVar, ...]:
         """The stage's loops inside one tile, the outermost first, to schedule further."""
-        loop = self._loops[step := self._step(stage)]
-        return step.leaves[loop.position + 1 :] if loop.step is step else step.leaves
+        loop = self._loops[found := self._lookup(stage)]
+        return found.leaves[loop.position + 1 :] if loop.stage is found else found.leaves
 
     # Tiles
 
     def tiles(self, stage: Any) -> list[tuple[range, ...]]:
         """For each tile, the smallest range of each dimension that holds its elements."""
-        table = self._tiles[self._step(stage)].computed
+        table = self._tiles[self._lookup(stage)].computed
         found: list[tuple[range, ...]] = []
         previous = (range(0),) * len(table.element)
         for tile in range(table.grid.count):
@@ -67,12 +67,12 @@ class TileGraph(Displayable):
 
     def elements(self, stage: Any) -> list[int]:
         """How many elements each tile computes: fewer than its ranges hold, if it is no box."""
-        table = self._tiles[self._step(stage)].computed
+        table = self._tiles[self._lookup(stage)].computed
         return list(map(table.size, range(table.grid.count)))
 
     def groups(self, stage: Any) -> list[int]:
         """The group of each tile."""
-        grid = self._tiles[self._step(stage)].grid
+        grid = self._tiles[self._lookup(stage)].grid
         per_group = math.prod(grid.shape[self._group_depth :])
         return [tile // per_group for tile in range(grid.count)]
 
@@ -90,7 +90,7 @@ class TileGraph(Displayable):
 
     def edges(self, producer: Any, consumer: Any) -> list[Pair]:
         """The sorted pairs (producer tile, consumer tile) between which a value passes."""
-        return list(self._edges.get((self._step(producer), self._step(consumer)), ()))
+        return list(self._edges.get((self._lookup(producer), self._lookup(consumer)), ()))
 
     def crossings(self, producer: Any, consumer: Any) -> list[Pair]:
         """The edges that leave their group."""
@@ -154,14 +154,14 @@ class TileGraph(Displayable):
     def live_bytes(self) -> tuple[int, ...]:
         """For each group, the bytes of the intermediate tiles that it makes, reads or keeps."""
         changes = [0] * (self.group_count + 1)
-        for step in dict.fromkeys(producer for producer, _ in self._reads):
-            stage, tiles = step.tensors[0], self._tiles[step]
-            uses = [[group] for group in self.groups(stage)]
+        for stage in dict.fromkeys(producer for producer, _ in self._reads):
+            key, tiles = stage.tensors[0], self._tiles[stage]
+            uses = [[group] for group in self.groups(key)]
             for consumer in self.stages:
                 groups = self.groups(consumer)
-                for a, b in self.edges(stage, consumer):
+                for a, b in self.edges(key, consumer):
                     uses[a].append(groups[b])
-            width = sum(dtypes.itemsize(tensor.dtype) for tensor in step.tensors)
+            width = sum(dtypes.itemsize(tensor.dtype) for tensor in stage.tensors)
             for tile in tiles.finishing:
                 size = tiles.computed.size(tile) * width
                 changes[min(uses[tile])] += size
@@ -187,18 +187,18 @@ class TileGraph(Displayable):
     # What is worked out once, when first asked for
 
     @cached_property
-    def _tiles(self) -> dict[Step, Tiles]:
+    def _tiles(self) -> dict[LoweredStage, Tiles]:
         return {
-            step: Tiles(self._bounds, step, loop, self._sizes, self._extents)
-            for step, loop in self._loops.items()
+            stage: Tiles(self._bounds, stage, loop, self._sizes, self._extents)
+            for stage, loop in self._loops.items()
         }
 
     @cached_property
     def _bounds(self) -> Bounds:
-        return Bounds(self._plan)
+        return Bounds(self._schedule)
 
     @cached_property
-    def _reads(self) -> dict[tuple[Step, Step], Region]:
+    def _reads(self) -> dict[tuple[LoweredStage, LoweredStage], Region]:
         return {
             (producer, consumer): region
             for consumer, tiles in self._tiles.items()
@@ -206,27 +206,27 @@ class TileGraph(Displayable):
         }
 
     @cached_property
-    def _edges(self) -> dict[tuple[Step, Step], list[Pair]]:
+    def _edges(self) -> dict[tuple[LoweredStage, LoweredStage], list[Pair]]:
         return {
             (producer, consumer): self._tiles[producer].edges(self._tiles[consumer], region)
             for (producer, consumer), region in self._reads.items()
         }
 
-    def _step(self, stage: Any) -> Step:
-        step = tiled_step(self._plan, stage)
-        if step not in self._loops:
+    def _lookup(self, key: Any) -> LoweredStage:
+        stage = tiled_stage(self._schedule, key)
+        if stage not in self._loops:
             names = ", ".join(each.name for each in self._loops)
-            raise UnknownNameError(f"stage {step.name} is not in this graph. Choose from {names}.")
-        return step
+            raise UnknownNameError(f"stage {stage.name} is not in this graph. Choose from {names}.")
+        return stage
 
 
-def _loop_of(step: Step, axis: IterVar) -> Loop:
-    loops = (*step.path, *step.loops)
+def _loop_of(stage: LoweredStage, axis: IterVar) -> Loop:
+    loops = (*stage.path, *stage.loops)
     for loop in loops:
         if loop.axis is axis:
             return loop
     raise ArgumentError(
-        f"stage {step.name} cannot be tiled by {getattr(axis, 'name', axis)}: that is not one of "
+        f"stage {stage.name} cannot be tiled by {getattr(axis, 'name', axis)}: that is not one of "
         f"its loops, or one around it. Choose from: {'; '.join(map(str, loops))}."
     )
 

@@ -10,7 +10,7 @@ from ..bounds.inference import Bounds
 from ..ir.expr import Const, Expr
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
-from .steps import plan_of
+from .lookup import frozen_of
 
 
 class Policy(ABC):
@@ -70,8 +70,9 @@ class CommonMultiple(Policy):
 
 def _extent(stage: Stage, axis: IterVar) -> Expr:
     """The most iterations that a loop has."""
-    plan = plan_of(stage.schedule)
-    return Bounds(plan)[plan.step_of[stage.origin_op.output(0)]].frame.tree.extent(axis)
+    schedule = frozen_of(stage.schedule)
+    lowered = schedule.stage_of[stage.origin_op.output(0)]
+    return Bounds(schedule)[lowered].loop_ranges.tree.extent(axis)
 
 
 POLICIES: dict[str, type[Policy]] = {"exact": Exact, "common_multiple": CommonMultiple}

@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
-from ..schedule.plan import Loop, Plan, Step
+from ..schedule.frozen.schedule import FrozenSchedule, Loop, LoweredStage
 from ..schedule.schedule import Schedule, undone_on_error
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from .alignment import Alignment
 from .graph import TileGraph
+from .lookup import frozen_of, tiled_stage
 from .policies import POLICIES, Policy
-from .steps import plan_of, tiled_step
 
 Counts = tuple[int, ...]
 
@@ -49,12 +49,16 @@ def tile_stack(
     policy: str = "exact",
     sizes: Mapping[Any, int] | None = None,
 ) -> TileStack:
-    """See `Schedule.tile_stack`."""
-    plan = plan_of(schedule)
-    steps = _steps(plan, stages)
-    last = steps[-1]
+    """Fuses `stages`, to run in `groups` along an axis of the last, and gives the tile graph.
+
+    `parts` says into how many parallel tiles each stage's share of a group is cut. The policy
+    "exact" makes uneven tiles; "common_multiple" pads. `sizes` is for the graph alone.
+    """
+    frozen = frozen_of(schedule)
+    stack = _stack_of(frozen, stages)
+    last = stack[-1]
     axes: list[Any] = list(axis) if isinstance(axis, list | tuple) else [axis]
-    alignment = Alignment(plan, steps)
+    alignment = Alignment(frozen, stack)
     _check_axes(last, axes)
     if not isinstance(policy, str) or policy not in POLICIES:
         raise ArgumentError(
@@ -62,26 +66,26 @@ def tile_stack(
             f"Use {' or '.join(map(repr, POLICIES))}."
         )
     group_counts = _counts(last, "groups", groups, [groups] * len(axes))
-    live = {step: schedule[step.stage.origin_op] for step in steps}
-    counts = _part_counts(plan, steps, parts, len(axes))
+    live = {stage: schedule[stage.source.origin_op] for stage in stack}
+    counts = _part_counts(frozen, stack, parts, len(axes))
     loops = alignment.loops_along(axes)
-    for step in steps:
-        _check_unannotated(step, loops[step])
+    for stage in stack:
+        _check_unannotated(stage, loops[stage])
 
     with undone_on_error(schedule):
         rule = POLICIES[policy](group_counts, list(counts.values()))
         cuts = [rule.cut_groups(live[last], each, at) for at, each in enumerate(axes)]
         group_axis = _outermost(live[last], [outer for outer, _ in cuts])
         loops[last] = [inner for _, inner in cuts]
-        for step in steps[:-1]:
-            live[step].compute_at(live[last], group_axis)
+        for stage in stack[:-1]:
+            live[stage].compute_at(live[last], group_axis)
         tile_axes = {
-            step: _cut_tiles(rule, live[step], loops[step], counts[step]) for step in steps
+            stage: _cut_tiles(rule, live[stage], loops[stage], counts[stage]) for stage in stack
         }
         _outermost(live[last], [group_axis])
-        extents = {tile_axes[step]: math.prod(counts[step]) for step in steps}
+        extents = {tile_axes[stage]: math.prod(counts[stage]) for stage in stack}
         extents[group_axis] = math.prod(group_counts)
-        named = {step.tensors[0]: tile_axes[step] for step in steps}
+        named = {stage.tensors[0]: tile_axes[stage] for stage in stack}
         return TileStack(schedule, named, sizes, group_axis, extents)
 
 
@@ -108,22 +112,22 @@ def _outermost(stage: Stage, axes: Sequence[IterVar]) -> IterVar:
 # Arguments
 
 
-def _steps(plan: Plan, stages: Any) -> list[Step]:
+def _stack_of(frozen: FrozenSchedule, stages: Any) -> list[LoweredStage]:
     if not isinstance(stages, list | tuple) or not stages:
         raise ArgumentTypeError(
             f"tile_stack is given {stages!r}. Pass a list of the stages to fuse, as in [P, C]."
         )
-    steps = [tiled_step(plan, stage) for stage in stages]
-    for step in steps:
-        if steps.count(step) > 1:
-            raise ArgumentError(f"tile_stack is given stage {step.name} twice. List each once.")
-    return [step for step in plan.steps if step in steps]
+    stack = [tiled_stage(frozen, key) for key in stages]
+    for stage in stack:
+        if stack.count(stage) > 1:
+            raise ArgumentError(f"tile_stack is given stage {stage.name} twice. List each once.")
+    return [stage for stage in frozen.stages if stage in stack]
 
 
-def _check_axes(last: Step, axes: list[Any]) -> None:
+def _check_axes(last: LoweredStage, axes: list[Any]) -> None:
     if not axes:
         raise ArgumentError(f"tile_stack is given no axis. Pass one of {last.name}'s.")
-    positions = [last.stage.position(axis, "cut a stack into groups") for axis in axes]
+    positions = [last.source.position(axis, "cut a stack into groups") for axis in axes]
     for axis, position in zip(axes, positions, strict=True):
         if axis.is_reduction or positions.count(position) > 1:
             cause = "is a reduction" if axis.is_reduction else "is given twice"
@@ -133,31 +137,33 @@ def _check_axes(last: Step, axes: list[Any]) -> None:
             )
 
 
-def _check_unannotated(step: Step, loops: Sequence[IterVar | None]) -> None:
+def _check_unannotated(stage: LoweredStage, loops: Sequence[IterVar | None]) -> None:
     for loop in loops:
-        if loop is not None and step.kind(loop) != "serial":
+        if loop is not None and stage.kind(loop) != "serial":
             raise ScheduleError(
-                f"stage {step.name}: axis {loop.name} cannot be cut into tiles: it is already "
-                f"{step.kind(loop)}. Call tile_stack first, then schedule its inner_axes."
+                f"stage {stage.name}: axis {loop.name} cannot be cut into tiles: it is already "
+                f"{stage.kind(loop)}. Call tile_stack first, then schedule its inner_axes."
             )
 
 
-def _part_counts(plan: Plan, steps: list[Step], parts: Any, rank: int) -> dict[Step, Counts]:
-    given = dict.fromkeys(steps, 1 if isinstance(parts, Mapping) else parts)
+def _part_counts(
+    frozen: FrozenSchedule, stack: list[LoweredStage], parts: Any, rank: int
+) -> dict[LoweredStage, Counts]:
+    given = dict.fromkeys(stack, 1 if isinstance(parts, Mapping) else parts)
     for key, count in parts.items() if isinstance(parts, Mapping) else ():
-        if (step := tiled_step(plan, key)) not in given:
+        if (stage := tiled_stage(frozen, key)) not in given:
             raise ArgumentError(
-                f"parts has a count for stage {step.name}, which is not in the stack "
-                f"({', '.join(each.name for each in steps)}). Add it to the stack, or drop it."
+                f"parts has a count for stage {stage.name}, which is not in the stack "
+                f"({', '.join(each.name for each in stack)}). Add it to the stack, or drop it."
             )
-        given[step] = count
+        given[stage] = count
     return {s: _counts(s, "parts", n, [n, *[1] * (rank - 1)]) for s, n in given.items()}
 
 
-def _counts(step: Step, what: str, given: Any, if_single: list[Any]) -> Counts:
+def _counts(stage: LoweredStage, what: str, given: Any, if_single: list[Any]) -> Counts:
     """One count for each axis."""
     counts = given if isinstance(given, list | tuple) else if_single
-    subject = f"stage {step.name}: {what} is {given!r}"
+    subject = f"stage {stage.name}: {what} is {given!r}"
     if not all(isinstance(n, numbers.Integral) and not isinstance(n, bool) for n in counts):
         raise ArgumentTypeError(f"{subject}. Pass an integer, or one for each axis.")
     if len(counts) != len(if_single):

@@ -6,10 +6,10 @@ from contextlib import suppress
 from tensorexpr import te
 from tensorexpr.codegen.target import TARGETS, host_lacks
 
-from .numerics import NumericProgram
-from .programs import Program
-from .schedules import Scheduler
-from .script import Script, Stopped, listed
+from .generate.numerics import NumericProgram
+from .generate.programs import Program
+from .generate.schedules import Scheduler
+from .generate.script import Script, Stopped, listed
 
 _PREPACKED = """\
 operands = {plan.stages[r]: getattr(plan.layout, r) for r in ("lhs", "rhs") if plan.stages}

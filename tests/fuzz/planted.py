@@ -5,18 +5,18 @@ from dataclasses import replace
 from functools import cache
 from unittest.mock import patch
 
-from tensorexpr.bounds import expressions
 from tensorexpr.bounds.inference import Bounds
-from tensorexpr.bounds.space import DIM
-from tensorexpr.codegen.c import preamble
+from tensorexpr.bounds.sets import expressions
+from tensorexpr.bounds.sets.space import DIM
+from tensorexpr.codegen.c.text import preamble
+from tensorexpr.inspect.report import StageReport
+from tensorexpr.ir.arith.polynomial import normalize
 from tensorexpr.ir.expr import Binary, Const, Read, index
 from tensorexpr.ir.node import postorder
-from tensorexpr.ir.polynomial import canonical
 from tensorexpr.ir.stmt import For, transform
-from tensorexpr.lowering import pipeline
 from tensorexpr.lowering.storage import Storage
 from tensorexpr.lowering.sums import Accumulators
-from tensorexpr.report import StageReport
+from tensorexpr.passes import pipeline
 
 
 def _plant(owner, name, replacement_of):
@@ -28,12 +28,12 @@ def _misread(change):
     """Bound inference sees the last stage's reads as `change` leaves them."""
 
     def infer(original):
-        def misled(bounds, plan, *options):
-            step, body = plan.steps[-1], plan.steps[-1].body
+        def misled(bounds, schedule, *options):
+            stage, body = schedule.stages[-1], schedule.stages[-1].body
             reads = [node for node in postorder(body) if isinstance(node, Read)]
-            step.body = (change(reads),)
-            original(bounds, plan, *options)
-            step.body = body
+            stage.body = (change(reads),)
+            original(bounds, schedule, *options)
+            stage.body = body
 
         return misled
 
@@ -47,7 +47,7 @@ def region_one_short():
 def region_one_long():
     def with_one_more(reads):
         *leading, last = reads[-1].indices
-        return sum(reads, Read(reads[-1].producer, (*leading, canonical(last + 1))))
+        return sum(reads, Read(reads[-1].producer, (*leading, normalize(last + 1))))
 
     _misread(with_one_more)
 

@@ -2,7 +2,7 @@
 
 import ast
 
-from .script import execute
+from .generate.script import execute
 
 
 def shrink(text, still_fails, most_tries=300):

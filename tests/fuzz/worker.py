@@ -12,10 +12,10 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from tensorexpr.codegen.sanitizers import sanitizer_environment, sanitizers_are_loaded
+from tensorexpr.codegen.toolchain.sanitizers import sanitizer_environment, sanitizers_are_loaded
 
 from .cases import case_of
-from .oracles import Outcome, judge
+from .judge.oracles import Outcome, judge
 
 _CPU_SECONDS, _WALL_SECONDS = 120, 600
 """CPU time leaves out the system's, which is mostly spent waking the threads that sleep here."""

@@ -1,0 +1,163 @@
+"""Proves every read in range, whatever the schedule.
+
+A read that is affine is settled here, or by a test of the sizes on entry. Any other gets a check
+where it happens.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ...ir.arith.inequalities import in_shape
+from ...ir.arith.polynomial import normalize
+from ...ir.errors import Error, OutOfRangeError
+from ...ir.expr import Expr, Read, Select, logical_not
+from ...ir.memory import Fail, Failure, as_literal, size_failure
+from ...ir.node import postorder, substitute
+from ...schedule.frozen.schedule import LoweredStage
+from ...tensor.tensor import Tensor
+from ..infer.accesses import Access, accesses, merged
+from ..infer.domains import Domains
+from ..sets.axioms import with_axioms
+from ..sets.expressions import condition_expr
+from ..sets.space import PARAM, Set, TooHard, gist, simplified
+
+
+@dataclass
+class Findings:
+    diagnostics: list[Error] = field(default_factory=list)
+    """Why the schedule can be printed but not built."""
+    preconditions: list[tuple[Expr, Failure]] = field(default_factory=list)
+
+
+class ReadProofs:
+    def __init__(self, domains: Domains, findings: Findings, checked: bool) -> None:
+        self._domains, self._space, self._schedule = domains, domains.space, domains.schedule
+        self._findings, self._checked = findings, checked
+        self._culprits: dict[Tensor, str] = {}
+
+    def prove(self, stage: LoweredStage) -> None:
+        """Call it on producers first. It adds the checks to the stage's body."""
+        reads = accesses(self._schedule, stage)
+        doubtful = {each.tensor for each in merged(reads) if not self._is_in_range(stage, each)}
+        unsettled: set[Expr] = set()
+        outside = self._space.nothing
+        for access in reads:
+            if access.tensor not in doubtful or self._is_in_range(stage, access):
+                continue
+            if (points := self._exactly_out_of_bounds(stage, access)) is None:
+                if access.read is not None:
+                    unsettled.add(access.read)
+                    continue
+                points = self._out_of_bounds(
+                    stage, access
+                )  # a whole tensor has no place for a check
+            if outside.is_empty() and not points.is_empty():  # empty, if only a proof was too hard
+                self._blame(stage, access, points)
+            outside = outside.union(points)
+        if unsettled and self._checked:
+            self._add_checks(stage, unsettled)
+        if not outside.is_empty():
+            self._restrict(stage, outside)
+
+    def _out_of_bounds(self, stage: LoweredStage, access: Access) -> Set:
+        """Where the read may be out of range."""
+        domains = self._domains
+        touched = self._space.all(access.touches(domains.element(access.tensor)))
+        outside = domains.declared(stage).intersect(touched).subtract(domains.valid(access.tensor))
+        return outside.drop_unused_params()
+
+    def _is_in_range(self, stage: LoweredStage, access: Access) -> bool:
+        """Whether that can be proven."""
+        try:
+            with self._space.budget():
+                points = self._out_of_bounds(stage, access)
+                hull = self._domains.hull(stage)
+                return points.is_empty() or with_axioms(self._space, points, hull).is_empty()
+        except TooHard:
+            return False
+
+    def _exactly_out_of_bounds(self, stage: LoweredStage, access: Access) -> Set | None:
+        """Just where the read is out of range. None if only the running kernel can tell."""
+        space = self._space
+        try:
+            with space.budget():
+                points = self._out_of_bounds(stage, access)
+                opaque = filter(space.is_opaque, space.terms_of(points))
+                return simplified(points) if all(map(space.is_invariant, opaque)) else None
+        except TooHard:
+            return None
+
+    def _add_checks(self, stage: LoweredStage, reads: set[Expr]) -> None:
+        done: dict[Expr, Expr] = {}
+        for node in postorder(stage.body):
+            done[node] = new = node.with_operands([done[operand] for operand in node.operands])
+            if node in reads and isinstance(new, Read) and isinstance(new.producer, Tensor):
+                text = (
+                    f"stage {stage.name} read {node} outside the shape "
+                    f"{_shape_text(new.producer)} of {new.producer.name}. Check the values that "
+                    "give the index, or clamp it with te.min and te.max."
+                )
+                failure = Fail(new.dtype, Failure("index", as_literal(text)))
+                done[node] = Select(self._is_valid(new.producer, new.indices), new, failure)
+        stage.body = tuple(done[value] for value in stage.body)
+
+    def _is_valid(self, tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:
+        if tensor not in self._domains.restricted:
+            return in_shape(indices, self._schedule.shape(tensor))
+        test = condition_expr(self._space, self._domains.valid(tensor))
+        element = self._domains.element(tensor)
+        return normalize(substitute(test, dict(zip(element, indices, strict=True))))
+
+    def _blame(self, stage: LoweredStage, access: Access, points: Set) -> None:
+        tensor = access.tensor
+        outside = points.subtract(self._domains.shape(tensor))
+        if outside.is_empty():
+            culprit = self._culprits[tensor]
+        else:
+            read = f"{tensor.name} whole" if access.read is None else access.read
+            culprit = (
+                f"stage {stage.name} reads {read} outside the shape {_shape_text(tensor)} of "
+                f"{tensor.name}{self._example(stage, tensor, outside)}"
+            )
+        self._culprits |= dict.fromkeys(stage.tensors, culprit)
+
+    def _example(self, stage: LoweredStage, tensor: Tensor, points: Set) -> str:
+        terms = self._space.terms_of(points)
+        if any(map(self._space.is_invariant, terms)):
+            return ""
+        sample = points.sample_point()
+        values = {term: sample.get_coordinate_val(PARAM, at) for at, term in enumerate(terms)}
+        axes = ", ".join(
+            f"{v.name} = {values[v]}" for v in stage.coordinates.values() if v in values
+        )
+        element = ", ".join(str(values.get(var, 0)) for var in self._domains.element(tensor))
+        return f": {f'at {axes} ' if axes else ''}it reads {tensor.name}[{element}]"
+
+    def _restrict(self, stage: LoweredStage, outside: Set) -> None:
+        space, domains = self._space, self._domains
+        own = set(stage.point)
+        invalid = space.eliminate(outside, lambda t: t not in own and not space.is_invariant(t))
+        for tensor in stage.tensors:
+            domains.restricted[tensor] = domains.shape(tensor).subtract(invalid).coalesce()
+        if not stage.is_whole:
+            return
+        remedy = "Guard the read with te.if_then_else, clamp its index, or change the shapes."
+        text = f"{self._culprits[stage.tensors[0]]}. {remedy}"
+        bad_sizes = space.without(invalid, own).coalesce()
+        if domains.ordinary_sizes(*stage.tensors).is_subset(bad_sizes):
+            self._findings.diagnostics.append(OutOfRangeError(text))
+        else:
+            require(domains, self._findings, bad_sizes, "index", text)
+
+
+def require(domains: Domains, findings: Findings, bad_sizes: Set, kind: str, text: str) -> None:
+    """Has the kernel refuse `bad_sizes` on entry."""
+    is_bad = condition_expr(domains.space, gist(bad_sizes, domains.assumed).coalesce())
+    findings.preconditions.append(
+        (normalize(logical_not(is_bad)), size_failure(kind, text, is_bad))
+    )
+
+
+def _shape_text(tensor: Tensor) -> str:
+    return f"({', '.join(map(str, tensor.shape))}{',' * (tensor.ndim == 1)})"

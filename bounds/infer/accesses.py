@@ -1,0 +1,151 @@
+"""What each stage reads, and under which conditions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...ir.arith.inequalities import within
+from ...ir.arith.polynomial import normalize, split_constant
+from ...ir.expr import FALSE, TRUE, Expr, Read, Var, all_of, index, mentions, minimum, select
+from ...ir.guards import evaluation_guards
+from ...ir.node import substitute
+from ...schedule.frozen.schedule import FrozenSchedule, LoweredStage
+from ...tensor.axis import IterVar
+from ...tensor.extern import ExternOp
+from ...tensor.scan import ScanOp
+from ...tensor.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """Where `guard` holds, the stage reads the box from `first` to `last` of `tensor`."""
+
+    tensor: Tensor
+    first: tuple[Expr, ...]
+    last: tuple[Expr, ...]
+    guard: Expr
+    before: IterVar | None = None
+    """The loop that this read precedes, if it is of a start value or of the ends of a range."""
+    read: Read | None = None
+
+    def touches(self, element: Sequence[Var]) -> list[Expr]:
+        """The conditions under which it reads `element`."""
+        return [self.guard, *map(within, element, self.first, self.last)]
+
+    def given(self, values: dict[Expr, Expr]) -> Access:
+        def convert(expr: Expr) -> Expr:
+            return normalize(substitute(expr, values))
+
+        first, last = tuple(map(convert, self.first)), tuple(map(convert, self.last))
+        return replace(self, first=first, last=last, guard=convert(self.guard))
+
+
+def accesses(schedule: FrozenSchedule, stage: LoweredStage) -> list[Access]:
+    """One for each read in the body, and for each tensor that a scan or an extern takes."""
+    op = stage.op
+    if isinstance(op, ExternOp):
+        return [_whole(schedule, tensor) for tensor in op.inputs]
+    if isinstance(op, ScanOp):
+        time = stage.coordinates[op.scan_axis]
+        running = _in_ranges(stage, [op.scan_axis])
+        return [
+            *(_first_steps(schedule, tensor, stage.ranges[op.scan_axis][1]) for tensor in op.init),
+            *(
+                Access(box.tensor, (time, *box.first[1:]), (time, *box.last[1:]), running)
+                for box in (_whole(schedule, tensor) for tensor in op.update)
+            ),
+        ]
+    if stage.reduction is None:
+        return list(_reads(stage.body, TRUE))
+    return list(_reduction_reads(stage))
+
+
+def _whole(schedule: FrozenSchedule, tensor: Tensor) -> Access:
+    last = tuple(normalize(extent - 1) for extent in schedule.shape(tensor))
+    return Access(tensor, (index(0),) * len(last), last, TRUE)
+
+
+def _first_steps(schedule: FrozenSchedule, init: Tensor, stages: Expr) -> Access:
+    """A scan may be shorter than its init."""
+    box = _whole(schedule, init)
+    return replace(box, last=(normalize(minimum(box.last[0], stages - 1)), *box.last[1:]))
+
+
+def _in_ranges(stage: LoweredStage, axes: Iterable[IterVar]) -> Expr:
+    ranges = stage.sequential_ranges
+    return normalize(
+        all_of(
+            (ranges[axis][0] <= stage.coordinates[axis])
+            & (stage.coordinates[axis] < ranges[axis][1])
+            for axis in axes
+        )
+    )
+
+
+def _reduction_reads(stage: LoweredStage) -> Iterator[Access]:
+    reduction, ranges = stage.reduction, stage.sequential_ranges
+    assert reduction is not None
+    first_loop = stage.leaves[stage.start_position] if ranges else None
+    yield from _reads(reduction.start_values, TRUE, first_loop)
+    for axis, ends in ranges.items():
+        outer = [axis]
+        for other in reversed(ranges):
+            var = stage.coordinates[other]
+            if any(mentions(end, var) for each in outer for end in ranges[each]):
+                outer.append(other)
+        yield from _reads(ends, _in_ranges(stage, outer[1:]), axis)
+    running = _in_ranges(stage, ranges)
+    yield from _reads([reduction.condition], running)
+    updating = select(running, reduction.condition, FALSE)
+    yield from _reads([*reduction.source, *reduction.combined], updating)
+
+
+def _reads(roots: Sequence[Expr], outer: Expr, before: IterVar | None = None) -> Iterator[Access]:
+    for node, guard in evaluation_guards(roots).items():
+        if isinstance(node, Read) and isinstance(node.producer, Tensor):
+            both = outer if guard is TRUE else select(outer, guard, FALSE)
+            yield Access(node.producer, node.indices, node.indices, both, before, node)
+
+
+def merged(reads: Iterable[Access]) -> list[Access]:
+    """The same elements in fewer accesses: the taps of a stencil become boxes."""
+    result: list[Access] = []
+    groups: dict[Any, list[tuple[tuple[int, int], ...]]] = defaultdict(list)
+    examples: dict[Any, tuple[Access, list[Expr]]] = {}
+    for access in reads:
+        if access.read is None:
+            result.append(access)
+            continue
+        parts = [split_constant(position) for position in access.first]
+        bases = [base for base, _ in parts]
+        key = (id(access.tensor), id(access.guard), id(access.before), *map(id, bases))
+        groups[key].append(tuple((offset, offset) for _, offset in parts))
+        examples[key] = access, bases
+    for key, boxes in groups.items():
+        access, bases = examples[key]
+        for dimension in reversed(range(len(bases))):
+            boxes = _join_along(boxes, dimension)
+        for box in boxes:
+            first, last = (
+                tuple(normalize(base + ends[side]) for base, ends in zip(bases, box, strict=True))
+                for side in (0, 1)
+            )
+            result.append(replace(access, first=first, last=last, read=None))
+    return result
+
+
+def _join_along(
+    boxes: list[tuple[tuple[int, int], ...]], at: int
+) -> list[tuple[tuple[int, int], ...]]:
+    joined: list[tuple[tuple[int, int], ...]] = []
+    for box in sorted(boxes, key=lambda box: (box[:at], box[at + 1 :], box[at])):
+        last = joined[-1] if joined else None
+        is_aligned = last and last[:at] == box[:at] and last[at + 1 :] == box[at + 1 :]
+        if last and is_aligned and box[at][0] <= last[at][1] + 1:
+            joined[-1] = (*box[:at], (last[at][0], max(last[at][1], box[at][1])), *box[at + 1 :])
+        else:
+            joined.append(box)
+    return joined

@@ -1,0 +1,71 @@
+"""The results of bound inference for one stage."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ...ir.expr import Expr
+from ...schedule.axis_tree import AxisTree
+from ...schedule.frozen.schedule import LoweredStage
+from ...tensor.axis import IterVar
+from ..sets.space import Set
+from .lex_intervals import Footprint
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """Some of a stage's points, in each iteration of the loops that the set also mentions."""
+
+    points: Set
+    reason: str = ""
+    """Why it has points that are not needed. Empty if it has none."""
+    footprint: Footprint | None = None
+    hull: dict[Expr, tuple[Expr, Expr]] = field(default_factory=dict)
+    """The first and the last value of coordinates in one iteration, where known."""
+    starts: dict[Expr, list[Expr]] = field(default_factory=dict)
+    """Likely origins of coordinates, in the very terms in which the readers index them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Box:
+    """An origin that moves with the outer loops, and extents that do not."""
+
+    origins: tuple[Expr, ...]
+    extents: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class BufferLayout:
+    """A buffer's shape, and where in it the element at the stage's `point` is."""
+
+    shape: tuple[Expr, ...]
+    indices: tuple[Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class LoopRanges:
+    """A stage's own splits and fuses, applied to its box."""
+
+    tree: AxisTree
+    origins: dict[IterVar, Expr]
+    """For each root axis, the coordinate at which it counts 0."""
+    residual: Set
+    """What of the region the loops' own ranges do not already say."""
+    opens_at: dict[IterVar, int]
+    """For each axis whose range is loaded from memory, the position of its first loop."""
+
+
+@dataclass(frozen=True, eq=False)
+class StageBounds:
+    stage: LoweredStage
+    region: Region
+    box: Box
+    loop_ranges: LoopRanges
+    layout: BufferLayout | None
+    """None if the stage's tensors are stored whole, at their own indices."""
+    follows_readers_to: int
+    """Over an iteration of each of this many outer loops, it computes just what is read there."""
+    box_names: frozenset[Expr]
+    """The named values that are in `region` only to say where the box is."""
+    reuse_note: str = ""
+    """Why `store_at` saves no work, if it does not."""

@@ -1,0 +1,255 @@
+"""Which elements of a tensor are read during one iteration of a loop."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import reduce
+
+from ...ir.arith.polynomial import constant_stride, normalize
+from ...ir.expr import Expr, Read, Var, variables
+from ...ir.node import postorder
+from ...schedule.frozen.schedule import Loop, LoweredStage
+from ...tensor.compute import ComputeOp
+from ...tensor.tensor import Tensor
+from ..sets.axioms import Hull, with_axioms
+from ..sets.space import (
+    MAX_PIECES,
+    Set,
+    TooHard,
+    convex_if_possible,
+    divisions,
+    simple_hull,
+    simplified,
+)
+from .accesses import Access, accesses, merged
+from .domains import Domains
+from .lex_intervals import Footprint
+from .pass_up import Iteration, pass_up
+from .region import Region, StageBounds
+
+_MAX_DIVISIONS = 8
+_MAX_ESTIMATE_DIVISIONS = 16
+"""In all pieces together. A region that is not exact anyway is not worth more."""
+RUNS_WHOLE = "only part of it is read, but a scan or an extern always runs whole"
+
+
+class RequiredRegions:
+    """Answers for a tensor once `bounds` holds all its readers. A loop of None is the call."""
+
+    def __init__(self, domains: Domains) -> None:
+        self._domains, self._space, self._schedule = domains, domains.space, domains.schedule
+        self.bounds: dict[LoweredStage, StageBounds] = {}
+        self.readers: dict[Tensor, list[tuple[LoweredStage, Access]]] = defaultdict(list)
+        for stage in self._schedule.stages:
+            for access in merged(accesses(self._schedule, stage)):
+                self.readers[access.tensor].append((stage, access))
+        self._needed: dict[tuple[LoweredStage, Loop | None], Region] = {}
+        self._iterations: dict[Loop, Iteration] = {}
+        self._widened_at: set[Loop | None] = set()
+
+    def iteration(self, loop: Loop) -> Iteration:
+        if loop not in self._iterations:
+            self._iterations[loop] = pass_up(self._space, self.bounds[loop.stage], loop.position)
+            if self._iterations[loop].is_widened:
+                self._widened_at.add(loop)
+        return self._iterations[loop]
+
+    def uncertain_loop(self, loops: Iterable[Loop]) -> Loop | None:
+        """One of `loops` in which a region may have points at an iteration that never runs.
+
+        Nothing may count on what is computed there.
+        """
+        for loop in loops:
+            is_estimate = loop in self._widened_at or (
+                loop in self._iterations and self._iterations[loop].region.reason
+            )
+            if is_estimate or self._is_steered_by_stages(loop):
+                return loop
+        return None
+
+    def at_place(self, stage: LoweredStage) -> Region:
+        """What `stage` is to compute at its place. Under a widened region that is an estimate."""
+        region = self.needed(stage, stage.place)
+        widened = next((loop for loop in stage.path if loop in self._widened_at), None)
+        if widened is None or region.reason:
+            return region
+        return replace(region, reason=f"which iterations of {widened} run is too intricate to tell")
+
+    def _is_steered_by_stages(self, loop: Loop) -> bool:
+        """Whether it is inside a reduction whose range or `where=` depends on computed values."""
+        reduction = loop.stage.reduction
+        if reduction is None or loop.position < loop.stage.start_position:
+            return False
+        controls = (reduction.condition, *reduction.starts, *reduction.stops)
+        return not all(
+            self._is_available(s) for each in controls for s in self._space.sources(each)
+        )
+
+    def needed(self, stage: LoweredStage, loop: Loop | None) -> Region:
+        """The points of `stage` that its readers need in one iteration of `loop`."""
+
+        def waits_for(producer: LoweredStage) -> Iterable[LoweredStage]:
+            if (producer, loop) in self._needed:
+                return ()
+            readers = (reader for tensor in producer.tensors for reader, _ in self.readers[tensor])
+            return (reader for reader in readers if self._follows_readers(reader, loop))
+
+        for each in postorder([stage], operands=waits_for):
+            if (each, loop) not in self._needed:
+                self._needed[each, loop] = self._union_of_reads(each, loop)
+        return self._needed[stage, loop]
+
+    def _follows_readers(self, stage: LoweredStage, loop: Loop | None) -> bool:
+        if loop is not None and loop.stage is stage:
+            return False
+        return _depth(loop) < self.bounds[stage].follows_readers_to
+
+    def computed(self, stage: LoweredStage, loop: Loop | None) -> Region:
+        """The points that `stage` computes in one iteration of its own loop or one around it."""
+        if loop is not None and loop.stage is stage:
+            return self.iteration(loop).region
+        if self._follows_readers(stage, loop):
+            return self.needed(stage, loop)
+        region = self.bounds[stage].region
+        if loop == stage.place:
+            return replace(region, reason="")
+        space, moving = self._space, [inner.var for inner in stage.path[_depth(loop) :]]
+        points = space.defined(region.points)
+        hidden = (t for t in space.terms_of(points) if not space.sources(t).isdisjoint(moving))
+        is_affine = all(isinstance(term, Var) for term in hidden)
+        reason = "" if is_affine else f"what {stage.name} computes is not affine in its outer loops"
+        if skipping := self.uncertain_loop(stage.path[_depth(loop) :]):
+            reason = f"{stage.name} reads it in those iterations of {skipping} that turn out to run"
+        return Region(space.without(points, moving), reason)
+
+    def read(self, tensor: Tensor, loop: Loop | None) -> list[Region]:
+        """What each access to `tensor` reads in one iteration of `loop`."""
+        return [
+            self.image(reader, self.computed(reader, loop), access)
+            for reader, access in self.readers[tensor]
+        ]
+
+    def image(self, reader: LoweredStage, computed: Region, access: Access) -> Region:
+        """The elements that `access` reads from the points `computed`."""
+        space, element = self._space, self._domains.element(access.tensor)
+        own = frozenset(reader.coordinates.values())
+
+        def is_lost(term: Expr) -> bool:
+            sources = space.sources(term)
+            return not (own.isdisjoint(sources) and all(map(self._is_available, sources)))
+
+        def lost_terms(points: Set) -> list[Expr]:
+            return [t for t in space.terms_of(points) if space.is_opaque(t) and is_lost(t)]
+
+        touched = space.all(access.touches(element))
+        if lost_terms(touched):
+            fixed = {var: first for var, (first, last) in computed.hull.items() if first is last}
+            touched = space.all(access.given(fixed).touches(element))
+        points, reason = computed.points.intersect(touched), computed.reason
+        hull = self._domains.hull(reader) | computed.hull
+        if lost := lost_terms(points):
+            cause = "depends on data" if any(map(space.is_data, lost)) else "is not affine"
+            reason = f"{reader.name} reads it at an index or under a condition that {cause}"
+            stated = set(space.terms_of(points))
+            points = with_axioms(space, points, hull)
+            points = space.eliminate(points, lambda t: t.dtype == "int64" and t not in stated)
+        footprint = computed.footprint
+        footprint = footprint and footprint.through(space, computed.points, access, element)
+        points = space.eliminate(points, is_lost)
+        if reason or any(map(space.is_data, space.terms_of(points))):
+            points = points.intersect(self._domains.valid(access.tensor))
+        lowest = {var: _lowest(at, hull) for var, at in zip(element, access.first, strict=True)}
+        starts: dict[Expr, list[Expr]] = {
+            var: [at] for var, at in lowest.items() if at is not None and not is_lost(at)
+        }
+        return Region(points, reason, footprint, starts=starts)
+
+    def _is_available(self, source: Expr) -> bool:
+        """Whether loop bounds may evaluate `source` ahead of the stage whose body has it."""
+        if isinstance(source, Read) and isinstance(tensor := source.producer, Tensor):
+            return tensor not in self._schedule.stage_of and tensor not in self._schedule.stored_in
+        return not source.impure
+
+    def _union_of_reads(self, stage: LoweredStage, loop: Loop | None) -> Region:
+        images: list[Region] = []
+        try:
+            with self._space.budget():
+                for tensor in stage.tensors:
+                    images += (self._as_points(stage, tensor, r) for r in self.read(tensor, loop))
+                return self._union(images, loop)
+        except TooHard:
+            self._widened_at.add(loop)
+            return self._widened(stage, loop, images)
+
+    def _as_points(self, stage: LoweredStage, tensor: Tensor, image: Region) -> Region:
+        if isinstance(stage.op, ComputeOp):
+            return image
+        element = self._domains.element(tensor)
+        required = self._space.without(image.points, element)
+        is_whole = required.intersect(self._domains.shape(tensor)).is_subset(image.points)
+        return Region(required, image.reason or ("" if is_whole else RUNS_WHOLE))
+
+    def _union(self, images: list[Region], loop: Loop | None) -> Region:
+        exact = points = self._space.nothing
+        for image in images:
+            piece = simplified(image.points)
+            points = piece if points is self._space.nothing else simplified(points.union(piece))
+            exact = exact if image.reason else exact.union(piece)
+        if points.n_basic_set() > 1:
+            points = convex_if_possible(points, self._running(loop))
+        if points.n_basic_set() > MAX_PIECES or max(divisions(points), default=0) > _MAX_DIVISIONS:
+            raise TooHard
+        reasons = [r.reason for r in images if r.reason and not r.points.is_subset(exact)]
+        if reasons and sum(divisions(points)) > _MAX_ESTIMATE_DIVISIONS:
+            raise TooHard
+        starts: dict[Expr, list[Expr]] = defaultdict(list)
+        for var, found in (item for image in images for item in image.starts.items()):
+            starts[var] += found
+        reason = min(reasons, key=RUNS_WHOLE.__eq__, default="")  # an estimate matters more
+        return Region(points, reason, _common_footprint(images), starts=dict(starts))
+
+    def _widened(self, stage: LoweredStage, loop: Loop | None, images: list[Region]) -> Region:
+        reason = "the set of elements that are read is too intricate to keep exact"
+        valid = self._domains.declared(stage)
+        if isinstance(stage.op, ComputeOp):
+            valid = valid.intersect(self._domains.valid(stage.tensors[0]))
+        running = self._running(loop)
+        if len(images) == sum(len(self.readers[tensor]) for tensor in stage.tensors):
+            try:
+                with self._space.budget():
+                    points = reduce(Set.union, (image.points.remove_divs() for image in images))
+                    hull = Set.from_basic_set(simple_hull(points))
+                    widened = simplified(hull.intersect(valid).intersect(running))
+                    return Region(widened, reason)
+            except TooHard:
+                pass
+        return Region(valid.intersect(running), reason)
+
+    def _running(self, loop: Loop | None) -> Set:
+        """The iterations of `loop`, and of those around it, that may have work."""
+        innermost = {each.stage: each for each in (*loop.stage.path, loop)} if loop else {}
+        iterations = [self.iteration(each) for each in innermost.values()]
+        return self._space.all(test for each in iterations for test in each.conditions)
+
+
+def _lowest(position: Expr, hull: Hull) -> Expr | None:
+    """The least value of an index that is linear in the variables of `hull`."""
+    for var in variables(position):
+        if var in hull:
+            if (linear := constant_stride(position, var)) is None:
+                return None
+            position = normalize(linear[1] + hull[var][linear[0] < 0] * linear[0])
+    return position
+
+
+def _depth(loop: Loop | None) -> int:
+    return 0 if loop is None else len(loop.stage.path) + loop.position + 1
+
+
+def _common_footprint(images: list[Region]) -> Footprint | None:
+    common = images[0].footprint if images else None
+    for image in images[1:]:
+        common = common and image.footprint and common.joined(image.footprint)
+    return common

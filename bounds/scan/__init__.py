@@ -1,0 +1,1 @@
+"""Loop bounds and guards that visit exactly the points of a region."""

@@ -1,0 +1,163 @@
+"""What is known of the indices at one place in a loop nest.
+
+Every pass asks many questions here, so the sets are kept small. To forget a fact is always safe.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...ir.arith.inequalities import as_constraint, conjuncts, split_constraint, within
+from ...ir.arith.polynomial import simplify_node, terms
+from ...ir.dtypes import INDEX
+from ...ir.expr import TRUE, Binary, Const, Expr, Select, Var, index, logical_not
+from ...ir.node import postorder
+from .space import Set, Space, TooHard, divisions
+
+_MAX_PIECES = 2
+_MAX_DIVISIONS = 4
+_MAX_CASES = 6
+_MAX_OPERATIONS = 100_000
+
+
+class Analyzer:
+    """Equal places share one object, so an answer serves every later pass too."""
+
+    def __init__(self, outer: Analyzer | None = None, conditions: tuple[Expr, ...] = ()) -> None:
+        self._space: Space = outer._space if outer else Space(follows_selects=False)
+        self._outer, self._conditions = outer, conditions
+        self._values: dict[Expr, Expr] = outer._values if outer else {}
+        self._known: Set | None = None
+        self._inner: dict[Expr, Analyzer] = {}
+        self._answers: dict[Expr, bool] = {}
+        self._ranges: dict[Expr, tuple[int | None, int | None]] = {}
+
+    def assuming(self, condition: Expr) -> Analyzer:
+        if condition not in self._inner:
+            self._inner[condition] = Analyzer(self, tuple(conjuncts(condition)))
+        return self._inner[condition]
+
+    def in_loop(self, var: Var, start: Expr, stop: Expr) -> Analyzer:
+        return self.assuming(Binary("&", Binary("<=", start, var), Binary("<", var, stop)))
+
+    def given(self, var: Var, value: Expr) -> Analyzer:
+        """With a `Let` in force. It costs nothing until a question mentions the variable."""
+        if value.dtype != INDEX or value.lanes > 1 or (fact := _fact_of(var, value)) is TRUE:
+            return self
+        if fact not in self._inner:
+            # A run of names does not deepen the chain.
+            inner = self._inner[fact] = Analyzer(self if self._conditions else self._outer or self)
+            inner._values = {**self._values, var: fact}
+        return self._inner[fact]
+
+    def implies(self, condition: Expr) -> bool:
+        if isinstance(condition, Const):
+            return bool(condition.value)
+        if condition not in self._answers:
+            self._answers[condition] = False  # also ends a premise that needs itself
+            if not _is_intricate(condition):
+                try:
+                    with self._space.budget(_MAX_OPERATIONS):
+                        answer = self._space.implies(self._about(condition), condition)
+                    self._answers[condition] = answer
+                except TooHard:
+                    pass
+        return self._answers[condition]
+
+    def decide(self, condition: Expr) -> bool | None:
+        if self.implies(condition):
+            return True
+        return False if self.implies(simplify_node(logical_not(condition))) else None
+
+    def range(self, value: Expr) -> tuple[int | None, int | None]:
+        """The least and the greatest that `value` can be, where a constant bounds it."""
+        if isinstance(value, Const):
+            return value.value, value.value
+        if value not in self._ranges:
+            self._ranges[value] = None, None
+            if not _is_intricate(value):
+                try:
+                    with self._space.budget(_MAX_OPERATIONS):
+                        known, space = self._about(value), self._space
+                        ends = space.minimum(known, value), space.maximum(known, value)
+                    self._ranges[value] = ends
+                except TooHard:
+                    pass
+        return self._ranges[value]
+
+    def _set(self) -> Set:
+        if self._known is None:
+            known = self._outer._set() if self._outer else self._space.universe
+            for condition in self._conditions:
+                for part in _conjuncts_of(condition):
+                    known = self._with(self._with_names(known, part), part)
+            self._known = known
+        return self._known
+
+    def _with(self, known: Set, condition: Expr) -> Set:
+        if self._space.is_data(condition) or _is_intricate(condition):  # memory may change
+            return known
+        both = known.intersect(self._space.where(condition))
+        if both.n_basic_set() > _MAX_PIECES:
+            return known
+        return both if max(divisions(both), default=0) <= _MAX_DIVISIONS else known
+
+    def _with_names(self, known: Set, expr: Expr) -> Set:
+        pending = [var for var in self._space.sources(expr) if var in self._values]
+        seen = set(self._space.terms_of(known)) if pending else set()
+        while pending:
+            if (var := pending.pop()) not in seen:
+                seen.add(var)
+                known = self._with(known, self._values[var])
+                pending += [v for v in self._space.sources(self._values[var]) if v in self._values]
+        return known
+
+    def _about(self, expr: Expr) -> Set:
+        """What is known, with the signs of the products and quotients in `expr`."""
+        known = self._with_names(self._set(), expr)
+        for premise, fact in _signs(expr):
+            if self.implies(premise):
+                known = self._with(known, fact)
+        return known
+
+
+def _signs(expr: Expr) -> Iterator[tuple[Expr, Expr]]:
+    for node in _visible_parts(expr):
+        if not (isinstance(node, Binary) and node.dtype == INDEX) or isinstance(node.b, Const):
+            continue
+        a, b, zero = node.a, node.b, index(0)
+        if node.op == "%":
+            yield zero < b, (zero <= node) & (node < b)
+        elif node.op == "//":
+            yield (zero <= a) & (zero <= b), zero <= node
+        elif node.op == "*" and (node,) not in terms(node):
+            yield (zero <= a) & (zero <= b), zero <= node
+
+
+def _conjuncts_of(condition: Expr) -> list[Expr]:
+    """Takes the min and max out of an inequality, since each doubles the pieces of a set."""
+    if (constraint := as_constraint(condition)) is None:
+        return [condition]
+    return [index(0) <= part for part in split_constraint(constraint)]
+
+
+def _visible_parts(expr: Expr) -> list[Expr]:
+    return postorder([expr], operands=lambda n: () if isinstance(n, Select) else n.operands)
+
+
+def _cases(expr: Expr) -> int:
+    """How many parts of `expr` cost isl a division or a distinction of cases."""
+    costly = ("min", "max", "//", "%", "|", "!=")
+    return sum(isinstance(part, Binary) and part.op in costly for part in _visible_parts(expr))
+
+
+def _is_intricate(expr: Expr) -> bool:
+    return _cases(expr) > _MAX_CASES
+
+
+def _fact_of(var: Expr, value: Expr) -> Expr:
+    """A value is named to keep it out of the sets, so only a simple one comes back in."""
+    match value:
+        case Binary("%", _, Const(divisor)) if divisor > 0:
+            return within(var, index(0), index(divisor - 1))
+    return Binary("==", var, value) if _cases(value) <= 1 else TRUE

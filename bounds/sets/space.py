@@ -1,0 +1,434 @@
+"""Index expressions as isl objects.
+
+A set here has no dimensions, only parameters, one for each term that is not affine in other
+terms: a variable, a product of variables, a loaded value. So sets over different variables
+combine freely, and no name of the user's reaches isl.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+from typing import TypeAlias
+
+import islpy as isl
+
+from ...ir import dtypes
+from ...ir.arith.inequalities import as_constraint, branch
+from ...ir.arith.polynomial import from_terms, subtract, terms
+from ...ir.dtypes import BOOL, INDEX
+from ...ir.expr import Binary, Cast, Const, Expr, Not, Read, Select, Var, index
+from ...ir.memory import Load
+from ...ir.node import postorder
+from ...ir.vector import VectorLoad
+
+Set: TypeAlias = isl.Set
+PARAM, DIM, DIV = isl.dim_type.param, isl.dim_type.set, isl.dim_type.div
+
+MAX_PIECES = 48
+_MAX_VALUE_PIECES = 8
+_MAX_DEPTH = 40
+_MAX_OPERATIONS = 3_000_000
+
+
+class TooHard(Exception):
+    """A question cost more than its budget. The caller falls back on a safe answer."""
+
+
+class Unexpected(AssertionError):
+    """isl gave what the IR has no term for. Inside a budget it becomes `TooHard`."""
+
+
+class Space:
+    """The isl context of one lowering, and the parameter that stands for each term."""
+
+    def __init__(
+        self,
+        is_parameter: Callable[[Var], bool] = lambda var: False,
+        follows_selects: bool = True,
+        follows_int64: bool = True,
+    ) -> None:
+        """Sets that become loop bounds must not follow int64: their sums could overflow."""
+        self._follows_selects, self._follows_int64 = follows_selects, follows_int64
+        self.context = isl.Context()
+        self._empty_space = isl.Space.set_alloc(self.context, 0, 0)
+        self.universe = isl.Set.universe(self._empty_space)
+        self.nothing = isl.Set.empty(self._empty_space)
+        self.definitions: dict[Expr, Expr] = {}
+        """Variables that name a value. To isl they are free, until `defined` says otherwise."""
+        self.ties: dict[Expr, Expr] = {}
+        """For some of those, a condition that pins the value more cheaply than its definition."""
+        self.hidden: set[Expr] = set()
+        self._is_parameter = is_parameter
+        self._names: dict[Expr, str] = {}
+        self._terms: dict[str, Expr] = {}
+        self._named: dict[Expr, Var] = {}
+        self._primes: dict[Expr, Var] = {}
+        self._sources: dict[Expr, frozenset[Expr]] = {}
+        self._values: dict[Expr, isl.PwAff] = {}
+        self._sets: dict[Expr, Set] = {}
+        self._depth = 0
+        self._budgeted = False
+
+    @contextmanager
+    def budget(self, operations: int | None = None) -> Iterator[None]:
+        """Raises `TooHard` if isl takes too many steps inside, or fails in any other way.
+
+        isl does not report every step that it is refused, so results count only after the block.
+        """
+        if self._budgeted:
+            yield
+            return
+        self._budgeted = True
+        self.context.reset_operations()
+        self.context.set_max_operations(operations or _MAX_OPERATIONS)
+        try:
+            yield
+        except (isl.Error, Unexpected) as error:
+            if not self._is_spent():
+                warnings.warn(f"bounds are widened after a fault: {error}", RuntimeWarning, 2)
+            raise TooHard from error
+        else:
+            if self._is_spent():
+                raise TooHard
+        finally:
+            self._budgeted = False
+            self.context.set_max_operations(0)
+
+    def _is_spent(self) -> bool:
+        """isl does not tell its count of steps, but each allocation is one."""
+        try:
+            isl.Val.zero(self.context)
+        except isl.Error:
+            return True
+        return False
+
+    # Terms
+
+    def define(self, name: str, value: Expr) -> Expr:
+        """A variable for `value`, which keeps its cases and divisions out of the sets."""
+        if all(len(m) <= 1 and all(isinstance(a, Var) for a in m) for m in terms(value)):
+            return value
+        if value not in self._named:
+            self._named[value] = Var(name)
+            self.definitions[self._named[value]] = value
+        return self._named[value]
+
+    def hide(self, value: Expr) -> None:
+        """Makes `value` a term of which isl knows nothing."""
+        self.hidden.add(value)
+        self._values[value] = self._linear({value: 1}, 0)
+
+    def sources(self, expr: Expr) -> frozenset[Expr]:
+        """The variables, reads and calls on which `expr` depends, through definitions too."""
+        if expr not in self._sources:
+            found = {
+                node
+                for node in postorder([expr])
+                if isinstance(node, Var | Read | Load | VectorLoad) or node.impure
+            }
+            defined = [self.definitions[var] for var in found if var in self.definitions]
+            self._sources[expr] = frozenset(found.union(*map(self.sources, defined)))
+        return self._sources[expr]
+
+    def is_invariant(self, expr: Expr) -> bool:
+        """Whether `expr` depends on sizes and scalar arguments alone."""
+        return all(
+            isinstance(each, Var) and self._is_parameter(each) for each in self.sources(expr)
+        )
+
+    def is_data(self, expr: Expr) -> bool:
+        return not all(isinstance(each, Var) for each in self.sources(expr))
+
+    def is_opaque(self, term: Expr) -> bool:
+        return not isinstance(term, Var) or term in self.definitions
+
+    def terms_of(self, owner: Set | isl.Aff) -> list[Expr]:
+        """What each parameter stands for."""
+        names = (str(owner.get_dim_name(PARAM, at)) for at in range(owner.dim(PARAM)))
+        try:
+            return [self._terms[name] for name in names]
+        except KeyError as name:
+            raise Unexpected(f"parameter {name} stands for no term") from None
+
+    def _name(self, term: Expr) -> str:
+        if term not in self._names:
+            name = self._names[term] = f"p{len(self._names)}"
+            self._terms[name] = term
+        return self._names[term]
+
+    # Translation
+
+    def value(self, expr: Expr) -> isl.PwAff:
+        if expr not in self._values:
+            self._depth += 1
+            try:
+                result = self._translate_value(expr) if self._depth < _MAX_DEPTH else None
+            finally:
+                self._depth -= 1
+            if result is None or result.n_piece() > _MAX_VALUE_PIECES:
+                result = self._linear({expr: 1}, 0)
+            self._values[expr] = result
+        return self._values[expr]
+
+    def where(self, condition: Expr) -> Set:
+        if condition not in self._sets:
+            self._depth += 1
+            try:
+                result = self._translate_condition(condition) if self._depth < _MAX_DEPTH else None
+            finally:
+                self._depth -= 1
+            if result is not None and result.n_basic_set() > 1:
+                result = result.coalesce()
+            if result is None or result.n_basic_set() > MAX_PIECES:
+                result = self._linear({Cast(INDEX, condition): 1}, -1).nonneg_set()
+            self._sets[condition] = result
+        return self._sets[condition]
+
+    def all(self, conditions: Iterable[Expr]) -> Set:
+        return reduce(isl.Set.intersect, map(self.where, conditions), self.universe)
+
+    def _val(self, number: int) -> isl.Val:
+        if abs(number) < 1 << 62:
+            return isl.Val.int_from_si(self.context, int(number))
+        return isl.Val.read_from_str(self.context, str(number))
+
+    def _linear(self, coefficients: dict[Expr, int], offset: int) -> isl.PwAff:
+        space = self._empty_space.add_dims(PARAM, len(coefficients))
+        for at, term in enumerate(coefficients):
+            space = space.set_dim_name(PARAM, at, self._name(term))
+        result = isl.Aff.val_on_domain(isl.LocalSpace.from_space(space), self._val(offset))
+        for at, scale in enumerate(coefficients.values()):
+            result = result.set_coefficient_val(PARAM, at, self._val(scale))
+        return isl.PwAff.from_aff(result)
+
+    def _translate_value(self, expr: Expr) -> isl.PwAff | None:
+        match expr:
+            case Const(value):
+                return self._linear({}, int(value))
+            case Binary("+" | "-" | "*") if expr.dtype == INDEX:
+                return self._polynomial(expr)
+            case Binary() if expr.dtype == "int64" and not self._follows_int64:
+                return None
+            case Binary("min" | "max" as op, a, b):
+                pair = self.value(a), self.value(b)
+                return isl.PwAff.min(*pair) if op == "min" else isl.PwAff.max(*pair)
+            case Binary(op, a, Const(number)):
+                return self._by_constant(op, a, number)
+            case Select(condition, a, b) if self._follows_selects:
+                chosen = self.where(condition)
+                otherwise = self.value(b).subtract_domain(chosen)
+                return self.value(a).intersect_domain(chosen).union_add(otherwise)
+            case Cast(_, value) if value.dtype == BOOL:
+                return self.where(value).indicator_function()
+            case Cast(dtype, value) if dtypes.is_integer(value.dtype):
+                is_exact = all(dtypes.fits(end, dtype) for end in dtypes.integer_range(value.dtype))
+                return self.value(value) if is_exact else None
+        return None
+
+    def _polynomial(self, expr: Expr) -> isl.PwAff | None:
+        polynomial = terms(expr)
+        if (expr,) in polynomial:
+            return None
+        plain = {m: c for m, c in polynomial.items() if len(m) > 1 or (m and isinstance(m[0], Var))}
+        result = self._linear(
+            {from_terms({m: 1}): c for m, c in plain.items()}, polynomial.get((), 0)
+        )
+        for monomial, scale in polynomial.items():
+            if monomial and monomial not in plain:
+                result = result.add(self.value(monomial[0]).scale_val(self._val(scale)))
+                if result.n_piece() > _MAX_VALUE_PIECES:
+                    return None
+        return result
+
+    def _by_constant(self, op: str, a: Expr, number: int) -> isl.PwAff | None:
+        if op == ">>" and 0 <= number < dtypes.bits(a.dtype):
+            op, number = "//", 1 << number
+        elif op == "&" and number >= 0 and number & (number + 1) == 0:
+            op, number = "%", number + 1
+        if number <= 0 or op not in ("//", "%"):
+            return None
+        if op == "%":
+            return self.value(a).mod_val(self._val(number))
+        return self.value(a).scale_down_val(self._val(number)).floor()
+
+    def _plain_comparison(self, test: Binary) -> Set | None:
+        """A short cut for the most common condition, which is linear in variables."""
+        if test.a.dtype != INDEX:
+            return None
+        constraint = subtract(test.b, test.a, -(test.op == "<"))
+        offset = constraint.pop((), 0)
+        if not all(len(monomial) == 1 and isinstance(monomial[0], Var) for monomial in constraint):
+            return None
+        value = self._linear({monomial[0]: scale for monomial, scale in constraint.items()}, offset)
+        return value.zero_set() if test.op == "==" else value.nonneg_set()
+
+    def _translate_condition(self, condition: Expr) -> Set | None:
+        if isinstance(condition, Binary) and condition.op in ("<", "<=", "=="):
+            if (plain := self._plain_comparison(condition)) is not None:
+                return plain
+        if (constraint := as_constraint(condition)) is not None:
+            if parts := branch(constraint):
+                left, right = (self.where(Binary("<=", index(0), part)) for part in parts[1:])
+                return left.intersect(right) if parts[0] else left.union(right)
+            return self.value(constraint).nonneg_set()
+        match condition:
+            case Const(value):
+                return self.universe if value else self.nothing
+            case Not(inner):
+                return self.where(inner).complement()
+            case Binary("&", a, b):
+                return self.where(a).intersect(self.where(b))
+            case Binary("|", a, b):
+                return self.where(a).union(self.where(b))
+            case Select(test, a, b):
+                chosen = self.where(test)
+                return chosen.intersect(self.where(a)).union(self.where(b).subtract(chosen))
+            case Binary(op, a, b) if dtypes.is_integer(a.dtype) and a.dtype != "uint64":
+                return _COMPARISONS[op](self.value(a), self.value(b))
+        return None
+
+    # Questions and changes
+
+    def implies(self, points: Set, condition: Expr) -> bool:
+        return points.is_subset(self.where(condition))
+
+    def maximum(self, points: Set, value: Expr) -> int | None:
+        """The greatest `value` at any of `points`, for any sizes. None if there is none."""
+        maxima = []
+        for piece, affine in self.value(value).get_pieces():
+            part = points.intersect(piece)
+            scale = affine.get_denominator_val()  # it divides, but isl wants whole coefficients
+            objective = affine.scale_val(scale).align_params(part.get_space())
+            # Over a whole union, isl takes 0 for the maximum of a first piece that is empty.
+            for convex in part.get_basic_sets():
+                found = convex.max_val(objective).div(scale)
+                if found.is_infty():
+                    return None
+                if not found.is_nan():  # which says that the piece is empty
+                    maxima.append(integer(found))
+        return max(maxima, default=None)
+
+    def minimum(self, points: Set, value: Expr) -> int | None:
+        found = self.maximum(points, Binary("-", index(0), value))
+        return None if found is None else -found
+
+    def eliminate(self, points: Set, is_dropped: Callable[[Expr], bool]) -> Set:
+        """The values of the other terms for which the dropped ones have some value."""
+        for at, term in reversed(list(enumerate(self.terms_of(points)))):
+            if is_dropped(term):
+                points = points.project_out(PARAM, at, 1)
+        return points
+
+    def without(self, points: Set, variables: Iterable[Expr]) -> Set:
+        """`points` with `variables`, and every term that depends on them, eliminated."""
+        dropped = frozenset(variables)
+        return self.eliminate(points, lambda term: not dropped.isdisjoint(self.sources(term)))
+
+    def prime(self, term: Expr) -> Var:
+        """A second variable for `term`, to speak of two iterations or two elements at once."""
+        if term not in self._primes:
+            self._primes[term] = Var("prime")
+        return self._primes[term]
+
+    def primed(self, points: Set, variables: Iterable[Expr]) -> Set:
+        """`points` with `variables`, and every term that depends on them, primed."""
+        renamed = frozenset(variables)
+        for at, term in enumerate(self.terms_of(points)):
+            if not renamed.isdisjoint(self.sources(term)):
+                points = points.set_dim_name(PARAM, at, self._name(self.prime(term)))
+        return points
+
+    def defined(self, points: Set, *also: Expr) -> Set:
+        """`points`, with each defined variable in them or in `also` tied to its value."""
+        sources = frozenset().union(*map(self.sources, (*self.terms_of(points), *also)))
+        ties = dict.fromkeys(self.tie(var) for var in self.definitions if var in sources)
+        return points.intersect(self.all(ties)) if ties else points
+
+    def tie(self, var: Expr) -> Expr:
+        return self.ties[var] if var in self.ties else var.equal(self.definitions[var])
+
+    def along(self, points: Set, var: Var) -> Set:
+        """`points` as a set of one dimension, `var`."""
+        at = points.find_dim_by_name(PARAM, self._name(var))
+        return points.add_dims(DIM, 1) if at < 0 else points.move_dims(DIM, 0, PARAM, at, 1)
+
+    def first(self, points: Set, var: Var) -> isl.PwAff:
+        """The least `var` among `points`, in terms of their other parameters."""
+        return _unshared(self.along(points, var)).dim_min(0)
+
+    def last(self, points: Set, var: Var) -> isl.PwAff:
+        return _unshared(self.along(points, var)).dim_max(0)
+
+
+_COMPARISONS = {
+    "<": isl.PwAff.lt_set,
+    "<=": isl.PwAff.le_set,
+    "==": isl.PwAff.eq_set,
+    "!=": isl.PwAff.ne_set,
+}
+
+
+def integer(value: isl.Val) -> int:
+    """The one way from isl to a number. It refuses a fraction, an infinity and NaN."""
+    text: str | None = value.to_str()  # None if the budget runs out while isl prints it
+    if text is None or not value.is_int():
+        raise Unexpected(f"{text} is not an integer")
+    return int(text)
+
+
+def manageable(points: Set) -> Set:
+    """`points`, unless it has more pieces than are likely to join into few."""
+    if points.n_basic_set() > 4 * MAX_PIECES:
+        raise TooHard
+    return points
+
+
+def simplified(points: Set) -> Set:
+    """`points` in few pieces. Its divisions are explicit, unless joining two pieces undid that."""
+    return manageable(points).compute_divs().coalesce().drop_unused_params()
+
+
+def gist(points: Set, context: Set) -> Set:
+    """`points`, less the constraints that `context` implies.
+
+    Pieces that lie outside `context` go first: on some of them isl overruns its own memory.
+    """
+    pieces = [Set.from_basic_set(piece) for piece in points.get_basic_sets()]
+    kept = [piece for piece in pieces if not piece.is_disjoint(context)]
+    if len(kept) < len(pieces):
+        points = reduce(Set.union, kept, Set.empty(points.get_space()))
+    return points.gist(context)
+
+
+def simple_hull(points: Set) -> isl.BasicSet:
+    """One piece that holds `points`, made of their own constraints."""
+    return _unshared(points).simple_hull()
+
+
+def stride(line: Set) -> int:
+    """A number that divides the distance between any two points of a set of one dimension."""
+    return integer(_unshared(line).get_stride(0))
+
+
+def _unshared(points: Set) -> Set:
+    """A copy with pieces of its own, for a hull, a stride or an extreme.
+
+    For these isl detects equalities in place, and may leave a piece without its `%` constraints
+    though other sets hold that piece too.
+    """
+    return points.set_tuple_name("copy").reset_tuple_id()
+
+
+def divisions(points: Set) -> list[int]:
+    """How many each piece has. They cost isl more time than its count of steps shows."""
+    return [piece.dim(DIV) for piece in points.get_basic_sets()]
+
+
+def convex_if_possible(points: Set, context: Set) -> Set:
+    """`coalesce` joins pieces two at a time, and misses some unions that are one piece."""
+    hull = Set.from_basic_set(simple_hull(points)).intersect(context)
+    is_same = hull.is_subset(points) and points.is_subset(context)
+    return hull.remove_redundancies() if is_same else points

@@ -1,0 +1,1 @@
+"""Each operation of the IR in C, on scalars and on vectors."""

@@ -1,0 +1,1 @@
+"""C as text: syntax, identifiers, and the definitions that precede a kernel."""

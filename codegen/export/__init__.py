@@ -1,0 +1,1 @@
+"""Kernels as plain files: C, a header and a manifest."""

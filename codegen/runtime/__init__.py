@@ -1,0 +1,1 @@
+"""A shared library as a Python callable: loading, arguments, threads and callbacks."""

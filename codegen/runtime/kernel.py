@@ -1,0 +1,296 @@
+"""A compiled kernel, as a Python callable that checks its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from numpy import ndarray
+
+from ...ir.displayable import Displayable, SourceText
+from ...ir.errors import ArgumentError, Error, LimitError, ToolchainError
+from ...ir.expr import variables
+from ...ir.limits import MAX_BUFFER_BYTES
+from ...ir.memory import Buffer
+from ...ir.stmt import Function, Scalar
+from ..export.folder import Exported, read, write
+from ..memory import DATA_FIELD, address, aligned_empty, pointer_at
+from ..signature import Signature
+from ..source import CSource
+from ..target import Target, host_lacks, resolve_target
+from ..toolchain import compiler
+from ..toolchain.options import Libraries, Options, PathLike, resolve_libraries
+from ..toolchain.sanitizers import sanitizers_are_loaded
+from . import arguments
+from .callbacks import serving
+from .entry import Entry
+from .mapped import is_borrowed
+from .packed import PackedArray, marked_sizes
+
+_MAX_PLANS = 256
+_ARRAYS = (ndarray, PackedArray)
+
+
+def compile_kernel(
+    function: Function,
+    source: CSource,
+    target: str | Target,
+    *,
+    strict_fp: bool = False,
+    libraries: Libraries = (),
+    sanitize: bool = False,
+    optimize: int = 3,
+) -> Kernel:
+    """Compiles and loads `source`, the C of `function`. A lower `optimize` compiles sooner."""
+    for param in function.params:
+        if isinstance(param, Buffer) and (param.constant_bytes or 0) > MAX_BUFFER_BYTES:
+            raise LimitError(
+                f"the argument {param.name} would take {param.constant_bytes:,} bytes, more than "
+                "a process can address. Declare a smaller shape."
+            )
+    options = Options(
+        resolve_target(target),
+        bool(strict_fp),
+        resolve_libraries(libraries),
+        bool(sanitize),
+        optimize,
+    )
+    return Kernel(Signature.of(function), source, options).prepare()
+
+
+def load(
+    folder: PathLike,
+    name: str | None = None,
+    *,
+    target: str | Target | None = None,
+    libraries: Libraries = None,
+) -> Kernel:
+    """The kernel that was exported to `folder`. `name` chooses among several.
+
+    `target` and `libraries` replace those that it was built with. Its C is compiled and run in this
+    process, so load only what you would trust as a program.
+    """
+    signature, source, options = read(folder, name)
+    if target is not None:
+        options = replace(options, target=resolve_target(target))
+    if libraries is not None:
+        options = replace(options, libraries=resolve_libraries(libraries))
+    return Kernel(signature, source, options).prepare()
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    """What is known of every call whose arguments have the same layouts, once one is checked."""
+
+    sizes: tuple[int, ...]
+    ranges: list[tuple[int, float, float]]
+    """(i, low, high): the plan holds while scalar argument i is from low to high."""
+    clashes: list[tuple[int, int, int, int]]
+    """(i, j, low, high): arguments i and j overlap if low < address i - address j < high."""
+    views: list[int]
+    """The outputs that do not own their memory, if another array does not: they may be two maps."""
+    is_dense: bool
+    is_direct: bool
+    """Whether the arguments can go straight to `Entry.direct`."""
+
+    def holds_for(self, passed: Sequence[Any]) -> bool:
+        """Whether these numbers are in range, and the arrays at these addresses apart."""
+        for i, least, greatest in self.ranges:
+            if not least <= passed[i] <= greatest:
+                return False
+        for i, j, low, high in self.clashes:
+            if low < passed[i] - passed[j] < high:
+                return False
+        return True
+
+    def may_be_mapped(self, values: Sequence[Any]) -> bool:
+        """Whether an output may share memory with an array at another address."""
+        for i in self.views:
+            if is_borrowed(values[i]):
+                return True
+        return False
+
+
+class Kernel(Displayable):
+    """Call it with an array or a number for each of `args`; it writes the outputs in place."""
+
+    def __init__(self, signature: Signature, source: CSource, options: Options) -> None:
+        self.signature, self.source, self.options = signature, source, options
+        self._entry: Entry | None = None
+        self._plans: dict[tuple[Any, ...], _Plan] = {}
+
+    @property
+    def name(self) -> str:
+        return self.signature.name
+
+    @property
+    def target(self) -> Target:
+        return self.options.target
+
+    @property
+    def profile(self) -> Any:
+        """Each stage's time and evaluations in the latest call, if built with profile=True."""
+        return None
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.signature} for {self.target}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The receiver compiles at its first call: an error while unpickling would hang a Pool.
+        return Kernel, (self.signature, self.source, self.options)
+
+    def get_source(self, fmt: str = "") -> str:
+        """The kernel's C, or with "asm" its assembly."""
+        if fmt in ("", "c"):
+            return SourceText.of("c", self.source.text)
+        if fmt in ("asm", "s"):
+            text = compiler.assembly(self.signature.title, self.source, self.options)
+            return SourceText.of("gas", text)
+        raise ArgumentError(f"there is no source format {fmt!r}. Use 'c' or 'asm'.")
+
+    def export(self, folder: PathLike) -> Path:
+        """Writes the kernel to `folder` as standalone C, a header, and a manifest for `load`."""
+        return write(Exported(self.signature, self.source, self.options), folder)
+
+    def prepare(self) -> Kernel:
+        """Compiles and loads the kernel now, if it can run here, rather than at its first call."""
+        if self._obstacle() is None:
+            self._load()
+        return self
+
+    def _obstacle(self) -> str | None:
+        if missing := host_lacks(self.target):
+            return (
+                f"is built for {self.target}, which needs {', '.join(missing)}, and cannot run on "
+                "this machine. Build it with target='native', or export it to one that can."
+            )
+        if self.options.sanitize and not sanitizers_are_loaded():
+            return (
+                "is built with sanitize=True, but this process has no sanitizer runtime. Call it "
+                "in a child process whose env is sanitizer_environment() of "
+                "tensorexpr.codegen.toolchain.sanitizers."
+            )
+        return None
+
+    def _load(self) -> Entry:
+        if self._entry is not None:
+            return self._entry
+        if obstacle := self._obstacle():
+            raise ToolchainError(f"{self.signature.title} {obstacle}")
+        # Threads that race here each load a copy, and hold their own until their call returns.
+        entry = self._entry = Entry(self.signature, self.source, self.options)
+        return entry
+
+    def __call__(self, *args: Any) -> None:
+        # Plans are made for converted arguments, so finding one shows that these need no
+        # converting. This is `_run` for the usual case, with as few Python calls as can be.
+        layouts = [
+            (a.shape, a.dtype, a.flags.num)
+            if type(a) is ndarray
+            else (a.shape, a.dtype, a.flags.num, a.form, a.extents)
+            if type(a) is PackedArray
+            else type(a)
+            for a in args
+        ]
+        plan, entry = self._plans.get(tuple(layouts)), self._entry
+        if plan is not None and entry is not None and plan.is_direct:
+            passed: list[Any] = [
+                pointer_at(id(a) + DATA_FIELD).value if type(a) in _ARRAYS else a for a in args
+            ]
+            if plan.holds_for(passed) and not (plan.views and plan.may_be_mapped(args)):
+                if status := entry.direct(*passed, *plan.sizes):
+                    raise self._error(entry, status, args)
+                return
+        values = arguments.convert(self.signature, self.signature.params, args)
+        plan = self._run(values)
+        pairs = zip(values, args, strict=True)
+        if all(v is a or (type(v), type(a)) == _ARRAYS for v, a in pairs):
+            self._plans[tuple(layouts)] = plan  # with the marks that have just been checked
+
+    def apply(self, *inputs: Any) -> Any:
+        """Allocates the outputs and returns them: one by itself, several as a tuple."""
+        signature = self.signature
+        params = signature.inputs
+        given = arguments.convert(signature, params, inputs)
+        arguments.check_dtypes(signature, params, given)
+        bindings = signature.bind(params, given, marked_sizes(params, inputs))
+        outputs = {
+            param: aligned_empty(
+                signature.shape_of(param, bindings),
+                param.dtype,
+                f"{signature.title}: the output {param.name}",
+            )
+            for param in signature.params
+            if param in signature.outputs
+        }
+        supply = iter(given)
+        self._run([outputs[p] if p in outputs else next(supply) for p in signature.params])
+        results = tuple(outputs.values())
+        return results[0] if len(results) == 1 else results
+
+    def _run(self, values: Sequence[Any]) -> _Plan:
+        """Calls the kernel on converted arguments, through copies where it has to."""
+        entry, layouts = self._load(), _layouts(values)
+        plan = self._plans.get(layouts)
+        if plan is None or not all(low <= values[i] <= high for i, low, high in plan.ranges):
+            if len(self._plans) >= _MAX_PLANS:
+                self._plans.clear()
+            plan = self._plans[layouts] = self._check(entry, values)
+        staged = arguments.unalias(self.signature, values) if plan.may_be_mapped(values) else values
+        passed = _for_c(staged)
+        if not (plan.is_dense and plan.holds_for(passed)):
+            arguments.check_writable(self.signature, values)  # a plan does not know the strides
+            staged = arguments.stage(self.signature, staged)
+            passed = _for_c(staged)
+        if self.source.callbacks:
+            with serving(staged):
+                status = entry.call([*passed, *plan.sizes])
+        else:
+            status = entry.call([*passed, *plan.sizes])
+        if status:
+            raise self._error(entry, status, values)
+        if staged is not values:
+            for param, value, copy in zip(self.signature.params, values, staged, strict=True):
+                if copy is not value and param in self.signature.outputs:
+                    value[...] = copy
+        return plan
+
+    def _error(self, entry: Entry, status: int, values: Sequence[Any]) -> Error:
+        return entry.error(status, self.signature.bind(self.signature.params, values))
+
+    def _check(self, entry: Entry, values: Sequence[Any]) -> _Plan:
+        signature, params = self.signature, self.signature.params
+        arguments.check_dtypes(signature, params, values)
+        bindings = signature.bind(params, values)
+        arguments.check_writable(signature, values)
+        sizes = tuple(bindings[size] for size in signature.sizes)
+        arrays = {at: values[at] for at, param in enumerate(params) if isinstance(param, Buffer)}
+        clashes = [
+            (i, j, -output.nbytes, other.nbytes)
+            for i, output in arrays.items()
+            if params[i] in signature.outputs
+            for j, other in arrays.items()
+            if j != i
+        ]
+        views = [at for at, array in arrays.items() if not array.flags.owndata]
+        views = [at for at in views if params[at] in signature.outputs and len(views) > 1]
+        is_dense = all(map(arguments.is_dense, arrays.values()))
+        in_shapes = set(variables(*(n for p in params if isinstance(p, Buffer) for n in p.shape)))
+        ranges = [
+            (at, values[at], values[at]) if p.var in in_shapes else (at, *arguments.limits(p.dtype))
+            for at, p in enumerate(params)
+            if isinstance(p, Scalar)
+        ]
+        is_direct = is_dense and entry.is_light([*values, *sizes])
+        return _Plan(sizes, ranges, clashes, views, is_dense, is_direct)
+
+
+def _layouts(values: Sequence[Any]) -> tuple[Any, ...]:
+    """All that the checks of a call depend on, apart from a plan's own ranges and clashes."""
+    return tuple((v.shape, v.dtype, v.flags.num) if type(v) is ndarray else type(v) for v in values)
+
+
+def _for_c(values: Sequence[Any]) -> list[Any]:
+    return [address(value) if type(value) is ndarray else value for value in values]

@@ -1,0 +1,1 @@
+"""Answers about schedules and kernels. Building uses none of this."""

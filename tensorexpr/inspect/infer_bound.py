@@ -1,0 +1,181 @@
+"""TVM's bound inference: one box for each stage, unclipped and blind to conditions."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from ..bounds.sets.analyzer import Analyzer
+from ..driver import make_program
+from ..ir.arith.polynomial import normalize
+from ..ir.dtypes import INDEX
+from ..ir.errors import ArgumentTypeError
+from ..ir.expr import Expr, Read, Var, all_of, index
+from ..ir.node import postorder
+from ..ir.stmt import Stmt
+from ..schedule.axis_tree import AxisTree, descendants
+from ..schedule.frozen.schedule import FrozenSchedule, Loop, LoweredStage
+from ..schedule.schedule import Schedule
+from ..tensor.axis import IterVar, Range
+from ..tensor.compute import ComputeOp
+from ..tensor.exact_terms import restore
+from ..tensor.scan import ScanOp
+from .analyzer import simplified
+from .intervals import Interval, hull, interval_of
+
+_SHARED_BY = {"global": "", "shared": "threadIdx", "warp": "threadIdx.x"}
+"""For a storage scope, how the tags begin of the GPU threads that share one buffer."""
+
+Indices = Sequence["Expr | None"]
+"""None is the whole dimension."""
+
+
+def InferBound(sch: Schedule) -> dict[IterVar, Range]:
+    """The range of each axis as TVM infers it. `tx.analyze` tells what is really computed."""
+    if not isinstance(sch, Schedule):
+        raise ArgumentTypeError(f"InferBound is given {sch!r}. Pass a schedule.")
+    return dict(_Boxes(FrozenSchedule(sch, [])).ranges())
+
+
+def ScheduleOps(sch: Schedule, bounds: Any = None, debug_keep_trivial_loop: bool = False) -> Stmt:
+    """The loop nest of a schedule. It has the exact regions, whatever `bounds` says."""
+    return make_program(sch, [], "main").function.body
+
+
+class _Boxes:
+    def __init__(self, schedule: FrozenSchedule) -> None:
+        schedule.inline()
+        self._schedule = schedule
+        self._reads: dict[LoweredStage | None, list[tuple[LoweredStage, Indices]]] = defaultdict(
+            list
+        )
+        sizes: list[Expr] = []
+        for stage in schedule.stages:
+            sizes += [size for relation in stage.relations for size in relation.sizes]
+            for tensor in (*stage.tensors, *stage.op.input_tensors):
+                sizes += schedule.shape(tensor)
+            for tensor, indices in _reads(stage):
+                self._reads[schedule.stage_of.get(tensor)].append((stage, indices))
+        symbolic = (size for size in sizes if not hasattr(size, "value"))
+        self._analyzer = Analyzer().assuming(all_of(normalize(size >= 1) for size in symbolic))
+        self._origins: dict[LoweredStage, dict[IterVar, Expr]] = {}
+        self._trees: dict[LoweredStage, AxisTree] = {}
+        for stage in reversed(schedule.stages):
+            self._infer(stage)
+
+    def ranges(self) -> Iterator[tuple[IterVar, Range]]:
+        originals: dict[Expr, Expr] = {twin: var for var, twin in self._schedule.variables.items()}
+        for stage in self._schedule.stages:
+            for axis, var in (*stage.vars.items(), *stage.coordinates.items()):
+                originals[var] = axis.var
+        for stage in self._schedule.stages:
+            for axis in stage.vars:
+                ends = self._range(stage, axis)
+                yield axis, Range(*(restore(end, originals) for end in ends))
+            for axis in stage.op.spatial_axis_ if isinstance(stage.op, ScanOp) else ():
+                assert axis.dom is not None
+                yield axis, axis.dom
+
+    def _range(self, stage: LoweredStage, axis: IterVar) -> tuple[Expr, Expr]:
+        return self._origins[stage].get(axis, index(0)), self._trees[stage].extent(axis)
+
+    def _around(self, loops: Sequence[Loop]) -> Analyzer:
+        analyzer = self._analyzer
+        for loop in loops:
+            start, extent = self._range(loop.stage, loop.axis)
+            analyzer = analyzer.in_loop(loop.var, start, normalize(start + extent))
+        return analyzer
+
+    def _infer(self, stage: LoweredStage) -> None:
+        ends = stage.ranges | stage.sequential_ranges
+        if isinstance(stage.op, ComputeOp) and not stage.is_whole and self._reads[stage]:
+            analyzer = self._around(stage.path)
+            boxes = [self._box(stage, reader, indices) for reader, indices in self._reads[stage]]
+            for axis, reads in zip(stage.axes, zip(*boxes, strict=True), strict=True):
+                ends[axis] = _covering(hull(reads, analyzer), ends[axis][1], analyzer)
+        self._origins[stage] = {axis: start for axis, (start, _) in ends.items()}
+        extents = {axis: normalize(stop - start) for axis, (start, stop) in ends.items()}
+        self._trees[stage] = AxisTree(stage.relations, extents, dict(stage.vars), INDEX)
+
+    def _box(self, stage: LoweredStage, reader: LoweredStage, indices: Indices) -> list[Interval]:
+        """What one read covers in one iteration of the loop that `stage` stands in."""
+        fixed = {loop for loop in stage.path if not _is_shared(stage, loop)}
+        threads = {_thread(loop) for loop in fixed} - {None}
+        fixed |= {loop for loop in (*reader.path, *reader.loops) if _thread(loop) in threads}
+        analyzer = self._around(reader.path if reader.path[len(stage.path) :] else stage.path)
+        coordinates = self._coordinates(reader, fixed, analyzer)
+        box = [
+            Interval() if each is None else interval_of(each, coordinates.get, analyzer)
+            for each in indices
+        ]
+        for loop in reversed(reader.path):
+            if loop not in fixed:
+                start, extent = self._range(loop.stage, loop.axis)
+                moving = {loop.var: Interval(start, normalize(start + extent - 1))}
+                box = [_swept(each, moving, analyzer) for each in box]
+        return box
+
+    def _coordinates(
+        self, stage: LoweredStage, fixed: set[Loop], analyzer: Analyzer
+    ) -> dict[Var, Interval]:
+        tree, axes = self._trees[stage], {var: axis for axis, var in stage.vars.items()}
+        still = {loop.axis for loop in stage.loops if loop in fixed}
+
+        @cache
+        def from_zero(var: Var) -> Interval | None:
+            if (axis := axes.get(var)) is None:
+                return None
+            extent = tree.extent(axis)
+            if extent is index(1) or still.isdisjoint(descendants([axis], stage.relations)):
+                return Interval(index(0), normalize(extent - 1))
+            if axis in still:
+                return Interval(var, var)
+            return interval_of(tree.used_by[axis].parent_value(axis, tree), from_zero, analyzer)
+
+        found: dict[Var, Interval] = {}
+        for axis, coordinate in stage.coordinates.items():
+            var, (origin, extent) = stage.vars[axis], self._range(stage, axis)
+            # A root axis that is itself a loop counts in the tensor's coordinates.
+            value = var if axis in still and extent is not index(1) else normalize(origin + var)
+            found[coordinate] = _swept(interval_of(value, from_zero, analyzer), found, analyzer)
+        return found
+
+
+def _reads(stage: LoweredStage) -> Iterator[tuple[Any, Indices]]:
+    if isinstance(op := stage.op, ComputeOp):
+        yield from ((n.producer, n.indices) for n in postorder(stage.body) if isinstance(n, Read))
+        return
+    stepped = (
+        dict.fromkeys(op.update, stage.coordinates[op.scan_axis]) if isinstance(op, ScanOp) else {}
+    )
+    for tensor in op.input_tensors:
+        yield tensor, [stepped.get(tensor) if at == 0 else None for at in range(tensor.ndim)]
+
+
+def _thread(loop: Loop) -> IterVar | None:
+    return loop.stage.attributes(loop.axis).bind_thread
+
+
+def _is_shared(stage: LoweredStage, loop: Loop) -> bool:
+    thread, prefix = _thread(loop), _SHARED_BY.get(stage.source.scope)
+    return thread is not None and prefix is not None and thread.thread_tag.startswith(prefix)
+
+
+def _swept(interval: Interval, moving: dict[Var, Interval], analyzer: Analyzer) -> Interval:
+    low, high = interval
+    return Interval(
+        None if low is None else interval_of(low, moving.get, analyzer).low,
+        None if high is None else interval_of(high, moving.get, analyzer).high,
+    )
+
+
+def _covering(read: Interval, size: Expr, analyzer: Analyzer) -> tuple[Expr, Expr]:
+    """The start and the stop of what is read, or of the dimension if that is known to be less."""
+    start = index(0) if read.low is None else read.low
+    stop = size if read.high is None else normalize(read.high + 1)
+    if analyzer.implies(normalize((start <= 0) & (size <= stop))):
+        return index(0), size
+    start, extent = simplified(start, analyzer), simplified(normalize(stop - start), analyzer)
+    return start, normalize(start + extent)

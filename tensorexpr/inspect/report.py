@@ -1,0 +1,204 @@
+"""What bound inference found for each stage, as figures."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from ..bounds.tables import counting
+from ..codegen.target import Target, resolve_target
+from ..driver import make_program, optimize
+from ..ir.arith.polynomial import normalize
+from ..ir.displayable import Displayable
+from ..ir.errors import ArgumentError, UnknownNameError
+from ..ir.expr import Const, Expr, Var
+from ..ir.memory import Buffer
+from ..ir.node import substitute
+from ..lowering.program import Program
+from ..passes.memory.plan_storage import storage_of
+from ..passes.memory.scalarize import Verdict
+from ..schedule.frozen.schedule import LoweredStage
+from ..schedule.schedule import Schedule
+from ..tables import format_table
+from ..tensor.compute import ComputeOp
+from ..tensor.tensor import Operation, Tensor
+
+COLUMNS = ("stage", "computed at", "box", "evaluations", "allocation", "storage", "exact")
+
+
+class StageReport(Displayable):
+    """One stage's figures. Those that depend on a size that was not given are expressions."""
+
+    def __init__(self, report: Report, stage: LoweredStage) -> None:
+        self._report, self._stage = report, stage
+        self._bounds = report.program.bounds[stage]
+        self._space = report.program.bounds.space
+        self._buffer = report.program.storage.buffer(stage.tensors[0])
+
+    @property
+    def name(self) -> str:
+        return self._stage.name
+
+    @property
+    def place(self) -> str:
+        """The loop in which it is computed."""
+        return self._stage.place_name
+
+    @cached_property
+    def box(self) -> tuple[Any, ...]:
+        """The largest extent of each dimension over all iterations."""
+        if not isinstance(self._stage.op, ComputeOp):
+            return tuple(map(self._report.evaluate, self._buffer.shape))
+        if self._missing_sizes:
+            return tuple(map(self._report.evaluate, self._bounds.box.extents))
+        return counting.largest_box(self._space, self._bounds, self._report.sizes)
+
+    @property
+    def evaluations(self) -> int:
+        """The elements computed in one call. A reduction's element counts once."""
+        if self._missing_sizes:
+            names = ", ".join(f"{var.name}: ..." for var in self._missing_sizes)
+            raise ArgumentError(
+                f"stage {self.name}: its evaluations depend on sizes. Pass sizes={{{names}}}."
+            )
+        if self._count is None:
+            raise ArgumentError(
+                f"stage {self.name}: it is computed inside a loop whose range is loaded from a "
+                "tensor, so its evaluations depend on data. Count them with build(profile=True)."
+            )
+        return self._count
+
+    @cached_property
+    def _count(self) -> int | None:
+        if self._missing_sizes:
+            return None
+        count = counting.evaluations(self._space, self._bounds, self._report.sizes)
+        is_compute = isinstance(self._stage.op, ComputeOp)
+        return count if count is None or is_compute else count * math.prod(self.box)
+
+    @property
+    def allocation(self) -> Any:
+        """The elements in its buffer; in each thread's, if it is inside a parallel loop."""
+        extents = [self._report.evaluate(extent) for extent in self._buffer.shape]
+        if all(isinstance(extent, int) for extent in extents):
+            return math.prod(max(extent, 0) for extent in extents)
+        return self._report.evaluate(self._buffer.size)
+
+    @property
+    def exact(self) -> bool:
+        """Whether it computes only elements that are read."""
+        return not self._bounds.region.reason
+
+    @property
+    def reason(self) -> str:
+        """Why it is not exact, or why `store_at` saves it no work."""
+        note = self._bounds.reuse_note and f"it is recomputed: {self._bounds.reuse_note}"
+        return "; ".join(filter(None, (self._bounds.region.reason, note)))
+
+    @property
+    def storage(self) -> str:
+        """ "scalars", "vectors", "stack", "heap" or "argument"; "none" if nothing needs it."""
+        if self._buffer in self._report.program.function.outputs:
+            return "argument"
+        places, verdicts = self._report.placement
+        verdict = verdicts.get(self._buffer)
+        return (verdict and verdict.storage) or places.get(self._buffer, "none")
+
+    @property
+    def storage_reason(self) -> str:
+        """Why its buffer stayed an array."""
+        if self.storage not in ("stack", "heap"):
+            return ""
+        verdict = self._report.placement[1].get(self._buffer)
+        return verdict.reason if verdict else "scalarize=False keeps every array"
+
+    @property
+    def variables(self) -> int:
+        """How many scalar or vector variables its buffer became."""
+        verdict = self._report.placement[1].get(self._buffer)
+        return verdict.variables if verdict else 0
+
+    @cached_property
+    def _missing_sizes(self) -> list[Var]:
+        frozen, space = self._report.program.schedule, self._space
+        terms = [*space.terms_of(self._bounds.region.points), *self._buffer.shape]
+        sources = frozenset().union(*map(space.sources, terms))
+        return [
+            v for v in frozen.variables.values() if v in sources and v not in self._report.sizes
+        ]
+
+    def row(self) -> tuple[str, ...]:
+        """The text for each of `COLUMNS`."""
+        box = f"({', '.join(map(str, self.box))})"
+        count = "?" if self._count is None else f"{self._count:,}"
+        size = f"{self.allocation:,}" if isinstance(self.allocation, int) else str(self.allocation)
+        verdict = ("yes" if self.exact else "no") + (self.reason and f": {self.reason}")
+        return self.name, self.place, box, count, size, self.storage, verdict
+
+    def __repr__(self) -> str:
+        return format_table(COLUMNS, [self.row()])
+
+
+class Report(Mapping[Any, StageReport], Displayable):
+    """A `StageReport` for each stage that has loops, by tensor or by name. Prints as a table."""
+
+    def __init__(
+        self, program: Program, sizes: dict[Expr, Expr], target: Target, scalarize: bool
+    ) -> None:
+        self.program, self.sizes = program, sizes
+        self._target, self._scalarize = target, scalarize
+        self._stages = {stage: StageReport(self, stage) for stage in program.schedule.stages}
+
+    def evaluate(self, size: Expr) -> Any:
+        value = normalize(substitute(size, self.sizes))
+        return value.value if isinstance(value, Const) else value
+
+    @cached_property
+    def placement(self) -> tuple[Mapping[Buffer, str], Mapping[Buffer, Verdict]]:
+        function, context = optimize(self.program, self._target, self._scalarize, strict_fp=False)
+        return storage_of(function), context.verdicts
+
+    def __getitem__(self, key: Any) -> StageReport:
+        schedule = self.program.schedule.source
+        if isinstance(key, Tensor | Operation):
+            found = [s for s in self._stages if key in schedule and s.source is schedule[key]]
+        else:
+            found = [s for s in self._stages if key in (s.name, *(t.name for t in s.tensors))]
+        if len(found) == 1:
+            return self._stages[found[0]]
+        name = getattr(key, "name", key)
+        if found:
+            raise UnknownNameError(f"{len(found)} stages are named {name}. Index by the tensor.")
+        raise UnknownNameError(
+            f"{name} is not a stage with loops; an input or an inlined stage has none. "
+            f"Choose from {', '.join(stage.name for stage in self._stages)}."
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        """Each stage's name, or its tensor if another stage has that name too."""
+        names = [stage.name for stage in self._stages]
+        return (s.name if names.count(s.name) == 1 else s.tensors[0] for s in self._stages)
+
+    def __len__(self) -> int:
+        return len(self._stages)
+
+    def rows(self) -> list[tuple[str, ...]]:
+        return [stage.row() for stage in self._stages.values()]
+
+    def __repr__(self) -> str:
+        return format_table(COLUMNS, self.rows())
+
+
+def analyze(
+    schedule: Schedule,
+    args: Sequence[Any],
+    sizes: Mapping[Any, int] | None = None,
+    *,
+    target: str | Target = "native",
+    scalarize: bool = True,
+) -> Report:
+    """Each stage's box, evaluations and buffer. `sizes` gives values to symbolic sizes."""
+    program = make_program(schedule, args, "main")
+    return Report(program, program.schedule.size_values(sizes), resolve_target(target), scalarize)

@@ -1,1 +1,0 @@
-"""Answers about schedules and expressions in TVM's terms. Lowering uses none of this."""

@@ -1,0 +1,1 @@
+"""The algebra of indices: their normal form, and bounds on their values."""

@@ -1,0 +1,1 @@
+"""Transformations of the loop IR. They know nothing of tensors or schedules."""

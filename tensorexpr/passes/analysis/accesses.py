@@ -1,0 +1,133 @@
+"""What the passes over flattened loops ask about reads, writes and effects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...ir.expr import Expr, Select, Var
+from ...ir.memory import Address, Buffer, Load
+from ...ir.node import postorder
+from ...ir.stmt import (
+    Allocate,
+    For,
+    If,
+    Let,
+    Prefetch,
+    Stmt,
+    Store,
+    children,
+    expressions,
+    rewrite_expressions,
+    transform,
+    walk,
+)
+from ...ir.vector import VectorLoad, reach
+
+
+class MemoryAccess(NamedTuple):
+    """A read or a write of consecutive elements of memory."""
+
+    buffer: Buffer
+    offset: Expr
+    lanes: int
+    mask: Expr | None
+
+    @property
+    def reach(self) -> int:
+        return reach(self.mask, self.lanes)
+
+    def load(self) -> Expr:
+        """The read of these elements. It is interned, so it also serves as the access's key."""
+        if self.lanes == 1:
+            return Load(self.buffer, (self.offset,))
+        return VectorLoad(self.buffer, self.offset, self.lanes, self.mask)
+
+
+def access_of(item: Expr | Stmt) -> MemoryAccess | None:
+    """The memory that one node or statement touches. A register is not memory."""
+    match item:
+        case Load(buffer, (offset,)):
+            return MemoryAccess(buffer, offset, 1, None)
+        case VectorLoad(buffer, offset, lanes, mask):
+            return MemoryAccess(buffer, offset, lanes, mask)
+        case Store(buffer, (offset,), value, mask):
+            return MemoryAccess(buffer, offset, value.lanes, mask)
+    return None
+
+
+def own_nodes(statement: Stmt) -> list[Expr]:
+    return postorder(expressions(statement))
+
+
+def own_parts(statement: Stmt) -> list[Expr | Stmt]:
+    """The nodes that `statement` itself evaluates, and then the statement."""
+    return [*own_nodes(statement), statement]
+
+
+def certain_nodes(statement: Stmt) -> list[Expr]:
+    """The nodes that `statement` itself evaluates whichever way its selects go."""
+
+    def eager(node: Expr) -> tuple[Expr, ...]:
+        lazy = isinstance(node, Select) and node.condition.lanes == 1
+        return node.operands[:1] if lazy else node.operands
+
+    return postorder(expressions(statement), operands=eager)
+
+
+def is_pure(*roots: Expr) -> bool:
+    """Whether the expressions read no memory and have no effect, so may move or be repeated."""
+    return not any(n.impure or isinstance(n, Load | VectorLoad) for n in postorder(roots))
+
+
+def bind(name: str, value: Expr, lets: list[Stmt]) -> Expr:
+    """A new variable that holds `value`, whose definition is appended to `lets`."""
+    var = Var(name, value.dtype, value.lanes)
+    lets.append(Let(var, value))
+    return var
+
+
+def freeze(name: str, value: Expr, lets: list[Stmt]) -> Expr:
+    """As `bind`, but only if evaluating `value` again later could make a difference."""
+    return value if is_pure(value) else bind(name, value, lets)
+
+
+def defined_variables(statement: Stmt) -> set[Expr]:
+    return {inner.var for inner in walk(statement) if isinstance(inner, For | Let)}
+
+
+def dependents(nodes: Iterable[Expr], sources: Iterable[Expr]) -> set[Expr]:
+    """`sources`, and those of `nodes` (given operands first) that are computed from them."""
+    found = set(sources)
+    for node in nodes:
+        if not found.isdisjoint(node.operands):
+            found.add(node)
+    return found
+
+
+def walk_nested(body: Stmt) -> Iterator[tuple[Stmt, tuple[For | If, ...]]]:
+    """Every statement in program order, with the loops and conditions around it."""
+    stack: list[tuple[Stmt, tuple[For | If, ...]]] = [(body, ())]
+    while stack:
+        statement, around = stack.pop()
+        yield statement, around
+        if isinstance(statement, For | If):
+            around = (*around, statement)
+        stack.extend((child, around) for child in reversed(children(statement)))
+
+
+def replace_buffers(body: Stmt, replacements: Mapping[Buffer, Buffer]) -> Stmt:
+    def in_expression(node: Expr) -> Expr:
+        if isinstance(node, Load | VectorLoad | Address) and node.buffer in replacements:
+            return type(node)(replacements[node.buffer], *node.fields()[1:])
+        return node
+
+    def in_statement(statement: Stmt) -> Stmt:
+        if isinstance(statement, Allocate | Store | Prefetch) and statement.buffer in replacements:
+            return replace(statement, buffer=replacements[statement.buffer])
+        return statement
+
+    if not replacements:
+        return body
+    return transform(rewrite_expressions(body, in_expression), in_statement)

@@ -1,0 +1,178 @@
+"""Loop partitioning: the interior of a loop gets a body without tails, padding or clamps.
+
+A serial loop is cut into a prologue, a steady part and an epilogue. Where that cannot be done,
+as in a parallel loop, each iteration picks its version of the body.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+
+from ...bounds.sets.analyzer import Analyzer
+from ...ir.arith.inequalities import nonnegative
+from ...ir.arith.polynomial import ceil_div, constant_stride, normalize, simplify_node
+from ...ir.dtypes import INDEX
+from ...ir.expr import Expr, Var, all_of, index, logical_not, maximum, mentions, minimum
+from ...ir.stmt import Block, For, Let, Stmt, block, children, statements_of, transform, walk, when
+from ..analysis.accesses import own_nodes
+from ..scalar.simplify import map_with_analyzer, simplify
+from .likely import Likely, likely_conditions
+
+_GROWTH = 40_000
+"""How many expression nodes the copies may add, counted as unrolled."""
+_COPIES = 8
+"""How many copies may be made, beyond two for each loop."""
+_EDGE_DEPTH = 2
+"""An edge of an edge of an edge runs too rarely to be worth its code."""
+_SEPARATE_TAILS = 2
+
+
+def partition(body: Stmt, analyzer: Analyzer, is_parameter: Callable[[Var], bool]) -> Stmt:
+    return _Partitioner(is_parameter, sum(isinstance(each, For) for each in walk(body))).visit(
+        body, analyzer, 0
+    )
+
+
+def _size(statement: Stmt) -> int:
+    copies = statement.width if isinstance(statement, For) and statement.kind == "unrolled" else 1
+    return len(own_nodes(statement)) + (copies or 1) * sum(map(_size, children(statement)))
+
+
+class _Partitioner:
+    def __init__(self, is_parameter: Callable[[Var], bool], loops: int) -> None:
+        self._is_parameter = is_parameter
+        self._budget, self._copies = _GROWTH, _COPIES + 2 * loops
+
+    def _afford(self, body: Stmt, copies: int) -> bool:
+        cost = copies * _size(body)
+        if cost > self._budget or copies > self._copies:
+            return False
+        self._budget -= cost
+        self._copies -= copies
+        return True
+
+    def visit(self, statement: Stmt, analyzer: Analyzer, depth: int) -> Stmt:
+        """`depth` counts the edges that `statement` stands in."""
+        if depth > _EDGE_DEPTH:
+            return statement
+        if not (isinstance(statement, For) and statement.width is None):
+            return map_with_analyzer(statement, analyzer, lambda s, f: self.visit(s, f, depth))
+        loop, inside = statement, analyzer.in_loop(statement.var, statement.start, statement.stop)
+        names, rest = _leading_names(loop.body)
+        likely = likely_conditions(
+            rest, {loop.var, *(name.var for name in names)}, self._is_parameter
+        )
+        likely = _undecided(likely, _with_names(inside, names))
+        linear = [
+            each.constraint
+            for each in likely
+            if loop.kind == "serial"
+            and constant_stride(each.constraint, loop.var)
+            and not mentions(each.constraint, *(name.var for name in names))
+        ]
+        if linear and self._afford(loop.body, min(len(linear), 2)):
+            return self._cut(loop, linear, analyzer, depth)
+        body = self._versions(rest, _with_names(inside, names), likely, depth)
+        return replace(loop, body=block([*names, body]))
+
+    def _cut(self, loop: For, constraints: list[Expr], analyzer: Analyzer, depth: int) -> Stmt:
+        starts, stops = [loop.start], [loop.stop]
+        for constraint in constraints:
+            stride, base = constant_stride(constraint, loop.var) or (0, constraint)
+            if stride > 0:
+                starts.append(ceil_div(-base, index(stride)))
+            else:
+                stops.append(normalize(base // -stride + 1))
+        first, end = normalize(reduce(maximum, starts)), normalize(reduce(minimum, stops))
+        steady = simplify(
+            replace(loop, start=first, stop=end, body=_assume(loop.body, constraints)), analyzer
+        )
+        edges = [
+            replace(loop, stop=normalize(minimum(first, loop.stop))) if starts[1:] else block([]),
+            replace(loop, start=normalize(maximum(first, end))) if stops[1:] else block([]),
+        ]
+        steady = self._inside(steady, loop.var, analyzer, depth, is_steady=True)
+        prologue, epilogue = (
+            self._inside(simplify(edge, analyzer), loop.var, analyzer, depth + 1, is_steady=False)
+            for edge in edges
+        )
+        return block([prologue, steady, epilogue])
+
+    def _inside(
+        self, part: Stmt, var: Var, analyzer: Analyzer, depth: int, is_steady: bool
+    ) -> Stmt:
+        """Goes on within one part of a loop, without cutting that loop again."""
+        if not (isinstance(part, For) and part.var is var):
+            return self.visit(part, analyzer, depth)
+        names, rest = _leading_names(part.body)
+        inside = _with_names(analyzer.in_loop(var, part.start, part.stop), names)
+        own: set[Expr] = {var, *(name.var for name in names)}
+        likely = likely_conditions(rest, own, self._is_parameter) if is_steady else []
+        body = self._versions(rest, inside, _undecided(likely, inside), depth)
+        return replace(part, body=block([*names, body]))
+
+    def _versions(self, body: Stmt, analyzer: Analyzer, likely: list[Likely], depth: int) -> Stmt:
+        if not likely or depth > _EDGE_DEPTH or not self._afford(body, 1):
+            return self.visit(body, analyzer, depth)
+        # A tail is decided by itself, so that its remainder is a constant in its own version.
+        tiles = [each for each in likely if each.is_tile]
+        chosen = likely[:1] if 0 < len(tiles) <= _SEPARATE_TAILS else likely
+        constraints, left = [each.constraint for each in chosen], likely[len(chosen) :]
+        condition = all_of(map(nonnegative, constraints))
+        held, failed = (
+            analyzer.assuming(condition),
+            analyzer.assuming(simplify_node(logical_not(condition))),
+        )
+        steady = self._versions(
+            simplify(_assume(body, constraints), held), held, _undecided(left, held), depth
+        )
+        left = _undecided([each for each in left if each.is_tile], failed)
+        return when(
+            condition, steady, self._versions(simplify(body, failed), failed, left, depth + 1)
+        )
+
+
+def _leading_names(body: Stmt) -> tuple[list[Let], Stmt]:
+    names: list[Let] = []
+    while isinstance(body, Block) and body.body:
+        first = body.body[0]
+        if not (isinstance(first, Let) and first.var.dtype == INDEX):
+            break
+        names.append(first)
+        body = block(statements_of(body)[1:])
+    return names, body
+
+
+def _with_names(analyzer: Analyzer, names: list[Let]) -> Analyzer:
+    for name in names:
+        analyzer = analyzer.given(name.var, name.value)
+    return analyzer
+
+
+def _undecided(likely: list[Likely], analyzer: Analyzer) -> list[Likely]:
+    """The conditions that neither hold already nor rule out an earlier one."""
+    kept, assumed = [], analyzer
+    for each in likely:
+        condition = nonnegative(each.constraint)
+        if assumed.decide(condition) is None:
+            kept.append(each)
+            assumed = assumed.assuming(condition)
+    return kept
+
+
+def _assume(body: Stmt, constraints: list[Expr]) -> Stmt:
+    """Gives full bounds to the loops that need just these, however intricate the bound."""
+    held = set(constraints)
+
+    def fill(statement: Stmt) -> Stmt:
+        if not (isinstance(statement, For) and statement.width is not None):
+            return statement
+        start = index(0) if normalize(-statement.start) in held else statement.start
+        is_full = normalize(statement.stop - statement.width) in held
+        return replace(
+            statement, start=start, stop=index(statement.width) if is_full else statement.stop
+        )
+
+    return transform(body, fill)

@@ -1,0 +1,1 @@
+"""Passes that decide where values live, and how they reach the caches."""

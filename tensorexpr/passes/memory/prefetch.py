@@ -1,0 +1,127 @@
+"""Prefetches that are spread through the loop that does the work."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from ...ir.arith.polynomial import normalize, simplify_node, split_constant
+from ...ir.expr import Expr, Var, mentions
+from ...ir.memory import Buffer, Load, line_length
+from ...ir.node import rewrite
+from ...ir.stmt import (
+    Allocate,
+    Block,
+    For,
+    Let,
+    Prefetch,
+    Stmt,
+    Store,
+    block,
+    statements_of,
+    transform,
+    walk,
+)
+from ..analysis.accesses import access_of, defined_variables, is_pure, own_nodes, own_parts
+
+
+def add_prefetches(body: Stmt, buffer: Buffer, var: Var, offset: Expr) -> Stmt:
+    """Has the busiest statement that touches `buffer` ask for what it will need `offset` later.
+
+    Prefetches that are issued in one burst fill the queue of misses, and stall like loads.
+    """
+    later: dict[Expr, Expr] = {var: normalize(var + offset)}
+    for statement in walk(body):
+        if isinstance(statement, Let) and is_pure(statement.value):
+            later[statement.var] = rewrite(statement.value, simplify_node, later)
+    workers: list[Stmt] = [
+        statement for statement in walk(body) if isinstance(statement, Store | Let)
+    ]
+    prefetches = {worker: _prefetches(worker, buffer, var, later) for worker in workers}
+    work = {worker: len(own_nodes(worker)) for worker in workers if prefetches[worker]}
+    most = max(work.values(), default=0)
+
+    def insert(statement: Stmt) -> Stmt:
+        if not isinstance(statement, Block):
+            is_chosen = isinstance(statement, Store) and work.get(statement) == most
+            return block([*prefetches[statement], statement]) if is_chosen else statement
+        names = (each for each in statement.body if isinstance(each, Let))
+        ahead = [
+            prefetch for name in names if work.get(name) == most for prefetch in prefetches[name]
+        ]
+        return block([*statement.body, *ahead])
+
+    return transform(body, insert)
+
+
+def _prefetches(worker: Stmt, buffer: Buffer, var: Var, later: dict[Expr, Expr]) -> list[Stmt]:
+    """Of the taps of a stencil, only the one furthest ahead meets new memory."""
+    leading: dict[Expr, tuple[list[int], tuple[Expr, ...]]] = {}
+    for access in own_parts(worker):
+        if not (isinstance(access, Load | Store) and access.buffer is buffer):
+            continue
+        indices = tuple(rewrite(position, simplify_node, later) for position in access.indices)
+        moving = [mentions(position, var) for position in indices]
+        if any(moving) and is_pure(*indices):
+            moving[-1] = True
+            bases, offsets = zip(*map(split_constant, indices), strict=True)
+            row = (base if m else at for base, m, at in zip(bases, moving, indices, strict=True))
+            key = Load(buffer, tuple(row))
+            if key not in leading or list(offsets) > leading[key][0]:
+                leading[key] = list(offsets), indices
+    return [Prefetch(buffer, indices) for _, indices in leading.values()]
+
+
+def thin_prefetches(body: Stmt) -> Stmt:
+    """In straight-line code, drops prefetches of lines that it loads or has already asked for."""
+
+    def thin(statement: Stmt) -> Stmt:
+        if not (isinstance(statement, Block) and any(map(_is_prefetch, statement.body))):
+            return statement
+        met: dict[Expr, list[int]] = defaultdict(list)
+        for read in (access_of(node) for inner in statement.body for node in own_nodes(inner)):
+            if read is not None:
+                base, offset = split_constant(read.offset)
+                met[Load(read.buffer, (base,))].append(offset)
+        kept: list[Stmt] = []
+        for inner in statement.body:
+            if isinstance(inner, Prefetch):
+                base, offset = split_constant(inner.indices[0])
+                near, line = met[Load(inner.buffer, (base,))], line_length(inner.buffer.dtype)
+                if any(0 <= offset - other < line for other in near):
+                    continue
+                near.append(offset)
+            kept.append(inner)
+        return block(kept)
+
+    return transform(body, thin)
+
+
+def hoist_prefetches(body: Stmt) -> Stmt:
+    """Moves a loop-invariant prefetch, such as an accumulator's, before its loop."""
+
+    def hoist(loop: Stmt) -> Stmt:
+        if not (
+            isinstance(loop, For)
+            and loop.kind == "serial"
+            and (same := _invariant_prefetches(loop))
+        ):
+            return loop
+        rest = block(each for each in statements_of(loop.body) if each not in same)
+        return block([*same, replace(loop, body=rest)])
+
+    return transform(body, hoist)
+
+
+def _invariant_prefetches(loop: For) -> list[Prefetch]:
+    statements = statements_of(loop.body)
+    local = {each.buffer for each in statements if isinstance(each, Allocate)}
+    prefetches = [
+        each for each in statements if isinstance(each, Prefetch) and each.buffer not in local
+    ]
+    varying = defined_variables(loop) if prefetches else set()
+    return [h for h in prefetches if varying.isdisjoint(own_nodes(h)) and is_pure(*h.indices)]
+
+
+def _is_prefetch(statement: Stmt) -> bool:
+    return isinstance(statement, Prefetch)

@@ -1,0 +1,121 @@
+"""The passes from a loop nest to what the C emitter takes, in order, with the reasons for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+
+from ..bounds.sets.analyzer import Analyzer
+from ..ir.arith.magnitudes import Side
+from ..ir.expr import Var
+from ..ir.memory import Buffer
+from ..ir.stmt import Function, Stmt
+from .loops.partition import partition
+from .loops.unfuse import unfuse, unfuse_vectors
+from .loops.unroll import unroll
+from .memory.batch_streams import batch_streams
+from .memory.flatten import flatten
+from .memory.overlap_streams import overlap_streams
+from .memory.plan_storage import plan_storage
+from .memory.prefetch import hoist_prefetches, thin_prefetches
+from .memory.promote import promote_accumulators
+from .memory.scalarize import Verdict, scalarize
+from .scalar.cse import eliminate_common_subexpressions
+from .scalar.divisions import use_plain_division
+from .scalar.fuse_products import fuse_products
+from .scalar.licm import hoist_divisions
+from .scalar.limit_scalars import limit_scalars
+from .scalar.simplify import simplify
+from .vector.align_loads import align_loads
+from .vector.dot_products import form_dot_products
+from .vector.horizontal import reduce_horizontally, unroll_lane_reductions
+from .vector.join_tails import join_tails
+from .vector.legalize import legalize_vectors
+from .vector.vectorize import vectorize
+
+Trace = Callable[[str, Function], None]
+
+
+@dataclass
+class PassContext:
+    """What the passes may ask, and what they have to report."""
+
+    analyzer: Analyzer
+    is_parameter: Callable[[Var], bool]
+    vector_bytes: int
+    scalarize: bool = True
+    strict_fp: bool = False
+    idle_sides: Collection[Side] = ()
+    verdicts: dict[Buffer, Verdict] = field(default_factory=dict)
+
+
+Pass = Callable[[Function, PassContext], Function]
+
+
+def _on_body(change: Callable[[Stmt, PassContext], Stmt]) -> Pass:
+    return lambda function, context: replace(function, body=change(function.body, context))
+
+
+def _plain(change: Callable[[Stmt], Stmt]) -> Pass:
+    return _on_body(lambda body, context: change(body))
+
+
+def _scalarize(body: Stmt, context: PassContext) -> Stmt:
+    if not context.scalarize:
+        return body
+    body, context.verdicts = scalarize(body)
+    return promote_accumulators(body, context.analyzer)
+
+
+PASSES: list[tuple[str, Pass]] = [
+    # First, so that a fused loop over a dense array has no division left for later passes.
+    ("flatten", _plain(flatten)),
+    # While each vectorized loop is still whole.
+    ("unfuse_vectors", _on_body(lambda body, c: unfuse_vectors(body, c.analyzer))),
+    # Before partition, which then sees the vectors that the machine really has.
+    (
+        "legalize_vectors",
+        _on_body(lambda body, c: simplify(legalize_vectors(body, c.vector_bytes), c.analyzer)),
+    ),
+    # Before partition too, since the rows that it makes may have padding at their ends.
+    ("unfuse", _on_body(lambda body, c: unfuse(body, c.analyzer))),
+    # Before unroll and vectorize, so that full tiles have constant bounds.
+    ("partition", _on_body(lambda body, c: partition(body, c.analyzer, c.is_parameter))),
+    (
+        "unroll",
+        _on_body(lambda body, c: simplify(unroll(unroll_lane_reductions(body)), c.analyzer)),
+    ),
+    # Once a padded term is a bare product, and before a uniform one is parted from its addition.
+    ("fuse_products", _on_body(lambda body, c: body if c.strict_fp else fuse_products(body))),
+    ("vectorize", _plain(vectorize)),
+    ("join_tails", _plain(join_tails)),
+    # Before any pass hides which elements the lanes of a vector come from.
+    ("dot_products", _plain(form_dot_products)),
+    # Once each loop has its last shape, and before loads are shared between taps.
+    ("overlap_streams", _plain(overlap_streams)),
+    ("thin_prefetches", _plain(thin_prefetches)),
+    ("hoist_prefetches", _plain(hoist_prefetches)),
+    ("align_loads", _on_body(lambda body, c: align_loads(body, c.vector_bytes))),
+    # Once indices are constants, and while each version of a loop still has its own buffers.
+    ("scalarize", _on_body(_scalarize)),
+    # After scalarize, which turns the reads of partial sums into lanes. It reassociates.
+    (
+        "horizontal_reduction",
+        _on_body(lambda body, c: body if c.strict_fp else reduce_horizontally(body)),
+    ),
+    ("batch_streams", _plain(batch_streams)),
+    ("plan_storage", lambda function, context: plan_storage(function)),
+    # Late, because no other pass knows these operators.
+    ("plain_division", _on_body(lambda body, c: use_plain_division(body, c.analyzer))),
+    ("hoist_divisions", _plain(hoist_divisions)),
+    ("cse", _plain(eliminate_common_subexpressions)),
+    ("limit_scalars", lambda function, context: limit_scalars(function, context.idle_sides)),
+]
+
+
+def run_passes(function: Function, context: PassContext, trace: Trace | None = None) -> Function:
+    for name, run in PASSES:
+        function = run(function, context)
+        if trace is not None:
+            trace(name, function)
+    return function

@@ -1,0 +1,137 @@
+"""Cuts vectorized loops to the machine's width, and settles loops of nested kinds.
+
+gcc compiles a vector type wider than the machine's very badly, so no value may need one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...ir import dtypes
+from ...ir.arith.polynomial import ceil_div, normalize
+from ...ir.expr import Const, Expr, Var, index, maximum, mentions, minimum
+from ...ir.stmt import (
+    Allocate,
+    Block,
+    For,
+    If,
+    Let,
+    LoopKind,
+    Stmt,
+    Store,
+    all_nodes,
+    block,
+    expressions,
+    map_children,
+    specialize,
+    walk,
+)
+from ..analysis.accesses import dependents, is_pure
+
+MAX_UNROLLED_VECTORS = 16
+_MAX_UNROLLED_OUTER_WIDTH = 64
+_INDEPENDENT_CHAINS = 4
+"""Vectors that a very wide loop carries through a reduction at once, to hide its latency."""
+
+
+def legalize_vectors(body: Stmt, vector_bytes: int) -> Stmt:
+    """Afterwards no vectorized loop is wider than a register, or holds another or a parallel one.
+
+    A width that is no power of two is left for `vectorize` to round up and mask.
+    """
+
+    def visit(statement: Stmt, may_fork: bool) -> Stmt:
+        if not isinstance(statement, For):
+            return map_children(statement, lambda child: visit(child, may_fork))
+        loop = _settle_kind(statement, may_fork)
+        inside = visit(loop.body, may_fork and statement.kind not in ("parallel", "vectorized"))
+        loop = replace(loop, body=inside)
+        if loop.kind != "vectorized":
+            return loop
+        return _fit(loop, max(vector_bytes // _element_bytes(loop), 1))
+
+    return visit(body, may_fork=True)
+
+
+def _settle_kind(loop: For, may_fork: bool) -> For:
+    if loop.kind == "parallel" and not may_fork:
+        return replace(loop, kind="serial")
+    if loop.kind == "vectorized" and _holds_loop(loop.body, "vectorized"):
+        if _width(loop) <= _MAX_UNROLLED_OUTER_WIDTH:
+            return replace(loop, kind="unrolled")
+        return replace(loop, kind="serial", width=None)
+    return loop
+
+
+def _holds_loop(body: Stmt, kind: LoopKind) -> bool:
+    return any(isinstance(inner, For) and inner.kind == kind for inner in walk(body))
+
+
+def _width(loop: For) -> int:
+    assert loop.width is not None
+    return loop.width
+
+
+def _element_bytes(loop: For) -> int:
+    """The size of the widest values that differ between lanes, indices aside."""
+    inside = list(walk(loop.body))
+    sources = [loop.var, *(inner.var for inner in inside if isinstance(inner, Let))]
+    types = {node.dtype for node in dependents(all_nodes(loop.body), sources)}
+    types |= {inner.buffer.dtype for inner in inside if isinstance(inner, Store)}
+    return max(map(dtypes.itemsize, types - {dtypes.INDEX, dtypes.HANDLE}), default=4)
+
+
+def _fit(loop: For, lanes: int) -> Stmt:
+    if _width(loop) <= lanes:
+        return loop
+    if _width(loop) > lanes * MAX_UNROLLED_VECTORS:
+        chains = _INDEPENDENT_CHAINS if _holds_loop(loop.body, "serial") else 1
+        return _cut(loop, lanes * chains, "serial", lanes)
+    return _sink(loop, loop.body, lanes)
+
+
+def _sink(loop: For, body: Stmt, lanes: int) -> Stmt:
+    """`loop` over `body`, moved inside the serial loops there and then cut into vectors.
+
+    Its iterations are independent, so any order of them is legal. In this one, each step of a
+    reduction updates several vectors, none of which waits for another.
+    """
+    own = expressions(body)
+    uniform = is_pure(*own) and not any(mentions(expr, loop.var) for expr in own)
+    if isinstance(body, Block):
+        uniform = all(_may_leave(loop, inner) for inner in body.body)
+    if isinstance(body, Let):
+        return body
+    if isinstance(body, Block | For | If) and uniform and _holds_loop(body, "serial"):
+        return map_children(body, lambda child: _sink(loop, child, lanes))
+    return _cut(replace(loop, body=body), lanes, "unrolled", lanes)
+
+
+def _may_leave(loop: For, statement: Stmt) -> bool:
+    """Whether the lanes of `loop` could share what `statement` declares."""
+    if isinstance(statement, Let):
+        return is_pure(statement.value) and not mentions(statement.value, loop.var)
+    return not isinstance(statement, Allocate)
+
+
+def _cut(loop: For, step: int, kind: LoopKind, lanes: int) -> Stmt:
+    """A loop of `kind` over whole pieces of `step` iterations, and then a piece for the rest."""
+    count, rest = divmod(_width(loop), step)
+    from_zero = loop.start is index(0)
+    outer = Var(f"{loop.var.name}.vector")
+
+    def piece(origin: Expr, width: int, end: int) -> Stmt:
+        lane = Var(f"{loop.var.name}.lane")
+        start = index(0) if from_zero else normalize(maximum(loop.start - origin, 0))
+        whole = isinstance(loop.stop, Const) and loop.stop.value >= end
+        stop = index(width) if whole else normalize(minimum(loop.stop - origin, width))
+        body = specialize(loop.body, {loop.var: normalize(origin + lane)})
+        return _fit(For(lane, start, stop, body, "vectorized", width, loop.note), lanes)
+
+    pieces = piece(outer * step, step, count * step)
+    if kind == "unrolled":
+        main = For(outer, index(0), index(count), pieces, kind, count)
+    else:
+        last = normalize(minimum(ceil_div(loop.stop, index(step)), count))
+        main = For(outer, normalize(loop.start // step), last, pieces)
+    return block([main, *([piece(index(count * step), rest, _width(loop))] if rest else [])])

@@ -1,0 +1,276 @@
+"""Turns an expression of one lane of a vectorized loop into the vector of all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ...ir import dtypes
+from ...ir.arith.polynomial import constant_stride, evaluate_index, from_terms, simplify_node, terms
+from ...ir.dtypes import INDEX
+from ...ir.expr import (
+    COMPARISONS,
+    FALSE,
+    TRUE,
+    Binary,
+    CallSite,
+    Cast,
+    Expr,
+    ExternCall,
+    Not,
+    Select,
+    Var,
+    cast,
+    constant,
+    index,
+    logical_not,
+    variables,
+)
+from ...ir.guards import evaluation_guards
+from ...ir.memory import Load
+from ...ir.node import postorder, rewrite
+from ...ir.vector import Broadcast, FirstLanes, Pack
+from ..analysis.accesses import is_pure
+from ..analysis.value_ranges import Interval, Intervals
+from .masks import Mask, only_if
+from .shuffles import lane_of
+from .vector_memory import gather, load_pattern
+
+_NARROW_INDEX = "int32"
+_MAX_VERSIONS_PER_NODE = 8
+
+
+class NotVectorizable(Exception):
+    """The loop has to run serially."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Branch:
+    """A branch of a select: its condition as `evaluation_guards` writes it, and its lanes."""
+
+    guard: Expr
+    mask: Mask
+    outer: _Branch | None = None
+
+    def enter(self, condition: Expr, mask: Mask) -> _Branch:
+        guard = condition if self.guard is TRUE else Select(self.guard, condition, FALSE)
+        return _Branch(guard, mask, self)
+
+    def widened_to(self, guard: Expr) -> _Branch:
+        """The enclosing branch that has this guard, or else this one."""
+        branch: _Branch | None = self
+        while branch is not None and branch.guard is not guard:
+            branch = branch.outer
+        return branch or self
+
+
+_Steps: TypeAlias = Generator[tuple[Expr, _Branch], Expr, Expr]
+"""Yields each operand that it needs, and is sent its vector: recursion without Python's stack."""
+
+
+class VectorValues:
+    def __init__(self, lane: Var, lanes: int, ranges: Mapping[Expr, Interval]) -> None:
+        self.lane, self.lanes = lane, lanes
+        self._intervals = Intervals({**ranges, lane: (0, lanes - 1)})
+        self._variables: dict[Var, Var] = {}
+        self._varies: dict[Expr, bool] = {lane: True}
+
+    def declare(self, var: Var, lanes: int) -> Var:
+        """The variable, of one lane or of all, that stands for `var` from now on."""
+        if self._varies.get(var, lanes > 1) != (lanes > 1):  # another copy of it was different
+            self._varies = {v: known for v, known in self._varies.items() if isinstance(v, Var)}
+        self._varies[var] = lanes > 1
+        if lanes == 1:
+            self._variables.pop(var, None)
+            return var
+        return self._variables.setdefault(var, Var(var.name, var.dtype, lanes))
+
+    def varies(self, expr: Expr) -> bool:
+        """Whether each lane has to evaluate `expr` for itself."""
+        known = self._varies
+        for node in postorder([expr], known):
+            known[node] = isinstance(node, ExternCall) or any(known[o] for o in node.operands)
+        return known[expr]
+
+    def uniform(self, expr: Expr, mask: Mask) -> Expr:
+        """A scalar that all lanes share. It reads and fails only if some lane is running."""
+        return expr if mask.occupied or is_pure(expr) else only_if(mask.any, expr)
+
+    def pattern(self, offset: Expr) -> tuple[Expr, list[int]] | None:
+        """`offset` as a uniform base plus a constant for each lane, if it has that form."""
+        base, rest = self.split(offset)
+        if (linear := constant_stride(rest, self.lane)) and linear[1] is index(0):
+            return base, [linear[0] * lane for lane in range(self.lanes)]
+        if len(variables(rest)) > 1 or not is_pure(rest):
+            return None
+        steps = [evaluate_index(rest, {self.lane: lane}) for lane in range(self.lanes)]
+        return None if None in steps else (base, [step or 0 for step in steps])
+
+    def split(self, offset: Expr) -> tuple[Expr, Expr]:
+        """The uniform terms of `offset`, and the others."""
+        all_terms = terms(offset)
+        varying = {m: c for m, c in all_terms.items() if any(map(self.varies, m))}
+        uniform = {m: c for m, c in all_terms.items() if m not in varying}
+        return from_terms(uniform), from_terms(varying)
+
+    def scalar_offsets(self, offset: Expr) -> list[Expr] | None:
+        """`offset` in each lane, if scalar arithmetic gives that without a vector."""
+        if not is_pure(offset) or any(v in self._variables for v in variables(offset)):
+            return None
+        lane: Expr = self.lane
+        return [rewrite(offset, simplify_node, {lane: index(k)}) for k in range(self.lanes)]
+
+    def vector(self, expr: Expr, mask: Mask) -> Expr:
+        """`expr` in every lane. Lanes outside `mask` are unspecified, and have no effect."""
+        guards = evaluation_guards([expr])
+        done: dict[Expr, dict[Mask, Expr]] = {}
+        budget = _MAX_VERSIONS_PER_NODE * (len(guards) + 100)
+        stack = [(expr, mask, self._steps(expr, _Branch(TRUE, mask)))]
+        result: Expr | None = None
+        while stack:
+            node, lanes, steps = stack[-1]
+            try:
+                operand, branch = next(steps) if result is None else steps.send(result)
+            except StopIteration as finished:
+                result = done.setdefault(node, {})[lanes] = finished.value
+                stack.pop()
+                budget -= 1
+                if budget < 0 or (isinstance(node, ExternCall) and len(done[node]) > 1):
+                    raise NotVectorizable from None
+                continue
+            # What an enclosing branch needs anyway is computed once, under that wider mask.
+            branch = branch.widened_to(guards.get(operand, branch.guard))
+            result = done.get(operand, {}).get(branch.mask)
+            if result is None:
+                stack.append((operand, branch.mask, self._steps(operand, branch)))
+        assert result is not None
+        return _convert(result, expr.dtype)
+
+    def _steps(self, node: Expr, branch: _Branch) -> _Steps:
+        """The vector of one node. That of an index may be narrower than an index."""
+        if not self.varies(node):
+            value = cast(self.uniform(node, branch.mask), self._working_type(node))
+            return Broadcast(value, self.lanes)
+        if node is self.lane:
+            return Pack(tuple(constant(lane, _NARROW_INDEX) for lane in range(self.lanes)))
+        if node.dtype == dtypes.HANDLE:
+            raise NotVectorizable
+        match node:
+            case Var():
+                return self._variables[node]
+            case Load():
+                return (yield from self._load(node, branch))
+            case Select():
+                return (yield from self._select(node, branch))
+            case ExternCall():
+                return (yield from self._call(node, branch))
+            case Cast(dtype, value):
+                if (ramp := self._converted_index(value, dtype, branch.mask)) is not None:
+                    return ramp
+                return _convert((yield value, branch), self._working_type(node))
+            case Binary(op, a, b) if a.dtype == INDEX:
+                if op in COMPARISONS and (leading := self._leading_lanes(op, a, b)) is not None:
+                    return leading
+                dtype = self._working_type(a, b, *([] if op in COMPARISONS else [node]))
+                return Binary(
+                    op, _convert((yield a, branch), dtype), _convert((yield b, branch), dtype)
+                )
+        operands = []
+        for operand in node.operands:
+            operands.append(_convert((yield operand, branch), operand.dtype))
+        return node.with_operands(operands)
+
+    def _working_type(self, *nodes: Expr) -> str:
+        if nodes[0].dtype == INDEX and all(self._intervals.fits(n, _NARROW_INDEX) for n in nodes):
+            return _NARROW_INDEX
+        return nodes[0].dtype
+
+    def _converted_index(self, value: Expr, dtype: str, mask: Mask) -> Expr | None:
+        """An index in another type, as a sum in one where that is exact or wraps alike.
+
+        Few machines can convert a vector of int64 to floats.
+        """
+        if value.dtype != INDEX or dtype == dtypes.BOOL:
+            return None
+        is_float = dtypes.is_float(dtype)
+        if is_float and self._working_type(value) == _NARROW_INDEX:
+            return None
+        if (pattern := self.pattern(value)) is None:
+            return None
+        summed = "float64" if is_float else dtype
+        base = Broadcast(cast(self.uniform(pattern[0], mask), summed), self.lanes)
+        steps = Pack(tuple(constant(step, summed) for step in pattern[1]))
+        return cast(Binary("+", base, steps), dtype)
+
+    def _leading_lanes(self, op: str, a: Expr, b: Expr) -> Expr | None:
+        """A comparison that is linear in the lane, in terms of `FirstLanes`."""
+        if not is_pure(a, b):
+            return None
+        linear = constant_stride(simplify_node(a - b), self.lane)
+        if linear is None or not linear[0] or self.varies(linear[1]):
+            return None
+        stride, base = linear
+
+        def below(bound: int) -> Expr:
+            """The lanes in which `stride * lane + base < bound`."""
+            if stride > 0:
+                return FirstLanes(
+                    simplify_node(simplify_node(bound + stride - 1 - base) // stride), self.lanes
+                )
+            return Not(
+                FirstLanes(
+                    simplify_node(simplify_node(base - bound - stride) // -stride), self.lanes
+                )
+            )
+
+        if op in ("<", "<="):
+            return below(int(op == "<="))
+        equal = Binary("&", below(1), logical_not(below(0)))
+        return equal if op == "==" else Not(equal)
+
+    def _load(self, node: Load, branch: _Branch) -> _Steps:
+        (offset,), mask = node.indices, branch.mask
+        if pattern := self.pattern(offset):
+            loaded = load_pattern(node.buffer, self.uniform(pattern[0], mask), pattern[1], mask)
+            if loaded is not None:
+                return loaded
+        offsets = self.scalar_offsets(offset)
+        if offsets is None:
+            base, rest = self.split(offset)
+            offsets = lane_offsets(base, (yield rest, branch))
+        return gather(node.buffer, offsets, mask)
+
+    def _select(self, node: Select, branch: _Branch) -> _Steps:
+        taken = skipped = branch.mask
+        if self.varies(node.condition):
+            condition = yield node.condition, branch
+            taken, skipped = taken.where(condition), skipped.unless(condition)
+        else:
+            condition = self.uniform(node.condition, branch.mask)
+        a = yield node.true_value, branch.enter(node.condition, taken)
+        b = yield node.false_value, branch.enter(logical_not(node.condition), skipped)
+        dtype = self._working_type(node)
+        return Select(condition, _convert(a, dtype), _convert(b, dtype))
+
+    def _call(self, node: ExternCall, branch: _Branch) -> _Steps:
+        args = []
+        for arg in node.args:
+            args.append(_convert((yield arg, branch), arg.dtype) if self.varies(arg) else arg)
+
+        def call(lane: int) -> Expr:
+            own = tuple(lane_of(arg, lane) for arg in args)
+            return ExternCall(node.dtype, node.name, own, CallSite(), node.packed)
+
+        return Pack(tuple(only_if(branch.mask.runs(k), call(k)) for k in range(self.lanes)))
+
+
+def lane_offsets(base: Expr, rest: Expr) -> list[Expr]:
+    """The scalar `base` plus each lane of `rest`."""
+    return [base + cast(lane_of(rest, lane), INDEX) for lane in range(rest.lanes)]
+
+
+def _convert(vector: Expr, dtype: str) -> Expr:
+    if isinstance(vector, Broadcast):
+        return Broadcast(cast(vector.value, dtype), vector.lanes)
+    return cast(vector, dtype)

@@ -1,0 +1,243 @@
+"""Replaces each vectorized loop by statements on vectors, or else by a serial loop."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ...ir import dtypes
+from ...ir.arith.polynomial import normalize, simplify_node
+from ...ir.expr import (
+    Binary,
+    Const,
+    Expr,
+    ExternCall,
+    Var,
+    all_of,
+    chain,
+    index,
+    mentions,
+    variables,
+)
+from ...ir.memory import Address, Buffer, Load, line_length
+from ...ir.node import postorder
+from ...ir.stmt import (
+    NOTHING,
+    Allocate,
+    Block,
+    For,
+    If,
+    Let,
+    Prefetch,
+    Stmt,
+    Store,
+    all_nodes,
+    block,
+    map_children,
+    rewrite_expressions,
+    specialize,
+    transform,
+    walk,
+    when,
+)
+from ..analysis.accesses import bind, defined_variables, freeze, is_pure
+from ..analysis.value_ranges import Interval, Intervals
+from .masks import Mask
+from .vector_memory import scatter, store_pattern
+from .vector_values import NotVectorizable, VectorValues, lane_offsets
+
+
+def vectorize(body: Stmt) -> Stmt:
+    """Lanes are a power of two; those outside the loop's bounds are masked."""
+
+    def visit(statement: Stmt, ranges: dict[Expr, Interval]) -> Stmt:
+        if isinstance(statement, For):
+            known = Intervals(ranges)
+            values = known.of(statement.start)[0], known.of(statement.stop)[1] - 1
+            ranges = {**ranges, statement.var: values}
+        statement = map_children(statement, lambda child: visit(child, ranges))
+        if not (isinstance(statement, For) and statement.kind == "vectorized"):
+            return statement
+        try:
+            return _vectorize_loop(statement, ranges)
+        except NotVectorizable:
+            return replace(statement, kind="serial", width=None)
+
+    return visit(body, {})
+
+
+def _vectorize_loop(loop: For, ranges: dict[Expr, Interval]) -> Stmt:
+    assert loop.width is not None
+    result: list[Stmt] = []
+    start = freeze(f"{loop.var.name}.start", loop.start, result)
+    stop = freeze(f"{loop.var.name}.stop", loop.stop, result)
+    width = stop.value if isinstance(stop, Const) else loop.width
+    if width < 1:
+        return NOTHING
+    if width == 1:
+        inside = specialize(loop.body, {loop.var: index(0)})
+    else:
+        inside = _all_lanes(loop.body, loop.var, Mask.between(start, stop, width), ranges)
+    return block([*result, when(simplify_node(start < stop), inside)])
+
+
+def _all_lanes(body: Stmt, lane: Var, mask: Mask, ranges: dict[Expr, Interval]) -> Stmt:
+    def convert(version: Stmt) -> Stmt:
+        return _VectorStatements(VectorValues(lane, mask.lanes, ranges)).convert(version, mask)
+
+    if any(node.lanes > 1 for node in all_nodes(body)):
+        raise NotVectorizable
+    body = _give_lanes_their_buffers(_inline_lane_indices(body, lane), lane, mask.lanes)
+    in_one_row, digits = _within_one_row(body, lane, mask)
+    general = convert(body)
+    return when(in_one_row, convert(specialize(body, digits)), general) if digits else general
+
+
+def _within_one_row(body: Stmt, lane: Var, mask: Mask) -> tuple[Expr, dict[Expr, Expr]]:
+    """The condition that the lanes of a fused axis lie in one row, and then its `//` and `%`.
+
+    Most vectors do when rows are long, and their accesses are then dense rather than gathered.
+    """
+    changing = defined_variables(body) | {lane}
+    stop = index(mask.limit) if mask.stop is None else mask.stop
+    conditions: list[Expr] = []
+    digits: dict[Expr, Expr] = {}
+    for node in all_nodes(body):
+        if not (isinstance(node, Binary) and node.op in ("//", "%") and node.dtype == dtypes.INDEX):
+            continue
+        first, row = simplify_node(node.a - lane), node.b
+        is_long = not isinstance(row, Const) or row.value > mask.limit
+        if is_long and changing.isdisjoint(variables(first, row)) and is_pure(first, row):
+            column = simplify_node(first % row)
+            conditions.append(simplify_node(simplify_node(column + stop) <= row))
+            digits[node] = (
+                simplify_node(first // row) if node.op == "//" else simplify_node(column + lane)
+            )
+    return all_of(conditions), digits
+
+
+def _inline_lane_indices(statement: Stmt, lane: Var) -> Stmt:
+    """Without the names for index arithmetic on the lane, which would hide dense accesses."""
+    if isinstance(statement, Block):
+        kept: list[Stmt] = []
+        values: dict[Expr, Expr] = {}
+        for inner in statement.body:
+            inner = specialize(inner, values) if values else inner
+            if (
+                isinstance(inner, Let)
+                and inner.var.dtype in (dtypes.INDEX, dtypes.BOOL)
+                and mentions(inner.value, lane)
+                and is_pure(inner.value)
+            ):
+                values[inner.var] = inner.value
+            else:
+                kept.append(inner)
+        statement = Block(tuple(kept))
+    return map_children(statement, lambda child: _inline_lane_indices(child, lane))
+
+
+def _give_lanes_their_buffers(body: Stmt, lane: Var, lanes: int) -> Stmt:
+    """Adds the lane as the last dimension of each buffer that `body` allocates."""
+    wide = {
+        inner.buffer: inner.buffer.reshaped((*inner.buffer.shape, index(lanes)))
+        for inner in walk(body)
+        if isinstance(inner, Allocate)
+    }
+
+    def element(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Buffer, tuple[Expr, ...]]:
+        return wide[buffer], (normalize(indices[0] * lanes + lane),)
+
+    def in_expression(node: Expr) -> Expr:
+        match node:
+            case Address(buffer) if buffer in wide:
+                raise NotVectorizable
+            case Load(buffer, indices) if buffer in wide:
+                return Load(*element(buffer, indices))
+        return node
+
+    def in_statement(statement: Stmt) -> Stmt:
+        match statement:
+            case Allocate(buffer):
+                return Allocate(wide[buffer])
+            case Store(buffer, indices, value) if buffer in wide:
+                return Store(*element(buffer, indices), value)
+            case Prefetch(buffer, indices) if buffer in wide:
+                return Prefetch(*element(buffer, indices))
+        return statement
+
+    return transform(rewrite_expressions(body, in_expression), in_statement) if wide else body
+
+
+class _VectorStatements:
+    def __init__(self, values: VectorValues) -> None:
+        self.values = values
+
+    def convert(self, statement: Stmt, mask: Mask) -> Stmt:
+        values = self.values
+        match statement:
+            case Block(body):
+                return block([self.convert(inner, mask) for inner in body])
+            case Allocate():
+                return statement
+            case Let(var, value) if values.varies(value):
+                vector = values.vector(value, mask)
+                return Let(values.declare(var, values.lanes), vector)
+            case Let(var, value):
+                return Let(values.declare(var, 1), values.uniform(value, mask))
+            case For(var, start, stop, body) if not (values.varies(start) or values.varies(stop)):
+                bounds = values.uniform(start, mask), values.uniform(stop, mask)
+                return For(var, *bounds, self.convert(body, mask), note=statement.note)
+            case If(condition) if values.varies(condition):
+                return self._diverge(statement, mask)
+            case If(condition, body, otherwise):
+                branches = self.convert(body, mask), self.convert(otherwise, mask)
+                return when(values.uniform(condition, mask), *branches)
+            case Store():
+                return self._store(statement, mask)
+            case Prefetch():
+                return self._prefetch(statement)
+        raise NotVectorizable
+
+    def _diverge(self, branch: If, mask: Mask) -> Stmt:
+        result: list[Stmt] = []
+        condition = self.values.vector(branch.condition, mask)
+        if not is_pure(condition):  # the branches may overwrite what it reads
+            terms = chain("&", condition)
+            loaded = [term for term in terms if not is_pure(term)]
+            frozen = bind("taken", all_of(loaded), result)
+            condition = all_of([*filter(is_pure, terms), frozen])
+        result.append(self.convert(branch.body, mask.where(condition)))
+        result.append(self.convert(branch.otherwise, mask.unless(condition)))
+        return block(result)
+
+    def _store(self, store: Store, mask: Mask) -> Stmt:
+        values, (offset,) = self.values, store.indices
+        if _share_a_call(offset, store.value):
+            raise NotVectorizable
+        store = replace(store, value=values.vector(store.value, mask))
+        if pattern := values.pattern(offset):
+            dense = store_pattern(store, values.uniform(pattern[0], mask), pattern[1], mask)
+            if dense is not None:
+                return dense
+        result: list[Stmt] = []
+        offsets = values.scalar_offsets(offset)
+        if offsets is None:
+            vector = bind(f"{store.buffer.name}.index", values.vector(offset, mask), result)
+            offsets = lane_offsets(index(0), vector)
+        return block([*result, scatter(store, offsets, mask)])
+
+    def _prefetch(self, prefetch: Prefetch) -> Stmt:
+        """One prefetch for each cache line. One whose address needs a load is dropped."""
+        (offset,) = prefetch.indices
+        offsets = self.values.scalar_offsets(offset) or []
+        if offsets and (pattern := self.values.pattern(offset)):
+            line = line_length(prefetch.buffer.dtype)
+            first_in_line: dict[int, Expr] = {}
+            for step, element in zip(pattern[1], offsets, strict=True):
+                first_in_line.setdefault(abs(step) // line, element)
+            offsets = list(first_in_line.values())
+        return block(Prefetch(prefetch.buffer, (element,)) for element in offsets)
+
+
+def _share_a_call(offset: Expr, value: Expr) -> bool:
+    calls = [node for node in postorder([offset]) if isinstance(node, ExternCall)]
+    return bool(calls) and mentions(value, *calls)

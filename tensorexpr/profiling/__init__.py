@@ -1,0 +1,1 @@
+"""Kernels that measure their own stages."""

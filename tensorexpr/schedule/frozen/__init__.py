@@ -1,0 +1,1 @@
+"""A schedule as lowering sees it: copied, resolved, and in exact arithmetic."""

@@ -1,0 +1,85 @@
+"""What is tuned: a computation at some sizes, for a target and a number of threads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..auto.choices import Choices
+from ..auto.machine import Machine
+from ..auto.scheduler import estimates, schedule_with
+from ..codegen.runtime.threads import thread_count
+from ..codegen.target import Target, resolve_target
+from ..codegen.toolchain.options import Libraries
+from ..ir.errors import ArgumentError
+from ..ir.expr import Expr, ExternCall
+from ..ir.node import postorder
+from ..ir.stmt import all_nodes
+from ..schedule.frozen.schedule import FrozenSchedule
+from ..schedule.schedule import Schedule, create_schedule, upstream
+from ..tensor.compute import ComputeOp, PlaceholderOp
+from ..tensor.extern import ExternOp
+from ..tensor.scan import ScanOp
+from ..tensor.tensor import Operation, Tensor
+from .fingerprint import fingerprints
+
+
+@dataclass(frozen=True)
+class Problem:
+    ops: Sequence[Operation]
+    """Producers first, which keeps pickle from recursing down a long chain."""
+    outputs: Sequence[Operation]
+    args: Sequence[Any]
+    sizes: Mapping[Expr, int]
+    target: Target
+    machine: Machine
+    threads: int
+    libraries: Libraries
+    fingerprint: str
+
+    @classmethod
+    def of(
+        cls,
+        outputs: Any,
+        args: Sequence[Any],
+        target: str | Target,
+        sizes: Mapping[Any, int] | None,
+        libraries: Libraries = (),
+    ) -> Problem:
+        plain = create_schedule(outputs)
+        schedule = FrozenSchedule(plain, args)
+        listed = (
+            arg.op for arg in schedule.args if isinstance(arg, Tensor) and arg in schedule.stage_of
+        )
+        ops = list(dict.fromkeys([*plain.outputs, *listed]))
+        values, target, threads = estimates(plain, sizes), resolve_target(target), thread_count()
+        machine, digest = Machine.of(target, threads), next(fingerprints(ops, values))
+        return cls(
+            upstream(ops), ops, schedule.args, values, target, machine, threads, libraries, digest
+        )
+
+    def schedule(self, choices: Choices) -> Schedule:
+        return schedule_with(self.outputs, self.machine, self.sizes, choices)
+
+    def check_measurable(self) -> None:
+        """Raises what a trial would, but at once and in the user's terms."""
+        given = {arg.op for arg in self.args if isinstance(arg, Tensor)}
+        scans = (op for op in self.ops if isinstance(op, ScanOp))
+        given |= {state.op for op in scans for state in op.state_placeholder}
+        for op in self.ops:
+            if isinstance(op, PlaceholderOp) and op not in given:
+                raise ArgumentError(f"the input {op.name} is not in args. Add it to args.")
+            for node in _nodes(op):
+                if isinstance(node, ExternCall) and node.packed:
+                    raise ArgumentError(
+                        f"stage {op.name} calls the Python function {node.name}, which does not "
+                        "exist in the processes that measure candidates. Use tx.auto_schedule, or "
+                        "tune the stages before and after it by themselves."
+                    )
+
+
+def _nodes(op: Operation) -> Sequence[Expr]:
+    if isinstance(op, ExternOp):
+        return all_nodes(op.body)
+    return postorder(op.body) if isinstance(op, ComputeOp) else ()

@@ -1,0 +1,238 @@
+"""Improves the automatic schedule by measuring its neighbours."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+import time
+import uuid
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent import futures
+from dataclasses import replace
+from typing import Any
+
+from ..auto.choices import Choices
+from ..auto.machine import Machine
+from ..codegen.runtime.interrupts import kept_interrupts
+from ..codegen.runtime.kernel import Kernel
+from ..codegen.runtime.threads import core_count
+from ..codegen.target import Target
+from ..codegen.toolchain.options import Libraries
+from ..ir.errors import ArgumentError, ArgumentTypeError, MismatchError, ToolchainError
+from ..schedule.schedule import Schedule
+from . import workspace
+from .dispatch import Dispatch
+from .fingerprint import cpu_model, fingerprints
+from .log import OK, Log, Record
+from .problem import Problem
+from .search import LEAST_GAIN, Search, winner
+from .trial import Job, Outcome
+
+_MOST_LOCAL_WORKERS = 8
+_TICK_SECONDS = 0.25
+_LONGEST_DETAIL = 300
+_REMEDIES = {
+    "timeout": " Raise timeout=.",
+    "crash": " Check it with tx.verify.",
+    "wrong": " Check it with tx.verify.",
+}
+"""By status. The detail of an error has its own."""
+
+
+def tune(
+    outputs: Any,
+    args: Sequence[Any],
+    seconds: float = 60,
+    log: str | os.PathLike[str] | None = None,
+    executor: futures.Executor | None = None,
+    *,
+    target: str | Target = "native",
+    sizes: Mapping[Any, int] | None = None,
+    libraries: Libraries = (),
+    timeout: float = 30,
+    workers: int | None = None,
+    progress: bool = True,
+) -> Schedule:
+    """The fastest schedule found in `seconds` of measuring; `auto_schedule`'s if none beats it.
+
+    Each candidate is built, checked against `evaluate` and timed in a process of its own, which is
+    ended after `timeout`. Results are added to `log`, from which a later call goes on. `executor`
+    starts those processes, `workers` at a time. `sizes` gives the symbolic sizes to measure at.
+    """
+    _check_number("seconds", seconds, numbers.Real, least=0)
+    _check_number("timeout", timeout, numbers.Real, least=0.001)
+    workers = min(core_count(), _MOST_LOCAL_WORKERS) if workers is None else workers
+    _check_number("workers", workers, numbers.Integral, least=1)
+    if not isinstance(executor, futures.Executor | None):
+        raise ArgumentTypeError(
+            f"executor is {executor!r}. Pass a concurrent.futures.Executor; for Dask, that is "
+            "client.get_executor()."
+        )
+    with kept_interrupts() as interrupts:
+        problem = Problem.of(outputs, args, target, sizes, libraries)
+        journal = None if log is None else Log(log)
+        records = _applicable(journal.read(), problem) if journal and journal.path.exists() else []
+        if seconds:
+            problem.check_measurable()
+            if journal:
+                journal.create()
+            own = [record for record in records if record.threads == problem.threads]
+            with futures.ThreadPoolExecutor(workers) as local:
+                trials = Dispatch(local, None) if executor is None else Dispatch(executor, timeout)
+                run = _Session(problem, Search(problem, own), journal, timeout, trials, interrupts)
+                records = run.search(workers, seconds, progress)
+        return _best_schedule(problem, records)
+
+
+def load_tuned(
+    outputs: Any,
+    args: Sequence[Any],
+    log: str | os.PathLike[str],
+    *,
+    target: str | Target = "native",
+    sizes: Mapping[Any, int] | None = None,
+) -> Schedule:
+    """The best schedule that `tune` has logged for this computation and CPU. It measures nothing.
+
+    If there is no such record, it warns and gives the automatic schedule.
+    """
+    problem = Problem.of(outputs, args, target, sizes)
+    records = _applicable(Log(log).read(), problem)
+    if not records:
+        warnings.warn(
+            f"{os.fspath(log)} has no record of this computation at these sizes for "
+            f"{problem.target} on {cpu_model()}, so the schedule is not tuned. Run tx.tune here.",
+            stacklevel=2,
+        )
+    return _best_schedule(problem, records)
+
+
+def _check_number(name: str, value: Any, kind: type, least: float) -> None:
+    if not isinstance(value, kind):
+        what = "an integer" if kind is numbers.Integral else "a number"
+        raise ArgumentTypeError(f"{name} is {value!r}. Pass {what}.")
+    if not least <= value < math.inf:  # type: ignore[operator]
+        raise ArgumentError(f"{name} is {value}. Pass a finite number of at least {least}.")
+
+
+def _applicable(records: Sequence[Record], problem: Problem) -> list[Record]:
+    machine = cpu_model(), problem.target.name
+    digests = set(fingerprints(problem.outputs, problem.sizes))
+    return [r for r in records if (r.cpu, r.target) == machine and r.computation in digests]
+
+
+def _best_schedule(problem: Problem, records: Sequence[Record]) -> Schedule:
+    """Records for this number of threads are preferred to those for any other."""
+    best = winner([each for each in records if each.threads == problem.threads] or records)
+    if best is None:
+        return problem.schedule(Choices())
+    machine = Machine.of(problem.target, best.threads)
+    return replace(problem, machine=machine).schedule(Choices(best.choices))
+
+
+class _Session:
+    """One call of `tune`."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        search: Search,
+        log: Log | None,
+        timeout: float,
+        trials: Dispatch,
+        interrupts: Sequence[BaseException],
+    ) -> None:
+        self._problem, self._search, self._log, self._timeout = problem, search, log, timeout
+        self._trials, self._interrupts = trials, interrupts
+        self._name = uuid.uuid4().hex
+        self._rival: Kernel | None = None
+
+    def search(self, workers: int, seconds: float, progress: bool) -> list[Record]:
+        from tqdm import tqdm
+
+        trials = self._trials
+        layout = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s{postfix}"
+        try:
+            with tqdm(desc="tuning", total=seconds, bar_format=layout, disable=not progress) as bar:
+                self._measure_start()
+                end = time.monotonic() + seconds
+                while (left := end - time.monotonic()) > 0 and not trials.keeps_losing:
+                    if len(trials) < workers and (choices := self._search.propose()):
+                        trials.submit(self._job(choices), end)
+                    elif trials:
+                        self._collect(min(left, _TICK_SECONDS))
+                    else:
+                        break
+                    bar.set_postfix_str(self._summary(), refresh=False)
+                    bar.update(seconds - max(end - time.monotonic(), 0) - bar.n)
+                self._collect(0)
+        finally:
+            try:
+                trials.cancel()
+            finally:
+                workspace.end(self._name)
+        return self._search.records
+
+    def _measure_start(self) -> None:
+        """Outside the budget, since it includes the reference, without which nothing is checked."""
+        while self._rival is None:
+            if self._trials.keeps_losing:
+                raise ToolchainError(
+                    "the executor has lost every trial. Check that it is running, and that its "
+                    "workers can import tensorexpr."
+                )
+            if not self._trials:
+                self._trials.submit(self._job(self._search.start.taken))
+            self._collect(_TICK_SECONDS)
+
+    def _job(self, choices: dict[str, int]) -> Job:
+        best = winner(self._search.records)
+        to_beat = best.speedup if best else LEAST_GAIN
+        return Job(self._name, self._problem, choices, self._timeout, self._rival, to_beat)
+
+    def _collect(self, seconds: float) -> None:
+        if self._interrupts:  # one that came during a finalizer, such as that of a Dask future
+            raise self._interrupts[0]
+        for job, outcome in self._trials.collect(seconds):
+            self._note(job.choices, outcome)
+
+    def _note(self, choices: dict[str, int], outcome: Outcome) -> None:
+        problem, records = self._problem, self._search.records
+        if self._rival is None:
+            if outcome.status != OK:
+                kind = MismatchError if outcome.status == "wrong" else ToolchainError
+                remedy = _REMEDIES.get(outcome.status, "")
+                raise kind(
+                    f"tuning cannot start: the automatic schedule failed ({outcome.status}): "
+                    f"{outcome.detail.rstrip('.')}.{remedy}"
+                )
+            self._rival = outcome.kernel
+            if any(record.choices == choices for record in records):
+                return
+        record = Record(
+            problem.fingerprint,
+            outcome.cpu,
+            problem.target.name,
+            problem.threads,
+            choices,
+            outcome.status,
+            outcome.seconds,
+            outcome.speedup,
+            outcome.detail[:_LONGEST_DETAIL],
+        )
+        if self._log:
+            self._log.append(record)
+        if record.cpu == cpu_model():
+            records.append(record)
+        else:
+            warnings.warn(
+                f"a worker's CPU is {record.cpu}: its results are logged for such machines, "
+                "but not applied to this one",
+                stacklevel=2,
+            )
+
+    def _summary(self) -> str:
+        best = winner(self._search.records)
+        return f"{len(self._search.records)} measured, best {best.speedup if best else 1:.2f}x"

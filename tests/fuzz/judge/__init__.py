@@ -1,0 +1,1 @@
+"""What a built case is held against."""

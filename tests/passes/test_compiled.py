@@ -1,0 +1,38 @@
+"""What the late passes produce means in C what it means to the interpreter."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tensorexpr.codegen.c import emit
+from tensorexpr.codegen.runtime.kernel import compile_kernel
+from tensorexpr.codegen.target import host_lacks, resolve_target
+from tensorexpr.ir.errors import OutOfRangeError
+from tensorexpr.ir.stmt import Function, Scalar
+from tensorexpr.passes.memory.plan_storage import plan_storage
+from tensorexpr.passes.scalar.cse import eliminate_common_subexpressions
+from tests.support.interpreter import interpret
+from tests.support.loop_programs import EXTERNS, RandomProgram, late_passes, sample_arrays
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_compiled_random_programs_agree_with_the_interpreter(seed):
+    target = resolve_target(("native", "avx2", "portable")[seed % 3])
+    if host_lacks(target):
+        pytest.skip(f"this machine cannot run {target}")
+    program = RandomProgram(seed)
+    body = program.body
+    for step in late_passes(target.vector_bytes):
+        body = step(body)
+    params = (*program.buffers, Scalar(program.n, "int64"))
+    function = plan_storage(Function("f", params, (), frozenset([program.output]), body))
+    function = replace(function, body=eliminate_common_subexpressions(function.body))
+    kernel = compile_kernel(function, emit(function, target), target, optimize=1)
+    for n in (0, 3, 11):
+        arrays = sample_arrays(program.buffers)
+        expected = interpret(program.body, arrays, {program.n: n}, EXTERNS)
+        with pytest.raises(OutOfRangeError) if expected.failures else nullcontext():
+            kernel(*arrays.values(), n)
+        np.testing.assert_array_equal(arrays[program.output], expected[program.output])
