@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 
-from ...ir.arith.polynomial import constant_stride, normalize
-from ...ir.expr import Expr, Read, Var, variables
+from ...ir.arith.intervals import SymbolicIntervals
+from ...ir.expr import Expr, Read, Var
 from ...ir.node import postorder
 from ...schedule.frozen.schedule import Loop, LoweredStage
 from ...tensor.compute import ComputeOp
 from ...tensor.tensor import Tensor
-from ..sets.axioms import Hull, with_axioms
+from ..sets.axioms import with_axioms
 from ..sets.space import (
     MAX_PIECES,
     Set,
@@ -160,7 +160,8 @@ class RequiredRegions:
         points = space.eliminate(points, is_lost)
         if reason or any(map(space.is_data, space.terms_of(points))):
             points = points.intersect(self._domains.valid(access.tensor))
-        lowest = {var: _lowest(at, hull) for var, at in zip(element, access.first, strict=True)}
+        intervals = SymbolicIntervals(hull.get)
+        lowest = {var: intervals.of(at)[0] for var, at in zip(element, access.first, strict=True)}
         starts: dict[Expr, list[Expr]] = {
             var: [at] for var, at in lowest.items() if at is not None and not is_lost(at)
         }
@@ -232,16 +233,6 @@ class RequiredRegions:
         innermost = {each.stage: each for each in (*loop.stage.path, loop)} if loop else {}
         iterations = [self.iteration(each) for each in innermost.values()]
         return self._space.all(test for each in iterations for test in each.conditions)
-
-
-def _lowest(position: Expr, hull: Hull) -> Expr | None:
-    """The least value of an index that is linear in the variables of `hull`."""
-    for var in variables(position):
-        if var in hull:
-            if (linear := constant_stride(position, var)) is None:
-                return None
-            position = normalize(linear[1] + hull[var][linear[0] < 0] * linear[0])
-    return position
 
 
 def _depth(loop: Loop | None) -> int:

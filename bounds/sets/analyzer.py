@@ -5,13 +5,12 @@ Every pass asks many questions here, so the sets are kept small. To forget a fac
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from ...ir.arith.inequalities import as_constraint, conjuncts, split_constraint, within
-from ...ir.arith.polynomial import simplify_node, terms
+from ...ir.arith.polynomial import simplify_node
 from ...ir.dtypes import INDEX
 from ...ir.expr import TRUE, Binary, Const, Expr, Select, Var, index, logical_not
 from ...ir.node import postorder
+from .axioms import signs
 from .space import Set, Space, TooHard, divisions
 
 _MAX_PIECES = 2
@@ -115,23 +114,10 @@ class Analyzer:
     def _about(self, expr: Expr) -> Set:
         """What is known, with the signs of the products and quotients in `expr`."""
         known = self._with_names(self._set(), expr)
-        for premise, fact in _signs(expr):
+        for premise, fact in (each for term in _visible_parts(expr) for each in signs(term)):
             if self.implies(premise):
                 known = self._with(known, fact)
         return known
-
-
-def _signs(expr: Expr) -> Iterator[tuple[Expr, Expr]]:
-    for node in _visible_parts(expr):
-        if not (isinstance(node, Binary) and node.dtype == INDEX) or isinstance(node.b, Const):
-            continue
-        a, b, zero = node.a, node.b, index(0)
-        if node.op == "%":
-            yield zero < b, (zero <= node) & (node < b)
-        elif node.op == "//":
-            yield (zero <= a) & (zero <= b), zero <= node
-        elif node.op == "*" and (node,) not in terms(node):
-            yield (zero <= a) & (zero <= b), zero <= node
 
 
 def _conjuncts_of(condition: Expr) -> list[Expr]:

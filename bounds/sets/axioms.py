@@ -9,7 +9,7 @@ from ...ir import dtypes
 from ...ir.arith.inequalities import within
 from ...ir.arith.polynomial import from_terms, normalize, terms
 from ...ir.dtypes import BOOL, INDEX
-from ...ir.expr import TRUE, Binary, Cast, Const, Expr, Var, cast, index
+from ...ir.expr import DIVISIONS, TRUE, Binary, Cast, Const, Expr, Var, cast, index
 from ...ir.node import postorder
 from .space import Set, Space
 
@@ -36,6 +36,22 @@ def with_axioms(space: Space, points: Set, hull: Hull) -> Set:
     return points
 
 
+def signs(term: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """The cheapest axioms of an index that isl cannot see into: each a premise and what follows."""
+    if isinstance(term, Binary) and term.dtype == INDEX and not isinstance(term.b, Const):
+        yield from _signs(term, term.op, term.a, term.b)
+
+
+def _signs(value: Expr, op: str, a: Expr, b: Expr) -> Iterator[tuple[Expr, Expr]]:
+    if op in DIVISIONS or (op == "*" and a.dtype == INDEX and (value,) not in terms(value)):
+        a, b, zero = _as_index(a), _as_index(b), index(0)
+        if op in ("%", "truncmod"):
+            premise = zero < b if op == "%" else (zero < b) & (zero <= a)
+            yield premise, (zero <= value) & (value < b)
+        else:
+            yield (zero <= a) & (zero <= b), zero <= value
+
+
 def _axioms(
     space: Space, points: Set, term: Expr, hull: Hull, present: list[Expr]
 ) -> Iterator[tuple[Expr, Expr]]:
@@ -49,6 +65,8 @@ def _axioms(
         yield TRUE, value >= 0
     if _cannot_wrap(term):
         yield TRUE, value.equal(_as_index(term))
+    if isinstance(term, Binary):
+        yield from _signs(value, term.op, term.a, term.b)
     match term:
         case Cast(_, inner) if inner.dtype == BOOL:
             pass
@@ -59,9 +77,8 @@ def _axioms(
             yield _in_type(exact, term.dtype), value.equal(exact)
         case Binary("*"):
             yield from _product_axioms(space, points, term, hull)
-        case Binary("%" | "truncmod" as op, a, b):
+        case Binary("%" | "truncmod", a, b):
             a, b = _as_index(a), _as_index(b)
-            yield (b > 0) & (TRUE if op == "%" else a >= 0), (value >= 0) & (value < b)
             yield (b > 0) & (a >= 0), value <= a
         case Binary("//" | "truncdiv", a, b):
             yield from _quotient_axioms(value, _as_index(a), _as_index(b), hull, present)
@@ -98,9 +115,7 @@ def _product_axioms(
     factors = next(iter(terms(product)))
     for at, factor in enumerate(factors if len(factors) > 1 else ()):
         rest = from_terms({factors[:at] + factors[at + 1 :]: 1})
-        signs = (factor >= 0) & (rest >= 0)
-        yield signs, product >= 0
-        yield signs & (product > 0), (factor > 0) & (product >= factor)
+        yield (factor >= 0) & (rest >= 0) & (product > 0), (factor > 0) & (product >= factor)
         lows, highs = ([end] for end in hull[factor]) if factor in hull else ([], [])
         if (low := space.minimum(points, factor)) is not None:
             lows.append(index(low))
@@ -117,7 +132,7 @@ def _product_axioms(
 def _quotient_axioms(
     quotient: Expr, a: Expr, b: Expr, hull: Hull, present: list[Expr]
 ) -> Iterator[tuple[Expr, Expr]]:
-    yield (b > 0) & (a >= 0), (quotient >= 0) & (quotient <= a)
+    yield (b > 0) & (a >= 0), quotient <= a
     yield b > 0, within(normalize(a - b * quotient), index(0), b - 1)
     multiples = [*present, *([normalize(hull[a][1] + 1)] if a in hull else [])]
     for multiple in multiples:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import reduce
 from typing import Any
 
 from ..bounds.sets.analyzer import Analyzer
 from ..driver import make_program
+from ..ir.arith.intervals import UNBOUNDED, SymbolicInterval, SymbolicIntervals
 from ..ir.arith.polynomial import normalize
 from ..ir.dtypes import INDEX
 from ..ir.errors import ArgumentTypeError
-from ..ir.expr import Expr, Read, Var, all_of, index
+from ..ir.expr import Expr, Read, all_of, index
 from ..ir.node import postorder
 from ..ir.stmt import Stmt
 from ..schedule.axis_tree import AxisTree, descendants
@@ -23,7 +24,6 @@ from ..tensor.compute import ComputeOp
 from ..tensor.exact_terms import restore
 from ..tensor.scan import ScanOp
 from .analyzer import simplified
-from .intervals import Interval, hull, interval_of
 
 _SHARED_BY = {"global": "", "shared": "threadIdx", "warp": "threadIdx.x"}
 """For a storage scope, how the tags begin of the GPU threads that share one buffer."""
@@ -94,52 +94,58 @@ class _Boxes:
             analyzer = self._around(stage.path)
             boxes = [self._box(stage, reader, indices) for reader, indices in self._reads[stage]]
             for axis, reads in zip(stage.axes, zip(*boxes, strict=True), strict=True):
-                ends[axis] = _covering(hull(reads, analyzer), ends[axis][1], analyzer)
+                ends[axis] = _covering(_hull(reads, analyzer), ends[axis][1], analyzer)
         self._origins[stage] = {axis: start for axis, (start, _) in ends.items()}
         extents = {axis: normalize(stop - start) for axis, (start, stop) in ends.items()}
         self._trees[stage] = AxisTree(stage.relations, extents, dict(stage.vars), INDEX)
 
-    def _box(self, stage: LoweredStage, reader: LoweredStage, indices: Indices) -> list[Interval]:
+    def _box(
+        self, stage: LoweredStage, reader: LoweredStage, indices: Indices
+    ) -> list[SymbolicInterval]:
         """What one read covers in one iteration of the loop that `stage` stands in."""
         fixed = {loop for loop in stage.path if not _is_shared(stage, loop)}
         threads = {_thread(loop) for loop in fixed} - {None}
         fixed |= {loop for loop in (*reader.path, *reader.loops) if _thread(loop) in threads}
         analyzer = self._around(reader.path if reader.path[len(stage.path) :] else stage.path)
         coordinates = self._coordinates(reader, fixed, analyzer)
-        box = [
-            Interval() if each is None else interval_of(each, coordinates.get, analyzer)
-            for each in indices
-        ]
+        intervals = SymbolicIntervals(
+            lambda term: UNBOUNDED if isinstance(term, Read) else coordinates.get(term),
+            analyzer.implies,
+        )
+        box = [UNBOUNDED if each is None else intervals.of(each) for each in indices]
         for loop in reversed(reader.path):
             if loop not in fixed:
                 start, extent = self._range(loop.stage, loop.axis)
-                moving = {loop.var: Interval(start, normalize(start + extent - 1))}
+                moving: dict[Expr, SymbolicInterval] = {
+                    loop.var: (start, normalize(start + extent - 1))
+                }
                 box = [_swept(each, moving, analyzer) for each in box]
         return box
 
     def _coordinates(
         self, stage: LoweredStage, fixed: set[Loop], analyzer: Analyzer
-    ) -> dict[Var, Interval]:
-        tree, axes = self._trees[stage], {var: axis for axis, var in stage.vars.items()}
+    ) -> dict[Expr, SymbolicInterval]:
+        tree = self._trees[stage]
+        axes: dict[Expr, IterVar] = {var: axis for axis, var in stage.vars.items()}
         still = {loop.axis for loop in stage.loops if loop in fixed}
 
-        @cache
-        def from_zero(var: Var) -> Interval | None:
+        def from_zero(var: Expr) -> SymbolicInterval | None:
             if (axis := axes.get(var)) is None:
                 return None
             extent = tree.extent(axis)
             if extent is index(1) or still.isdisjoint(descendants([axis], stage.relations)):
-                return Interval(index(0), normalize(extent - 1))
+                return index(0), normalize(extent - 1)
             if axis in still:
-                return Interval(var, var)
-            return interval_of(tree.used_by[axis].parent_value(axis, tree), from_zero, analyzer)
+                return var, var
+            return intervals.of(tree.used_by[axis].parent_value(axis, tree))
 
-        found: dict[Var, Interval] = {}
+        intervals = SymbolicIntervals(from_zero, analyzer.implies)
+        found: dict[Expr, SymbolicInterval] = {}
         for axis, coordinate in stage.coordinates.items():
             var, (origin, extent) = stage.vars[axis], self._range(stage, axis)
             # A root axis that is itself a loop counts in the tensor's coordinates.
             value = var if axis in still and extent is not index(1) else normalize(origin + var)
-            found[coordinate] = _swept(interval_of(value, from_zero, analyzer), found, analyzer)
+            found[coordinate] = _swept(intervals.of(value), found, analyzer)
         return found
 
 
@@ -163,18 +169,26 @@ def _is_shared(stage: LoweredStage, loop: Loop) -> bool:
     return thread is not None and prefix is not None and thread.thread_tag.startswith(prefix)
 
 
-def _swept(interval: Interval, moving: dict[Var, Interval], analyzer: Analyzer) -> Interval:
-    low, high = interval
-    return Interval(
-        None if low is None else interval_of(low, moving.get, analyzer).low,
-        None if high is None else interval_of(high, moving.get, analyzer).high,
-    )
+def _swept(
+    interval: SymbolicInterval, moving: dict[Expr, SymbolicInterval], analyzer: Analyzer
+) -> SymbolicInterval:
+    (low, high), swept = interval, SymbolicIntervals(moving.get, analyzer.implies)
+    return None if low is None else swept.of(low)[0], None if high is None else swept.of(high)[1]
 
 
-def _covering(read: Interval, size: Expr, analyzer: Analyzer) -> tuple[Expr, Expr]:
+def _hull(reads: Sequence[SymbolicInterval], analyzer: Analyzer) -> SymbolicInterval:
+    def join(a: SymbolicInterval, b: SymbolicInterval) -> SymbolicInterval:
+        ends = SymbolicIntervals(lambda var: None).hull(a, b)
+        low, high = (end if end is None else simplified(end, analyzer) for end in ends)
+        return low, high
+
+    return reduce(join, reads)
+
+
+def _covering(read: SymbolicInterval, size: Expr, analyzer: Analyzer) -> tuple[Expr, Expr]:
     """The start and the stop of what is read, or of the dimension if that is known to be less."""
-    start = index(0) if read.low is None else read.low
-    stop = size if read.high is None else normalize(read.high + 1)
+    start = index(0) if read[0] is None else read[0]
+    stop = size if read[1] is None else normalize(read[1] + 1)
     if analyzer.implies(normalize((start <= 0) & (size <= stop))):
         return index(0), size
     start, extent = simplified(start, analyzer), simplified(normalize(stop - start), analyzer)
