@@ -9,7 +9,7 @@ from itertools import permutations
 import islpy as isl
 
 from ...ir.arith.inequalities import nonnegative
-from ...ir.arith.polynomial import ceil_div, normalize, simplify_node
+from ...ir.arith.polynomial import Terms, add, ceil_div, from_terms, normalize, simplify_node, terms
 from ...ir.dtypes import INDEX
 from ...ir.expr import Binary, Expr, Select, all_of, any_of, cast, index
 from .space import DIM, DIV, PARAM, Set, Space, Unexpected, gist, integer
@@ -24,14 +24,14 @@ def affine_expr(space: Space, affine: isl.Aff) -> Expr:
     denominator = integer(affine.get_denominator_val())
     if denominator > 1:
         affine = affine.scale_val(affine.get_denominator_val())
-    total = index(integer(affine.get_constant_val()))
+    total: Terms = {(): integer(affine.get_constant_val())}
     for at, term in enumerate(space.terms_of(affine)):
         if scale := integer(affine.get_coefficient_val(PARAM, at)):
-            total += cast(term, INDEX) * scale
+            total = add(total, terms(cast(term, INDEX)), scale)
     for at in range(affine.dim(DIV)):
         if scale := integer(affine.get_coefficient_val(DIV, at)):
-            total += affine_expr(space, affine.get_div(at)) * scale
-    return normalize(total // denominator)
+            total = add(total, terms(affine_expr(space, affine.get_div(at))), scale)
+    return normalize(from_terms(total) // denominator)
 
 
 def _check_has_no_dimension(affine: isl.Aff) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
@@ -261,6 +261,7 @@ TRUE: Expr = Const(True, BOOL)
 FALSE: Expr = Const(False, BOOL)
 
 
+@lru_cache(maxsize=4096)
 def index(value: int) -> Expr:
     return Const(int(value), INDEX)
 
@@ -422,8 +423,11 @@ def binary(op: str, left: Any, right: Any) -> Expr:
     """`left op right` in the operands' common type, folded where that changes no value."""
     if op == "**":
         return _power(left, right)
-    if (indices := _as_indices(left, right)) is not None:
-        return _folded(op, *indices)
+    if isinstance(left, Expr) and type(left) is not Weak:  # what lowering does most
+        if type(right) is int and left.dtype == INDEX:
+            return _folded(op, left, index(right))
+        if isinstance(right, Expr) and right.dtype == left.dtype and type(right) is not Weak:
+            return _folded(op, left, right)
     a, b = lift(left), lift(right)
     if a.dtype != b.dtype and {a.dtype, b.dtype} <= _SIZED_INTEGERS:
         if op in ("<<", ">>"):
@@ -434,18 +438,20 @@ def binary(op: str, left: Any, right: Any) -> Expr:
 
 
 def _folded(op: str, a: Expr, b: Expr) -> Expr:
-    _check_operand_types(op, a, b)
-    if a.dtype == BOOL:
+    dtype = a.dtype
+    if dtype != INDEX or op == "/":
+        _check_operand_types(op, a, b)
+    if dtype == BOOL:
         op = _ON_BOOLS.get(op, op)
     if isinstance(a, Const) and isinstance(b, Const):
         if op in COMPARISONS:
-            return Const(FOLD[op](a.value, b.value), BOOL)
+            return TRUE if FOLD[op](a.value, b.value) else FALSE
+        if dtype == INDEX:
+            return index(FOLD[op](a.value, b.value))
         # An overflow is left unfolded: it wraps in a value but is exact in an index.
-        if not dtypes.is_float(a.dtype):
-            value = FOLD[op](a.value, b.value)
-            if a.dtype == INDEX or dtypes.fits(value, a.dtype):
-                return constant(value, a.dtype)
-    if dtypes.is_integer(a.dtype):
+        if not dtypes.is_float(dtype) and dtypes.fits(value := FOLD[op](a.value, b.value), dtype):
+            return constant(value, dtype)
+    if dtype == INDEX or dtypes.is_integer(dtype):
         if isinstance(b, Const) and b.value == _RIGHT_IDENTITY.get(op):
             return a
         if isinstance(a, Const) and op in "+*" and a.value == _RIGHT_IDENTITY[op]:
@@ -516,16 +522,6 @@ def _power(base: Any, exponent: Any) -> Expr:
         return result
 
     return in_common_type(raised, base, exponent)
-
-
-def _as_indices(left: Any, right: Any) -> tuple[Expr, Expr] | None:
-    """A short cut for what lowering does most."""
-    if isinstance(left, Expr) and left.dtype == INDEX:
-        if type(right) is int:
-            return left, Const(right, INDEX)
-        if isinstance(right, Expr) and right.dtype == INDEX:
-            return left, right
-    return None
 
 
 def _check_operand_types(op: str, a: Expr, b: Expr) -> None:

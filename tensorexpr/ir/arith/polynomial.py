@@ -14,7 +14,9 @@ from .. import dtypes
 from ..dtypes import BOOL, INDEX
 from ..expr import (
     COMPARISONS,
+    FALSE,
     FOLD,
+    TRUE,
     Binary,
     Cast,
     Const,
@@ -36,37 +38,42 @@ from ..node import postorder, rewrite
 Monomial: TypeAlias = tuple[Expr, ...]
 Terms: TypeAlias = dict[Monomial, int]
 
+_RING = frozenset("+-*")
 _MAX_PRODUCT_TERMS = 256
 # Cached on the node, so that they live as long as it does.
 _TERMS, _ORDER, _SIMPLIFIED, _NORMAL = "_terms", "_order", "_simplified", "_normal"
 
 
 def _is_ring_operation(expr: Expr) -> bool:
-    return isinstance(expr, Binary) and expr.dtype == INDEX and expr.op in ("+", "-", "*")
+    return isinstance(expr, Binary) and expr.op in _RING and expr.dtype == INDEX
 
 
 def terms(expr: Expr) -> Terms:
     """The coefficient of each monomial; the constant is under `()`. Do not modify the result."""
-
-    def pending(part: Expr) -> tuple[Expr, ...]:
-        return part.operands if _is_ring_operation(part) and _TERMS not in part.__dict__ else ()
-
+    known: Terms | None = expr.__dict__.get(_TERMS)
+    if known is not None:
+        return known
+    if isinstance(expr, Const):
+        return {(): expr.value} if expr.value else {}
     if not _is_ring_operation(expr):
-        if isinstance(expr, Const):
-            return {(): expr.value} if expr.value else {}
         return {(expr,): 1}
-    if _TERMS not in expr.__dict__:
-        for part in postorder([expr], operands=pending):
-            if isinstance(part, Binary) and pending(part):
-                part.__dict__[_TERMS] = _combine(part)
-    result: Terms = expr.__dict__[_TERMS]
-    return result
+    for part in postorder([expr], operands=_unexpanded) if _unexpanded(expr) else [expr]:
+        assert isinstance(part, Binary)
+        known = part.__dict__[_TERMS] = _combine(part)
+    assert known is not None
+    return known
+
+
+def _unexpanded(expr: Expr) -> list[Expr]:
+    return [o for o in expr.operands if _TERMS not in o.__dict__ and _is_ring_operation(o)]
 
 
 def _combine(expr: Binary) -> Terms:
     a, b = terms(expr.a), terms(expr.b)
     if expr.op != "*":
-        return _add(a, b, 1 if expr.op == "+" else -1)
+        return add(a, b, 1 if expr.op == "+" else -1)
+    if isinstance(expr.b, Const):
+        return add({}, a, expr.b.value)
     if len(a) * len(b) > _MAX_PRODUCT_TERMS or _degree(a) + _degree(b) > _MAX_PRODUCT_TERMS:
         return {(expr,): 1}
     return _multiply(a, b)
@@ -76,7 +83,8 @@ def _degree(polynomial: Terms) -> int:
     return max(map(len, polynomial), default=0)
 
 
-def _add(a: Terms, b: Terms, scale: int = 1) -> Terms:
+def add(a: Terms, b: Terms, scale: int = 1) -> Terms:
+    """The terms of `a + scale * b`."""
     total = dict(a)
     for monomial, coefficient in b.items():
         if value := total.get(monomial, 0) + scale * coefficient:
@@ -90,7 +98,7 @@ def _multiply(a: Terms, b: Terms) -> Terms:
     total: Terms = {}
     for left, scale in a.items():
         row = {tuple(sorted(left + right, key=_order)): value for right, value in b.items()}
-        total = _add(total, row, scale)
+        total = add(total, row, scale)
     return total
 
 
@@ -121,7 +129,9 @@ def from_terms(polynomial: Terms) -> Expr:
     def position(monomial: Monomial) -> Any:
         return polynomial[monomial] < 0, [_order(atom) for atom in reversed(monomial)]
 
-    monomials = sorted(filter(None, polynomial), key=position)
+    monomials = list(filter(None, polynomial))
+    if len(monomials) > 1:
+        monomials.sort(key=position)
     offset = polynomial.get((), 0)
     result: Expr | None = None
     if not monomials or (polynomial[monomials[0]] < 0 and offset > 0):
@@ -133,27 +143,28 @@ def from_terms(polynomial: Terms) -> Expr:
     assert result is not None
     if offset:
         result = Binary("+" if offset > 0 else "-", result, index(abs(offset)))
-    if _is_ring_operation(result):
-        result.__dict__.setdefault(_TERMS, {m: c for m, c in polynomial.items() if c})
+    if _TERMS not in result.__dict__ and _is_ring_operation(result):
+        result.__dict__[_TERMS] = {m: c for m, c in polynomial.items() if c}
     return result
 
 
 def _product(atoms: Monomial, scale: int) -> Expr:
     result = atoms[0]
-    for factor in (*atoms[1:], *([index(scale)] if scale != 1 else [])):
+    for factor in atoms[1:]:
         result = Binary("*", result, factor)
-    return result
+    return result if scale == 1 else Binary("*", result, index(scale))
 
 
 def subtract(a: Expr, b: Expr, offset: int = 0) -> Terms:
     """The terms of `a - b + offset`."""
-    return _add(_add(terms(a), terms(b), -1), {(): offset})
+    gap = add(terms(a), terms(b), -1)
+    return add(gap, {(): offset}) if offset else gap
 
 
 def difference(a: Expr, b: Expr) -> int | None:
     """`a - b`, if that is a constant."""
-    rest = _add(terms(a), terms(b), -1)
-    return rest.get((), 0) if rest.keys() <= {()} else None
+    rest = subtract(a, b)
+    return rest.get((), 0) if len(rest) == (() in rest) else None
 
 
 def split_constant(expr: Expr) -> tuple[Expr, int]:
@@ -184,16 +195,25 @@ def constant_stride(expr: Expr, var: Var) -> tuple[int, Expr] | None:
 
 def normalize(expr: Expr) -> Expr:
     """`expr` with all its index arithmetic in normal form."""
-    if _NORMAL in expr.__dict__:
+    if not expr.operands or _NORMAL in expr.__dict__:
         return expr
-    done: dict[Expr, Expr] = {}
-    for node in postorder([expr], operands=_unsettled_operands):
-        done[node] = simplify_node(
-            node.with_operands([done.get(each, each) for each in node.operands])
-        )
-        if done[node] is node:
+    rebuilt: dict[Expr, Expr] = {}
+
+    def settled(node: Expr) -> Expr:
+        result = simplify_node(rebuilt[node]) if node in rebuilt else node
+        if result is node:
             node.__dict__[_NORMAL] = True
-    return done[expr]
+        return result
+
+    for node in postorder([expr], operands=_unsettled_operands):
+        # A sum is put in order once, as a whole, and not each of its partial sums.
+        is_sum = _is_ring_operation(node)
+        parts = [
+            rebuilt.get(each, each) if is_sum and _is_ring_operation(each) else settled(each)
+            for each in node.operands
+        ]
+        rebuilt[node] = node.with_operands(parts)
+    return settled(expr)
 
 
 def _unsettled_operands(expr: Expr) -> list[Expr]:
@@ -215,6 +235,11 @@ def simplify_node(expr: Expr) -> Expr:
 
 
 def _simplified(expr: Expr) -> Expr:
+    if _is_ring_operation(expr):
+        result = from_terms(_rejoin_digits(terms(expr)))
+        if _is_ring_operation(result):
+            result.__dict__[_SIMPLIFIED] = True
+        return result
     match expr:
         case Binary(op, a, b) if a.dtype == INDEX:
             return _simplified_index_operation(expr, op, a, b)
@@ -241,11 +266,9 @@ def _simplified_connective(expr: Expr, op: str, operands: Iterable[Expr]) -> Exp
 
 
 def _simplified_index_operation(expr: Expr, op: str, a: Expr, b: Expr) -> Expr:
-    if op in ("+", "-", "*"):
-        return from_terms(_rejoin_digits(terms(expr)))
     gap = difference(a, b)
     if op in COMPARISONS:
-        return expr if gap is None else Const(FOLD[op](gap, 0), dtypes.BOOL)
+        return expr if gap is None else TRUE if FOLD[op](gap, 0) else FALSE
     if op in ("min", "max"):
         return expr if gap is None else a if (gap <= 0) == (op == "min") else b
     if isinstance(a, Const) and isinstance(b, Const):
@@ -260,19 +283,19 @@ def _divide(op: str, a: Expr, divisor: int) -> Expr:
     if divisor == 0:
         return index(0)
     if divisor < 0:
-        flipped = _divide(op, from_terms(_add({}, terms(a), -1)), -divisor)
-        return flipped if op == "//" else from_terms(_add({}, terms(flipped), -1))
+        flipped = _divide(op, from_terms(add({}, terms(a), -1)), -divisor)
+        return flipped if op == "//" else from_terms(add({}, terms(flipped), -1))
     whole = {m: c // divisor for m, c in terms(a).items() if c % divisor == 0}
     rest = {m: c for m, c in terms(a).items() if c % divisor}
     if rest.keys() <= {()}:
         quotient, remainder = divmod(rest.get((), 0), divisor)
-        return from_terms(_add(whole, terms(index(quotient)))) if op == "//" else index(remainder)
+        return from_terms(add(whole, terms(index(quotient)))) if op == "//" else index(remainder)
     common = math.gcd(divisor, *(c for m, c in rest.items() if m))
     reduced = from_terms({m: c // common for m, c in rest.items() if c // common})
     atom = Binary(op, reduced, index(divisor // common))
     if op == "//":
-        return from_terms(_add(whole, {(atom,): 1}))
-    return from_terms(_add({(atom,): common}, terms(index(rest.get((), 0) % common))))
+        return from_terms(add(whole, {(atom,): 1}))
+    return from_terms(add({(atom,): common}, terms(index(rest.get((), 0) % common))))
 
 
 def _rejoin_digits(polynomial: Terms) -> Terms:
@@ -286,8 +309,8 @@ def _rejoin_digits(polynomial: Terms) -> Terms:
                 scale, _multiply(terms(atom.b), {(Binary("//", atom.a, atom.b),): 1})
             )
             if all(polynomial.get(m) == c for m, c in multiples.items()):
-                rest = _add(_add(polynomial, multiples, -1), {monomial: coefficient}, -1)
-                return _rejoin_digits(_add(rest, _multiply(scale, terms(atom.a))))
+                rest = add(add(polynomial, multiples, -1), {monomial: coefficient}, -1)
+                return _rejoin_digits(add(rest, _multiply(scale, terms(atom.a))))
     return polynomial
 
 
