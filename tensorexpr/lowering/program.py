@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from ..bounds.inference import Bounds
 from ..bounds.sets.analyzer import Analyzer
-from ..ir.errors import ArgumentError, Error, ScheduleError
+from ..ir.errors import ArgumentError, Error
 from ..ir.expr import Var, all_of, variables
 from ..ir.memory import Buffer, size_failure
 from ..ir.stmt import Allocate, Function, Scalar, all_nodes, walk
 from ..passes.analysis.accesses import defined_variables
 from ..passes.scalar.simplify import simplify
-from ..schedule.frozen.schedule import FrozenSchedule, LoweredStage
+from ..schedule.frozen.schedule import FrozenSchedule
 from ..tensor.tensor import Tensor
 from .nest import NestBuilder
+from .pragmas import imported_c, unbuildable
 
 
 class Program:
@@ -45,14 +44,14 @@ class Program:
             simplify(nest, self.analyzer),
             tuple(self.bounds.findings.preconditions),
             tuple(
-                dict.fromkeys(code for stage in self.schedule.stages for code in _imported_c(stage))
+                dict.fromkeys(code for stage in self.schedule.stages for code in imported_c(stage))
             ),
         )
         self.diagnostics: list[Error] = [
             *self.schedule.diagnostics,
             *self._missing_tensors(),
             *self._missing_variables({*sizes, *scalars}),
-            *(diagnostic for stage in self.schedule.stages for diagnostic in _unbuildable(stage)),
+            *(diagnostic for stage in self.schedule.stages for diagnostic in unbuildable(stage)),
             *self.bounds.findings.diagnostics,
         ]
 
@@ -96,52 +95,3 @@ class Program:
                     f"tensor there. If it is a te.var, add it to args; if it is an axis, use it "
                     "only in the stage that loops or reduces over it."
                 )
-
-
-def _pragmas(stage: LoweredStage) -> Iterator[tuple[str, str, object]]:
-    for axis, attributes in stage.source.iter_var_attrs.items():
-        for key, value in zip(attributes.pragma_keys, attributes.pragma_values, strict=True):
-            yield axis.name, key, value
-
-
-def _imported_c(stage: LoweredStage) -> Iterator[str]:
-    for axis, key, value in _pragmas(stage):
-        if key == "import_c":
-            if not isinstance(value, str | os.PathLike):
-                raise ArgumentError(
-                    f"stage {stage.name}: import_c on axis {axis} is given {value!r}. "
-                    "Pass C source, or the path of a C file."
-                )
-            is_file = not isinstance(value, str) or ("\n" not in value and os.path.isfile(value))
-            try:
-                yield Path(value).read_text(encoding="utf-8-sig") if is_file else str(value)
-            except (OSError, UnicodeError) as error:
-                raise ArgumentError(
-                    f"stage {stage.name}: import_c on axis {axis} cannot read {value}: {error}. "
-                    "Pass the path of a UTF-8 C file."
-                ) from None
-
-
-_REFUSED_PRAGMAS = {
-    "debug_skip_region": "would leave results unwritten. Remove the pragma",
-    "import_llvm": "needs LLVM, but kernels are built from C. Pass C source to import_c",
-}
-
-
-def _unbuildable(stage: LoweredStage) -> Iterator[Error]:
-    for axis, key, _ in _pragmas(stage):
-        if key in _REFUSED_PRAGMAS:
-            yield ScheduleError(
-                f"stage {stage.name}: {key} on axis {axis} {_REFUSED_PRAGMAS[key]}."
-            )
-    for loop in stage.loops:
-        if (thread := stage.attributes(loop.axis).bind_thread) is not None:
-            yield ScheduleError(
-                f"stage {stage.name}: axis {loop.axis.name} is bound to {thread.thread_tag}, but "
-                "kernels run on CPUs only. Use parallel or vectorize instead of bind."
-            )
-    if stage.source.gpu_request:
-        yield ScheduleError(
-            f"stage {stage.name}: {stage.source.gpu_request} is for GPUs, but kernels run on CPUs "
-            "only. Remove the call."
-        )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..ir.expr import Expr, Var
-from ..ir.node import postorder
+from ..ir.serialize import serialize
 from ..schedule.schedule import upstream
 from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp
@@ -33,32 +32,7 @@ def fingerprints(outputs: Sequence[Operation], sizes: Mapping[Expr, int]) -> Ite
 
 def _digest(outputs: Sequence[Operation], sizes: Mapping[Expr, int], bodies: Bodies) -> str:
     """Of the structure, the types and the sizes. Names play no part."""
-    objects = {id(op): op for op in outputs}
-
-    def children(key: int) -> Iterator[int]:
-        for part in _flat(_parts(objects[key], sizes, bodies)):
-            if not _is_plain(part):
-                objects[id(part)] = part
-                yield id(part)
-
-    order = postorder(list(objects), operands=children)
-    numbers = {key: number for number, key in enumerate(order)}
-    digest = hashlib.sha256(repr([numbers[id(op)] for op in outputs]).encode())
-    for key in order:
-        parts = _flat(_parts(objects[key], sizes, bodies))
-        words = [ascii(part) if _is_plain(part) else f"#{numbers[id(part)]}" for part in parts]
-        digest.update(f"{' '.join(words)}\n".encode())
-    return digest.hexdigest()[:32]
-
-
-def _is_plain(value: Any) -> bool:
-    return isinstance(value, str | int | float | None)
-
-
-def _flat(values: Sequence[Any]) -> Iterator[Any]:
-    yield len(values)
-    for value in values:
-        yield from _flat(value) if isinstance(value, list | tuple) else (value,)
+    return serialize(outputs, lambda value: _parts(value, sizes, bodies)).digest[:32]
 
 
 def _parts(value: Any, sizes: Mapping[Expr, int], bodies: Bodies) -> Sequence[Any]:

@@ -1,0 +1,63 @@
+"""The key under which a program's C is cached: all that lowering reads, and lowering itself."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from importlib import resources
+from typing import Any
+
+from ..ir.expr import Var
+from ..ir.node import Node
+from ..ir.serialize import serialize
+from ..schedule.schedule import Schedule
+from .pragmas import imports_files
+
+_PACKAGE = __name__.partition(".")[0]
+_UNREAD = frozenset({"history", "origin", "input_tensors", "attrs"})
+"""Attributes that only record or repeat something, or that are the user's own."""
+
+
+class _OpaqueError(Exception):
+    """The schedule holds an object, such as a function, whose content cannot be told."""
+
+
+def program_key(schedule: Schedule, args: Sequence[Any]) -> str | None:
+    """Equal for two programs only if they lower alike. None if that cannot be told."""
+    if not isinstance(args, list | tuple) or any(map(imports_files, schedule.stages)):
+        return None
+    try:
+        return _COMPILER + serialize([_Root(schedule, args)], _parts).digest
+    except _OpaqueError:
+        return None
+
+
+class _Root:
+    def __init__(self, schedule: Schedule, args: Sequence[Any]) -> None:
+        self.schedule, self.args = schedule, args
+
+
+def _parts(value: Any) -> Sequence[Any]:
+    """Every attribute counts unless it is listed, so that a new one cannot be forgotten."""
+    kind = type(value)
+    if isinstance(value, Var):
+        return kind.__name__, value.name, value.dtype, value.lanes
+    if isinstance(value, Node):
+        return kind.__name__, *value.fields()
+    if kind is dict:
+        return "dict", *value.items()
+    if kind.__module__.partition(".")[0] != _PACKAGE or not hasattr(value, "__dict__"):
+        raise _OpaqueError
+    return kind.__name__, *(item for item in vars(value).items() if item[0] not in _UNREAD)
+
+
+def _sources(folder: Any) -> Iterator[bytes]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.name.endswith((".py", ".pyc")) and entry.is_file():
+            yield entry.read_bytes()
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _sources(entry)
+
+
+_COMPILER = hashlib.sha256(b"\0".join(_sources(resources.files(_PACKAGE)))).hexdigest()
+"""Read on import, since an upgrade may replace the files while the old code still runs."""

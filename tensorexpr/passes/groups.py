@@ -1,0 +1,205 @@
+"""Cuts a large program at its root stages, and makes a function of each distinct group.
+
+A network repeats its layers, so it has far fewer functions than groups. Each goes through the
+passes and the C compiler by itself, which keeps the time of both linear in the program's size.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from ..bounds.sets.analyzer import Analyzer
+from ..ir.dtypes import HANDLE, INDEX
+from ..ir.expr import CallSite, Expr, Var, all_of, index, variables
+from ..ir.memory import ALIGNMENT, Address, Buffer, Failure, Load
+from ..ir.node import Node, postorder
+from ..ir.serialize import serialize
+from ..ir.stmt import (
+    Allocate,
+    Block,
+    For,
+    Function,
+    Invoke,
+    Let,
+    Scalar,
+    Stmt,
+    Store,
+    all_nodes,
+    block,
+    children,
+    expressions,
+    statements_of,
+    walk,
+)
+from .analysis.accesses import defined_variables, is_pure, own_parts, walk_nested
+from .memory.scalarize import MAX_VARIABLES
+
+_LEAST_PROGRAM_SIZE = 3000
+"""In expression nodes, counted as unrolled. A smaller program builds as soon in one piece."""
+
+
+@dataclass(eq=False)
+class Group:
+    function: Function
+    facts: Expr
+    """What holds of its scalar parameters at every call."""
+    size: int
+    buffers: list[list[Buffer]]
+    """For each place that calls it, the buffers there. Those of the first are its own."""
+
+
+def outline(function: Function, assumptions: Sequence[Expr]) -> tuple[Function, list[Group]]:
+    """The function with calls in the place of its groups, and the distinct groups."""
+    outliner = _Outliner(function, assumptions)
+    body = outliner.root(function.body)
+    return replace(function, body=body), list(outliner.groups.values())
+
+
+class _Outliner:
+    def __init__(self, function: Function, assumptions: Sequence[Expr]) -> None:
+        self.groups: dict[str, Group] = {}
+        self._inputs = set(function.params) - function.outputs
+        self._assumptions = {fact: set(variables(fact)) for fact in assumptions}
+        self._analyzer = Analyzer().assuming(all_of(assumptions))
+        self._definitions: dict[Var, Let] = {}
+        self._local: set[Buffer] = set()
+        # `limit_scalars` must see all the arithmetic on these.
+        self._unpassed: set[Var] = {
+            p.var for p in function.params if isinstance(p, Scalar) and p.dtype == "int64"
+        }
+
+    def root(self, body: Stmt) -> Stmt:
+        statements = statements_of(body)
+        for statement in statements:
+            self._declare(statement)
+        if statements and isinstance(last := statements[-1], Block):
+            if all(isinstance(each, Let | Allocate) for each in statements[:-1]):
+                return block([*statements[:-1], self.root(last)])
+        runs = list(self._runs(statements))
+        sizes = [sum(map(_size, run)) if self._is_group(run) else 0 for run in runs]
+        if sum(sizes) < _LEAST_PROGRAM_SIZE or sum(map(bool, sizes)) < 2:
+            return body
+        pairs = zip(runs, sizes, strict=True)
+        return block(s for run, size in pairs for s in (self._called(run, size) if size else run))
+
+    def _declare(self, statement: Stmt) -> None:
+        if isinstance(statement, Allocate):
+            self._local.add(statement.buffer)
+        elif isinstance(statement, Let):
+            var, value = statement.var, statement.value
+            if not self._unpassed.isdisjoint(variables(value)):
+                self._unpassed.add(var)
+            elif var.dtype == INDEX and is_pure(value):
+                self._definitions[var] = statement
+
+    def _runs(self, statements: Sequence[Stmt]) -> Iterator[Sequence[Stmt]]:
+        """Each statement alone, but those together that may keep a buffer in registers."""
+        spans: dict[Buffer, list[int]] = {}
+        in_memory: set[Buffer] = set()
+        for position, statement in enumerate(statements):
+            for buffer, is_constant in _accesses(statement):
+                spans.setdefault(buffer, []).append(position)
+                if not is_constant:
+                    in_memory.add(buffer)
+        ends = list(range(len(statements)))
+        for buffer, uses in spans.items():
+            if buffer in self._local and buffer not in in_memory and _is_small(buffer):
+                ends[uses[0]] = max(ends[uses[0]], uses[-1])
+        start = end = 0
+        for position, reach in enumerate(ends):
+            if (end := max(end, reach)) == position:
+                yield statements[start : position + 1]
+                start = position + 1
+
+    @staticmethod
+    def _is_group(run: Sequence[Stmt]) -> bool:
+        has_loop = any(isinstance(inner, For) for each in run for inner in walk(each))
+        return has_loop and not any(isinstance(each, Let | Allocate) for each in run)
+
+    def _called(self, run: Sequence[Stmt], size: int) -> Sequence[Stmt]:
+        """The call that replaces `run`, or `run` itself if it uses what cannot be passed."""
+        body, used = self._with_definitions(block(run))
+        if any(v in self._unpassed or v.dtype in (HANDLE, "int64") or v.lanes > 1 for v in used):
+            return run
+        facts = self._facts(used)
+        inside = list(walk(body))
+        written = {s.buffer for s in inside if isinstance(s, Store)}
+        written |= {n.buffer for n in all_nodes(body) if isinstance(n, Address)} - self._inputs
+
+        key, objects = serialize([body, facts], lambda value: _parts(value, written))
+        buffers = [each for each in objects if isinstance(each, Buffer)]
+        own = {s.buffer for s in inside if isinstance(s, Allocate)}
+        passed = [buffer for buffer in buffers if buffer not in own]
+        scalars = [each for each in objects if isinstance(each, Var) and each in used]
+        if key not in self.groups:
+            params = (*passed, *(Scalar(var, var.dtype) for var in scalars))
+            name, outputs = f"group{len(self.groups) + 1}", frozenset(written - own)
+            self.groups[key] = Group(Function(name, params, (), outputs, body), facts, size, [])
+        group = self.groups[key]
+        group.buffers.append(buffers)
+        arguments = (*(Address(buffer, index(0), ()) for buffer in passed), *scalars)
+        return [Evaluate(Invoke(group.function.name, arguments, index(0), CallSite()))]
+
+    def _with_definitions(self, body: Stmt) -> tuple[Stmt, set[Var]]:
+        """`body`, and the variables that it takes from outside.
+
+        It repeats each `Let` whose operands it takes anyway, so that the passes know how they relate.
+        """
+        used = _free_variables(body)
+        lets = sorted(
+            (self._definitions[var] for var in used if var in self._definitions),
+            key=lambda let: self._positions[let.var],
+        )
+        lets = [let for let in lets if used.issuperset(variables(let.value))]
+        return block([*lets, *statements_of(body)]), used - {let.var for let in lets}
+
+    def _facts(self, used: set[Var]) -> Expr:
+        facts = [fact for fact, named in self._assumptions.items() if named <= used]
+        return all_of(facts)
+
+
+def _size(statement: Stmt) -> int:
+    copies = statement.width if isinstance(statement, For) and statement.kind == "unrolled" else 1
+    own = len(postorder(expressions(statement)))
+    return own + (copies or 1) * sum(map(_size, children(statement)))
+
+
+def _is_small(buffer: Buffer) -> bool:
+    size = buffer.constant_bytes
+    return size is not None and size <= MAX_VARIABLES * ALIGNMENT
+
+
+def _accesses(body: Stmt) -> Iterator[tuple[Buffer, bool]]:
+    """The buffer of each access, and whether its index may be a constant once loops are unrolled."""
+    for statement, around in walk_nested(body):
+        rolled = {each.var for each in around if isinstance(each, For) and each.width is None}
+        for part in own_parts(statement):
+            if isinstance(part, Load | Store):
+                yield part.buffer, rolled.isdisjoint(variables(*part.indices))
+            elif isinstance(part, Address):
+                yield part.buffer, False
+
+
+def _free_variables(body: Stmt) -> set[Var]:
+    """Those in the shapes of its buffers too, from which flat indices are made."""
+    parts = [part for statement in walk(body) for part in own_parts(statement)]
+    buffers = {buffer for part in parts if (buffer := getattr(part, "buffer", None))}
+    named = variables(*(extent for buffer in buffers for extent in buffer.shape))
+    return {*named, *(part for part in parts if isinstance(part, Var))} - defined_variables(body)
+
+
+def _parts(value: Any, written: set[Buffer]) -> Sequence[Any]:
+    """All that the passes and the emitter read, but for names."""
+    if isinstance(value, Var):
+        return type(value).__name__, value.dtype, value.lanes
+    if isinstance(value, Node):
+        return type(value).__name__, *value.fields()
+    if isinstance(value, Buffer):
+        return "buffer", value.dtype, value.shape, value.lanes, value in written
+    if isinstance(value, Failure):  # it names its stage, and its values are the caller's
+        return "failure", id(value)
+    if isinstance(value, CallSite):
+        return ("site",)
+    return type(value).__name__, *(getattr(value, field.name) for field in fields(value))
