@@ -21,6 +21,11 @@ def name_of(param: Param) -> str:
     return param.name if isinstance(param, Buffer) else param.var.name
 
 
+def title_of(name: str) -> str:
+    """What messages call the kernel of that name."""
+    return "kernel" if name == "kernel" else f"kernel {name}"
+
+
 def format_shape(shape: Iterable[object]) -> str:
     extents = list(map(str, shape))
     return f"({', '.join(extents)}{',' if len(extents) == 1 else ''})"
@@ -60,8 +65,7 @@ class Signature:
 
     @property
     def title(self) -> str:
-        """What messages call the kernel."""
-        return "kernel" if self.name == "kernel" else f"kernel {self.name}"
+        return title_of(self.name)
 
     @property
     def inputs(self) -> tuple[Param, ...]:

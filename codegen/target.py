@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import platform
 import sys
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +27,11 @@ class Target:
     """The instruction set extensions that a kernel may use, as gcc spells them."""
     flags: tuple[str, ...]
     """The compiler options that turn those on, and tune for them."""
+
+    @property
+    def key(self) -> str:
+        """All of it, as text that is the same in every process."""
+        return repr([sorted(v) if isinstance(v, frozenset) else v for v in astuple(self)])
 
     def __str__(self) -> str:
         return self.name

@@ -2,35 +2,53 @@
 
 from __future__ import annotations
 
+import gc
+import pickle
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from .bounds.inference import Bounds
-from .codegen.c import emit
-from .codegen.runtime.kernel import Kernel, compile_kernel
+from .codegen.compilation import Compilation
+from .codegen.runtime.kernel import Kernel
+from .codegen.signature import title_of
 from .codegen.target import Target, resolve_target
-from .codegen.toolchain.options import Libraries
+from .codegen.toolchain import cache
+from .codegen.toolchain.options import Libraries, Options, resolve_libraries
 from .ir.depth import room_for_deep_nests
 from .ir.displayable import Displayable
 from .ir.errors import ArgumentError, ArgumentTypeError
 from .ir.stmt import Function
+from .lowering.key import program_key
 from .lowering.nest import NestBuilder
 from .lowering.program import Program
 from .passes.memory.plan_storage import hoist_allocations
-from .passes.pipeline import PassContext, Trace, run_passes
 from .profiling.kernel import ProfiledKernel
 from .profiling.program import ProfiledProgram
+from .progress import Progress
 from .schedule.frozen.schedule import FrozenSchedule
 from .schedule.schedule import Schedule
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Lowering makes millions of nodes and few cycles, and collections took a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Lowered(Displayable):
     """A schedule's loop nest. Print it, or pass it to `build`."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, key: str | None) -> None:
+        self.program, self.key = program, key
 
     @property
     @room_for_deep_nests()
@@ -46,14 +64,15 @@ class Lowered(Displayable):
             return self.program
         return Program(NestBuilder(self.program.bounds), self.program.function.name)
 
+    @_collector_paused()
     def trace(
         self, target: str | Target = "native", *, scalarize: bool = True, strict_fp: bool = False
     ) -> dict[str, Function]:
         """The function after each pass, by the pass's name, in order."""
         program = self.to_build(strict_fp)
-        steps = {"nest": program.function}
-        optimize(program, resolve_target(target), scalarize, strict_fp, steps.__setitem__)
-        return steps
+        width = resolve_target(target).vector_bytes
+        steps = program.optimized(width, scalarize, strict_fp, traced=True).steps
+        return {"nest": program.function, **steps}
 
     @room_for_deep_nests()
     def __str__(self) -> str:
@@ -62,6 +81,17 @@ class Lowered(Displayable):
     __repr__ = __str__
 
 
+def _check(schedule: Schedule, args: Sequence[Any] | None) -> Sequence[Any]:
+    if not isinstance(schedule, Schedule):
+        raise ArgumentTypeError(
+            f"{schedule!r} is not a schedule. Make one with te.create_schedule(output.op)."
+        )
+    if args is None:
+        raise ArgumentError("args is missing. List the input and output tensors, as in [A, B, C].")
+    return args
+
+
+@_collector_paused()
 @room_for_deep_nests()
 def make_program(
     schedule: Schedule,
@@ -70,26 +100,8 @@ def make_program(
     checked: bool = True,
     strict_fp: bool = False,
 ) -> Program:
-    if not isinstance(schedule, Schedule):
-        raise ArgumentTypeError(
-            f"{schedule!r} is not a schedule. Make one with te.create_schedule(output.op)."
-        )
-    if args is None:
-        raise ArgumentError("args is missing. List the input and output tensors, as in [A, B, C].")
-    return Program(
-        NestBuilder(Bounds(FrozenSchedule(schedule, args), checked), strict_fp), str(name)
-    )
-
-
-@room_for_deep_nests()
-def optimize(
-    program: Program, target: Target, scalarize: bool, strict_fp: bool, trace: Trace | None = None
-) -> tuple[Function, PassContext]:
-    is_parameter, idle = program.schedule.is_parameter, program.bounds.idle_sides
-    context = PassContext(
-        program.analyzer, is_parameter, target.vector_bytes, scalarize, strict_fp, idle
-    )
-    return run_passes(program.guarded(), context, trace), context
+    frozen = FrozenSchedule(schedule, _check(schedule, args))
+    return Program(NestBuilder(Bounds(frozen, checked), strict_fp), str(name))
 
 
 def lower(
@@ -107,9 +119,10 @@ def lower(
     program = make_program(schedule, args, name, checked, strict_fp=True)
     for diagnostic in program.diagnostics:
         warnings.warn(f"this schedule cannot be built: {diagnostic}", stacklevel=2)
-    return Lowered(program)
+    return Lowered(program, program_key(schedule, args, checked))
 
 
+@_collector_paused()
 @room_for_deep_nests()
 def build(
     schedule: Schedule | Lowered,
@@ -131,23 +144,50 @@ def build(
     `sanitize` builds with AddressSanitizer and UBSan. With `profile`, each call leaves the time
     and the evaluations of every stage in the kernel's `profile`.
     """
-    machine = resolve_target(target)
-    if isinstance(schedule, Lowered):
-        program = schedule.to_build(strict_fp)
-    else:
-        program = make_program(schedule, args, "kernel", checked, strict_fp)
-    if program.diagnostics:
-        raise program.diagnostics[0]
-    if profile:
-        program = ProfiledProgram(program.bounds, program.function.name, strict_fp)
-    function, _ = optimize(program, machine, scalarize, strict_fp)
-    function = function if name is None else replace(function, name=str(name))
-    kernel = compile_kernel(
-        function,
-        emit(function, machine),
-        machine,
-        strict_fp=strict_fp,
-        libraries=libraries,
-        sanitize=sanitize,
+    options = Options(
+        resolve_target(target), bool(strict_fp), resolve_libraries(libraries), bool(sanitize)
     )
-    return ProfiledKernel.of(kernel, program) if isinstance(program, ProfiledProgram) else kernel
+    if isinstance(schedule, Lowered):
+        name = schedule.program.function.name if name is None else str(name)
+        key = schedule.key
+    else:
+        name = "kernel" if name is None else str(name)
+        key = program_key(schedule, _check(schedule, args), checked)
+    if key is not None:
+        key = cache.key_of(key, name, options.target.key, options.strict_fp, bool(scalarize))
+
+    with Progress(f"building {title_of(name)}") as progress:
+        if key and not profile and (entry := cache.fetch(key)):
+            progress.step = "compiling C"
+            signature, source = pickle.loads(entry)
+            return Kernel(signature, source, options).prepare()
+        progress.step = "inferring bounds"
+        if isinstance(schedule, Lowered):
+            program = schedule.to_build(strict_fp)
+        else:
+            program = make_program(schedule, args, name, checked, strict_fp)
+        if program.diagnostics:
+            raise program.diagnostics[0]
+        if profile:
+            timed = ProfiledProgram(program.bounds, name, strict_fp)
+            return ProfiledKernel.of(_compile(timed, name, options, scalarize, progress), timed)
+        kernel = _compile(program, name, options, scalarize, progress)
+    if key:
+        cache.store(key, pickle.dumps((kernel.signature, kernel.source)))
+    return kernel
+
+
+def _compile(
+    program: Program, name: str, options: Options, scalarize: bool, progress: Progress
+) -> Kernel:
+    with Compilation(replace(program.function, name=name), options) as compilation:
+
+        def finished(callee: Function, number: int, count: int) -> None:
+            progress.step = f"optimising loops, {number} of {count} groups done"
+            compilation.add(callee)
+
+        progress.step = "optimising loops"
+        width, strict_fp = options.target.vector_bytes, options.strict_fp
+        function = program.optimized(width, scalarize, strict_fp, finished).function
+        progress.step = compilation.status
+        return compilation.finish(replace(function, name=name))

@@ -5,6 +5,8 @@ import tempfile
 
 import pytest
 
+from tensorexpr import driver
+
 # A fault that bound inference survives by widening must still fail a test.
 FAULT_FILTER = "error:bounds are widened after a fault"
 
@@ -24,3 +26,10 @@ def pytest_configure(config):
 @pytest.fixture
 def exhaustive(request):
     return request.config.getoption("--exhaustive")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_lowering(request):
+    """The cache cannot see that a test has patched the compiler."""
+    if "monkeypatch" in request.fixturenames:
+        request.getfixturevalue("monkeypatch").setattr(driver, "program_key", lambda *_: None)

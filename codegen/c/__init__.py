@@ -1,5 +1,5 @@
 """The loop IR as C11 with GCC vector types and OpenMP."""
 
-from .function import emit
+from .function import Emitter, emit
 
-__all__ = ["emit"]
+__all__ = ["Emitter", "emit"]

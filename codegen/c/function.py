@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ...ir.dtypes import is_float
-from ...ir.expr import Cast, ExternCall, Var, logical_not
+from ...ir.expr import Cast, Expr, ExternCall, Var, logical_not
 from ...ir.memory import Buffer
 from ...ir.stmt import Function, Scalar, all_nodes, walk
 from ..source import SUCCESS, CSource
 from ..target import Target
 from . import entry_points, scratch
+from .callees import Callee
 from .entry_points import RUN_ON_TEAM, SCRATCH, SIZE_FOR_TEAM, TEAM, Parameter, definition, numbers
 from .expressions import Scope, Value
 from .operations import float16
@@ -19,47 +22,100 @@ from .text.preamble import preamble
 from .text.prelude import Prelude, Type
 from .text.syntax import Lines
 
+_LINKED = '__attribute__((visibility("hidden")))'
+
 
 def emit(function: Function, target: Target) -> CSource:
     """The C of a flattened function whose loops are all serial or parallel."""
-    nodes, user_source = all_nodes(function.body), "\n\n".join(dict.fromkeys(function.c_sources))
-    called = tuple({n.name: None for n in nodes if isinstance(n, ExternCall) and not n.packed})
-    c, names = Prelude(target), Names(called, user_source)
-    casts = {(node.value.dtype, node.dtype) for node in nodes if isinstance(node, Cast)}
-    c.narrows_doubles = ("float64", "float32") in casts
-    externs = Externs(c, user_source)
-    symbol = names.symbol(function.name, entry_points.SUFFIXES)
-    scope: Scope = {}
-    parameters = [
-        _declare(c, names, scope, function, p) for p in (*function.params, *function.sizes)
-    ]
-    if calls_python(nodes):
-        parameters.append(Parameter(callback_type(c), CALLBACK))
+    return Emitter(function, target).kernel(function)
 
-    statements, rounding = Statements(c, externs, names, scope, function), _round_halves(c, scope)
-    run = list(rounding)
-    for condition, failure in function.preconditions:
-        unmet = logical_not(condition)
-        run.append(f"if ({statements.spell(unmet)[unmet]}) return {externs.status_of(failure)};")
-    if may_fail(nodes):
-        run += [f"int {STATUS}[1] = {{{SUCCESS}}};", *statements.body(), f"return *{STATUS};"]
-    else:
-        run += [*statements.body(), f"return {SUCCESS};"]
-    size = [*rounding, *scratch.size_lines(c, function, scope, statements.spell)]
 
-    kernel = "\n\n".join(
-        [*statements.outlined, *_functions(c, function, symbol, parameters, size, run)]
-    )
-    sections = preamble(target, user_source, any(is_float(node.dtype) for node in nodes))
-    return CSource(
-        text="\n\n".join(filter(None, [*sections, c.render(kernel), kernel])) + "\n",
-        symbol=symbol,
-        declarations=tuple((each.type, each.name) for each in parameters),
-        failures=tuple(externs.failures),
-        callbacks=tuple(externs.callbacks),
-        externs=called,
-        parallel=any(map(is_parallel, walk(function.body))),
-    )
+class Emitter:
+    """Spells a function's callees one at a time, and then the function.
+
+    It is made from the `nest` before any pass, which already names all the user's C.
+    """
+
+    def __init__(self, nest: Function, target: Target) -> None:
+        self._user_source = "\n\n".join(dict.fromkeys(nest.c_sources))
+        self._c = Prelude(target)
+        self._names = Names(_externs(_nodes(nest)), self._user_source)
+        self._symbol = self._names.symbol(nest.name, entry_points.SUFFIXES)
+        self._externs = Externs(self._c, self._user_source)
+        self._callees: dict[str, Callee] = {}
+        self._own_text = ""
+
+    def callee(self, function: Function) -> Callee:
+        if function.name not in self._callees:
+            with self._names.scope():
+                statements, parameters, _ = self._enter(function, f"tx_{function.name}_parallel")
+                self._callees[function.name] = Callee.of(self._c, function, parameters, statements)
+        return self._callees[function.name]
+
+    def kernel(self, function: Function) -> CSource:
+        """One self-contained file."""
+        c, externs, nodes = self._c, self._externs, _nodes(function)
+        callees = list(map(self.callee, function.callees))
+        statements, parameters, scope = self._enter(function, "tx_parallel")
+        if calls_python(nodes):
+            parameters.append(Parameter(callback_type(c), CALLBACK))
+        rounding = _round_halves(c, scope)
+        run = list(rounding)
+        for condition, failure in function.preconditions:
+            unmet = logical_not(condition)
+            status = externs.status_of(failure)
+            run.append(f"if ({statements.spell(unmet)[unmet]}) return {status};")
+        if may_fail(nodes):
+            run += [f"int {STATUS}[1] = {{{SUCCESS}}};", *statements.body(), f"return *{STATUS};"]
+        else:
+            run += [*statements.body(), f"return {SUCCESS};"]
+        size = [*rounding, *scratch.size_lines(c, function, scope, statements.spell)]
+        functions = _functions(c, function, self._symbol, parameters, size, run)
+        self._own_text = "\n\n".join([*statements.outlined, *functions])
+        texts = [*(callee.definition("static") for callee in callees), self._own_text]
+        bodies = (each.body for each in (function, *function.callees))
+        return CSource(
+            text=self._file(texts, any(is_float(node.dtype) for node in nodes)),
+            symbol=self._symbol,
+            declarations=tuple((each.type, each.name) for each in parameters),
+            failures=tuple(externs.failures),
+            callbacks=tuple(externs.callbacks),
+            externs=_externs(nodes),
+            parallel=any(is_parallel(each) for body in bodies for each in walk(body)),
+        )
+
+    def unit(self, callees: Iterable[Callee]) -> str:
+        """A translation unit of some callees, to be linked with `last_unit`."""
+        return self._file([callee.definition(_LINKED) for callee in callees], has_floats=True)
+
+    def last_unit(self) -> str:
+        """What `kernel` gave, with its callees only declared."""
+        declared = (callee.declaration(_LINKED) for callee in self._callees.values())
+        return self._file([*declared, self._own_text], has_floats=True)
+
+    def _enter(self, function: Function, stem: str) -> tuple[Statements, list[Parameter], Scope]:
+        c, nodes = self._c, all_nodes(function.body)
+        casts = {(node.value.dtype, node.dtype) for node in nodes if isinstance(node, Cast)}
+        c.narrows_doubles, c.lane_branches = ("float64", "float32") in casts, 0
+        scope: Scope = {}
+        named = *function.params, *function.sizes
+        parameters = [_declare(c, self._names, scope, function, each) for each in named]
+        calls = {name: callee.call for name, callee in self._callees.items()}
+        statements = Statements(c, self._externs, self._names, scope, function, stem, calls)
+        return statements, parameters, scope
+
+    def _file(self, functions: Iterable[str], has_floats: bool) -> str:
+        text = "\n\n".join(functions)
+        sections = preamble(self._c.target, self._user_source, has_floats)
+        return "\n\n".join(filter(None, [*sections, self._c.render(text), text])) + "\n"
+
+
+def _nodes(function: Function) -> list[Expr]:
+    return [node for each in (function, *function.callees) for node in all_nodes(each.body)]
+
+
+def _externs(nodes: Iterable[Expr]) -> tuple[str, ...]:
+    return tuple({n.name: None for n in nodes if isinstance(n, ExternCall) and not n.packed})
 
 
 def _declare(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from ...ir.expr import Const, Expr, ExternCall, Var
@@ -16,6 +16,7 @@ from ...ir.stmt import (
     For,
     Function,
     If,
+    Invoke,
     Let,
     Prefetch,
     Stmt,
@@ -83,8 +84,17 @@ def _uses_heap(statement: Stmt) -> bool:
 
 class Statements:
     def __init__(
-        self, c: Prelude, externs: Externs, names: Names, scope: Scope, function: Function
+        self,
+        c: Prelude,
+        externs: Externs,
+        names: Names,
+        scope: Scope,
+        function: Function,
+        stem: str,
+        calls: Mapping[str, Callable[[Sequence[str], str], str]],
     ) -> None:
+        """The names of its parallel loops start with `stem`. `calls` spell those of its callees."""
+        self._stem, self._calls = stem, calls
         self._c, self._externs, self._names, self._scope = c, externs, names, scope
         self._function = function
         self._inputs = set(function.params) - function.outputs
@@ -121,6 +131,8 @@ class Statements:
         return mark_unread(lines, declared)
 
     def _statement(self, statement: Stmt) -> Lines:
+        if isinstance(statement, Evaluate) and isinstance(statement.value, Invoke):
+            return [f"{self._invoke(statement.value)};"]
         c, code = self._c, self.spell(*expressions(statement))
         match statement:
             case Block():
@@ -149,6 +161,11 @@ class Statements:
             case Evaluate(value):
                 return [f"{code[value] if value.dtype == 'void' else c_cast('void', code[value])};"]
         raise AssertionError(f"a {type(statement).__name__} should have been lowered")
+
+    def _invoke(self, invoke: Invoke) -> str:
+        code = self.spell(*invoke.operands)
+        block = infix(f"(char *){scratch.BLOCK}", "+", code[invoke.offset])
+        return self._calls[invoke.name]([code[argument] for argument in invoke.args], block)
 
     def _declare(self, named: Var | Buffer, t: Type) -> str:
         name = self._names.fresh(named.name)
@@ -208,7 +225,7 @@ class Statements:
         with self._inner_scope():
             passed |= self._captures(loop)
             shared = ['TX_OMP("omp for schedule(static) nowait")', *self._for(loop, *bounds)]
-        name = self._c.numbered("tx_parallel", len(self.outlined))
+        name = self._c.numbered(self._stem, len(self.outlined))
         head = f"{outlined_attribute(self._c)} static void {name}"
         self.outlined.append(define(head, passed, shared + (self._fence if _streams(loop) else [])))
         directive = scratch.parallel_directive(scratch.is_per_thread(self._function))

@@ -27,7 +27,13 @@ _ERRORS = {"index": OutOfRangeError, "value": ArgumentError}
 
 
 class Entry:
-    def __init__(self, signature: Signature, source: CSource, options: Options) -> None:
+    def __init__(
+        self,
+        signature: Signature,
+        source: CSource,
+        options: Options,
+        objects: compiler.Objects | None = None,
+    ) -> None:
         self._title, self._source = signature.title, source
         types = [*map(_ctype, signature.params, (c_type for c_type, _ in source.declarations))]
         types += [ctypes.c_int64] * len(signature.sizes)
@@ -38,7 +44,7 @@ class Entry:
             )
         self._numbers = [at for at, ctype in enumerate(types) if ctype is not ctypes.c_void_p]
         with kept_interrupts():  # subprocess and tempfile have finalizers
-            binary = compiler.shared_library(self._title, source, options)
+            binary = compiler.shared_library(self._title, source, options, objects)
             self._library = Library(self._title, binary, options)
         function, symbol = self._library.function, source.symbol
         self._scratch_bytes = function(

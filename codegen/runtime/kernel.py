@@ -10,11 +10,10 @@ from typing import Any
 from numpy import ndarray
 
 from ...ir.displayable import Displayable, SourceText
-from ...ir.errors import ArgumentError, Error, LimitError, ToolchainError
+from ...ir.errors import ArgumentError, Error, ToolchainError
 from ...ir.expr import variables
-from ...ir.limits import MAX_BUFFER_BYTES
 from ...ir.memory import Buffer
-from ...ir.stmt import Function, Scalar
+from ...ir.stmt import Scalar
 from ..export.folder import Exported, read, write
 from ..memory import DATA_FIELD, address, aligned_empty, pointer_at
 from ..signature import Signature
@@ -31,33 +30,6 @@ from .packed import PackedArray, marked_sizes
 
 _MAX_PLANS = 256
 _ARRAYS = (ndarray, PackedArray)
-
-
-def compile_kernel(
-    function: Function,
-    source: CSource,
-    target: str | Target,
-    *,
-    strict_fp: bool = False,
-    libraries: Libraries = (),
-    sanitize: bool = False,
-    optimize: int = 3,
-) -> Kernel:
-    """Compiles and loads `source`, the C of `function`. A lower `optimize` compiles sooner."""
-    for param in function.params:
-        if isinstance(param, Buffer) and (param.constant_bytes or 0) > MAX_BUFFER_BYTES:
-            raise LimitError(
-                f"the argument {param.name} would take {param.constant_bytes:,} bytes, more than "
-                "a process can address. Declare a smaller shape."
-            )
-    options = Options(
-        resolve_target(target),
-        bool(strict_fp),
-        resolve_libraries(libraries),
-        bool(sanitize),
-        optimize,
-    )
-    return Kernel(Signature.of(function), source, options).prepare()
 
 
 def load(
@@ -78,6 +50,22 @@ def load(
     if libraries is not None:
         options = replace(options, libraries=resolve_libraries(libraries))
     return Kernel(signature, source, options).prepare()
+
+
+def obstacle(options: Options) -> str | None:
+    """Why a kernel with these options cannot run in this process."""
+    if missing := host_lacks(options.target):
+        return (
+            f"is built for {options.target}, which needs {', '.join(missing)}, and cannot run on "
+            "this machine. Build it with target='native', or export it to one that can."
+        )
+    if options.sanitize and not sanitizers_are_loaded():
+        return (
+            "is built with sanitize=True, but this process has no sanitizer runtime. Call it "
+            "in a child process whose env is sanitizer_environment() of "
+            "tensorexpr.codegen.toolchain.sanitizers."
+        )
+    return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,33 +142,19 @@ class Kernel(Displayable):
         """Writes the kernel to `folder` as standalone C, a header, and a manifest for `load`."""
         return write(Exported(self.signature, self.source, self.options), folder)
 
-    def prepare(self) -> Kernel:
+    def prepare(self, objects: compiler.Objects | None = None) -> Kernel:
         """Compiles and loads the kernel now, if it can run here, rather than at its first call."""
-        if self._obstacle() is None:
-            self._load()
+        if obstacle(self.options) is None:
+            self._load(objects)
         return self
 
-    def _obstacle(self) -> str | None:
-        if missing := host_lacks(self.target):
-            return (
-                f"is built for {self.target}, which needs {', '.join(missing)}, and cannot run on "
-                "this machine. Build it with target='native', or export it to one that can."
-            )
-        if self.options.sanitize and not sanitizers_are_loaded():
-            return (
-                "is built with sanitize=True, but this process has no sanitizer runtime. Call it "
-                "in a child process whose env is sanitizer_environment() of "
-                "tensorexpr.codegen.toolchain.sanitizers."
-            )
-        return None
-
-    def _load(self) -> Entry:
+    def _load(self, objects: compiler.Objects | None = None) -> Entry:
         if self._entry is not None:
             return self._entry
-        if obstacle := self._obstacle():
-            raise ToolchainError(f"{self.signature.title} {obstacle}")
+        if reason := obstacle(self.options):
+            raise ToolchainError(f"{self.signature.title} {reason}")
         # Threads that race here each load a copy, and hold their own until their call returns.
-        entry = self._entry = Entry(self.signature, self.source, self.options)
+        entry = self._entry = Entry(self.signature, self.source, self.options, objects)
         return entry
 
     def __call__(self, *args: Any) -> None:

@@ -8,11 +8,11 @@ import re
 import shlex
 import shutil
 import signal
-import subprocess
 import sys
 import tempfile
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from ..target import Target, host_arch, is_foreign
 from . import cache
 from .dependencies import DependencyReport, Stamp, are_unchanged, without_report
 from .options import Options
-from .processes import kill_tree
+from .processes import run
 
 Command = tuple[str, ...]
 
@@ -37,6 +37,7 @@ _SEARCH_PATHS = (
 _OPTIONAL_FLAG = "-mavxvnni"
 """gcc has it from version 11. Without it, the C does the same in other instructions."""
 _MAX_QUOTED_LINES = 12
+_NO_CODE = "typedef int tx_nothing;\n"
 
 # A kernel's calls of its own functions must not go to namesakes elsewhere in the process, while
 # functions that it does not define may come from there.
@@ -50,6 +51,15 @@ class Artifact(NamedTuple):
     content: bytes
     linked: list[str]
     """The files that the linker read."""
+
+
+class Compiled(NamedTuple):
+    artifact: Artifact
+    stamps: dict[str, Stamp] | None
+    """Of the files on which it depends. None if it must not be cached."""
+
+
+Objects = Callable[[], Sequence[Compiled]]
 
 
 class _CompilerError(ToolchainError):
@@ -83,16 +93,22 @@ def _compiler_for(target: Target) -> Command:
     )
 
 
-def shared_library(title: str, source: CSource, options: Options) -> Artifact:
-    """A shared library built from `source`, from the cache if it is there."""
+def shared_library(
+    title: str, source: CSource, options: Options, objects: Objects | None = None
+) -> Artifact:
+    """A shared library built from `source`, from the cache if it is there.
+
+    `objects` waits for the same code compiled in pieces, which are then only linked.
+    """
     compiler = find_compiler()
     if source.parallel and compiler not in _without_openmp:
         try:
-            return _cached_library(title, source, options, (*compiler, "-fopenmp"))
+            return _cached_library(title, source, options, (*compiler, "-fopenmp"), objects)
         except _CompilerError as error:
             if not re.search(r"openmp|\bomp\.h|(lib|-l)g?omp\b", error.diagnostics, re.IGNORECASE):
                 raise
-    library = _cached_library(title, source, options, compiler)
+            objects = None
+    library = _cached_library(title, source, options, compiler, objects)
     if source.parallel:
         _without_openmp.add(compiler)
         warnings.warn(
@@ -104,13 +120,25 @@ def shared_library(title: str, source: CSource, options: Options) -> Artifact:
 
 
 def assembly(title: str, source: CSource, options: Options) -> str:
+    command = [*_command(options, source.parallel), "-S"]
+    return _compile(title, source.text, command).artifact.content.decode(errors="replace")
+
+
+def object_file(
+    title: str, text: str, options: Options, parallel: bool, cancelled: threading.Event
+) -> Compiled:
+    return _compile(title, text, [*_command(options, parallel), "-pipe", "-c"], cancelled=cancelled)
+
+
+def _command(options: Options, parallel: bool) -> list[str]:
     compiler = _compiler_for(options.target)
-    threads = ["-fopenmp"] if source.parallel and compiler not in _without_openmp else []
-    command = [*compiler, *threads, *options.compile_flags(), "-fPIC", "-S"]
-    return _compile(title, source, command)[0].content.decode(errors="replace")
+    threads = ["-fopenmp"] if parallel and compiler not in _without_openmp else []
+    return [*compiler, *threads, *options.compile_flags(), "-fPIC"]
 
 
-def _cached_library(title: str, source: CSource, options: Options, compiler: Command) -> Artifact:
+def _cached_library(
+    title: str, source: CSource, options: Options, compiler: Command, objects: Objects | None
+) -> Artifact:
     """An entry is a line of JSON, which says what it depends on, and then the library."""
     command = [*compiler, *options.compile_flags(), "-fPIC", "-shared", "-pipe", _SYMBOL_BINDING]
     programs = filter(None, map(shutil.which, compiler))  # two, behind a wrapper such as ccache
@@ -119,7 +147,7 @@ def _cached_library(title: str, source: CSource, options: Options, compiler: Com
         command,
         options.link_flags(),
         host_arch(),
-        sorted(options.target.features),
+        options.target.key,
         [_version_of(path) for path in (*programs, *options.library_files())],
         {variable: os.environ.get(variable) for variable in _SEARCH_PATHS},
     )
@@ -128,7 +156,8 @@ def _cached_library(title: str, source: CSource, options: Options, compiler: Com
         stamps, linked = json.loads(head)
         if are_unchanged(stamps):
             return Artifact(content, linked)
-    binary, stamps = _compile(title, source, command, options.link_flags())
+    text, pieces = (_NO_CODE, objects()) if objects else (source.text, [])
+    binary, stamps = _compile(title, text, command, options.link_flags(), pieces)
     if stamps is not None:
         cache.store(key, json.dumps([stamps, binary.linked]).encode() + b"\n" + binary.content)
     return binary
@@ -146,25 +175,35 @@ def _version_of(path: str) -> tuple[int, int]:
 
 
 def _compile(
-    title: str, source: CSource, command: list[str], linked: Sequence[str] = ()
-) -> tuple[Artifact, dict[str, Stamp] | None]:
-    """What the compiler makes, and the stamps of the files on which that depends."""
+    title: str,
+    source: str,
+    command: list[str],
+    linked: Sequence[str] = (),
+    pieces: Sequence[Compiled] = (),
+    cancelled: threading.Event | None = None,
+) -> Compiled:
     try:
         with tempfile.TemporaryDirectory(prefix="tensorexpr-") as folder:
+            objects = [Path(folder, f"{number}.o") for number in range(len(pieces))]
+            for path, piece in zip(objects, pieces, strict=True):
+                path.write_bytes(piece.artifact.content)
             text, output, rule = (Path(folder, f"kernel.{end}") for end in ("c", "out", "d"))
-            text.write_text(source.text, encoding="utf-8")
+            text.write_text(source, encoding="utf-8")
             rule.touch()
-            files = ["-iquote", ".", str(text), "-o", str(output), *linked]
+            files = ["-iquote", ".", str(text), *map(str, objects), "-o", str(output), *linked]
+            flags = DependencyReport.flags(rule, bool(linked))
             # With TMPDIR, a compiler that is killed leaves no files behind.
-            result = run(
-                [*command, *DependencyReport.flags(rule, bool(linked)), *files], TMPDIR=folder
-            )
+            result = run([*command, *flags, *files], cancelled, TMPDIR=folder)
+            for path in objects:  # so that the report does not take them for libraries
+                path.unlink()
             if result.returncode == 0:
                 report = DependencyReport(
                     os.fsdecode(rule.read_bytes()), result.stdout, result.stderr
                 )
                 stamps = report.stamps(text, [*command, *linked])
-                return Artifact(output.read_bytes(), report.linked()), stamps
+                for _, more in pieces:
+                    stamps = None if stamps is None or more is None else stamps | more
+                return Compiled(Artifact(output.read_bytes(), report.linked()), stamps)
     except OSError as error:
         raise ToolchainError(
             f"{title}: cannot compile with {command[0]}: {error}. "
@@ -172,33 +211,11 @@ def _compile(
         ) from None
     diagnostics = without_report(result.stderr).replace(f"{folder}{os.sep}", "")
     if _OPTIONAL_FLAG in command and _OPTIONAL_FLAG in diagnostics:
-        return _compile(title, source, [word for word in command if word != _OPTIONAL_FLAG], linked)
+        command = [word for word in command if word != _OPTIONAL_FLAG]
+        return _compile(title, source, command, linked, pieces, cancelled)
     failure = _CompilerError(f"{title}: {_explain(command[0], result.returncode, diagnostics)}")
     failure.diagnostics = diagnostics
     raise failure
-
-
-def run(command: Sequence[str], **variables: str) -> subprocess.CompletedProcess[str]:
-    """Runs a compiler. If the wait for it is interrupted, none of its processes is left."""
-    environment = os.environ | variables | {"LC_ALL": "C"}  # we read the diagnostics
-    if "asan" in environment.get("LD_PRELOAD", ""):  # it is for kernels, and slows the compiler
-        del environment["LD_PRELOAD"]
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        env=environment,
-    ) as process:
-        try:
-            output, errors = process.communicate()
-        finally:
-            if process.returncode is None:
-                kill_tree(process.pid)
-                process.wait()
-    return subprocess.CompletedProcess(
-        command, process.returncode, *map(os.fsdecode, (output, errors))
-    )
 
 
 def _explain(compiler: str, status: int, diagnostics: str) -> str:

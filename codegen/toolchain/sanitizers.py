@@ -6,7 +6,8 @@ import ctypes
 import os
 
 from ...ir.errors import ToolchainError
-from .compiler import find_compiler, run
+from .compiler import find_compiler
+from .processes import run
 
 
 def sanitizer_environment() -> dict[str, str]:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..codegen.memory import Array
-from ..codegen.toolchain import compiler
+from ..codegen.toolchain import compiler, processes
 from ..ir.errors import ToolchainError
 from ..tensor.extern import extern
 from ..tensor.scalar import call_packed
@@ -63,7 +63,7 @@ def create_shared(
         return
     program = [cc] if cc else compiler.find_compiler()
     command = [*program, "-shared", "-fPIC", "-o", os.fspath(output), *paths, *(options or ())]
-    if (result := compiler.run(command)).returncode:
+    if (result := processes.run(command)).returncode:
         raise ToolchainError(f"{output} cannot be linked. Correct these errors:\n{result.stderr}")
 
 

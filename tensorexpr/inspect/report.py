@@ -9,7 +9,7 @@ from typing import Any
 
 from ..bounds.tables import counting
 from ..codegen.target import Target, resolve_target
-from ..driver import make_program, optimize
+from ..driver import make_program
 from ..ir.arith.polynomial import normalize
 from ..ir.displayable import Displayable
 from ..ir.errors import ArgumentError, UnknownNameError
@@ -17,7 +17,6 @@ from ..ir.expr import Const, Expr, Var
 from ..ir.memory import Buffer
 from ..ir.node import substitute
 from ..lowering.program import Program
-from ..passes.memory.plan_storage import storage_of
 from ..passes.memory.scalarize import Verdict
 from ..schedule.frozen.schedule import LoweredStage
 from ..schedule.schedule import Schedule
@@ -157,8 +156,8 @@ class Report(Mapping[Any, StageReport], Displayable):
 
     @cached_property
     def placement(self) -> tuple[Mapping[Buffer, str], Mapping[Buffer, Verdict]]:
-        function, context = optimize(self.program, self._target, self._scalarize, strict_fp=False)
-        return storage_of(function), context.verdicts
+        done = self.program.optimized(self._target.vector_bytes, self._scalarize, strict_fp=False)
+        return done.storage, done.verdicts
 
     def __getitem__(self, key: Any) -> StageReport:
         schedule = self.program.schedule.source

@@ -20,6 +20,7 @@ from .stmt import (
     For,
     Function,
     If,
+    Invoke,
     Let,
     Prefetch,
     Stmt,
@@ -57,7 +58,8 @@ def format_function(function: Function) -> str:
     )
     lines = [f"def {function.name}({params}):"]
     lines += [f"    require {printer.text(condition)}" for condition, _ in function.preconditions]
-    return "\n".join([*lines, *printer.lines(function.body, "    ")])
+    text = "\n".join([*lines, *printer.lines(function.body, "    ")])
+    return "\n\n".join([text, *map(format_function, function.callees)])
 
 
 class _DistinctNames:
@@ -139,7 +141,7 @@ class _Printer:
                 return done[value]
             case Cast(dtype, value):
                 text = f"{dtype}({done[value][0]})"
-            case Call() | ExternCall():
+            case Call() | ExternCall() | Invoke():
                 text = f"{node.name}({listed(node.args)})"
             case Read(producer, indices):
                 text = f"{producer.name}[{listed(indices)}]"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from .arith.polynomial import simplify_node
 from .displayable import as_text
-from .expr import Const, Expr, Var
+from .expr import CallSite, Const, Expr, Var
 from .memory import Buffer, Failure, Storage
 from .node import postorder, rewrite
 
@@ -89,6 +89,20 @@ class Evaluate(Stmt):
     value: Expr
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Invoke(Expr):
+    """A call of one of the function's callees, whose scratch starts `offset` bytes into its own."""
+
+    impure: ClassVar[bool] = True
+    name: str
+    args: tuple[Expr, ...]
+    offset: Expr
+    site: CallSite
+
+    def _result_dtype(self) -> str:
+        return "void"
+
+
 @dataclass(frozen=True, eq=False)
 class Scalar:
     """A number that the caller passes. Inside, an int32 or int64 is an exact index variable."""
@@ -113,6 +127,8 @@ class Function:
     shared_scratch: Expr | None = None
     thread_scratch: Expr | None = None
     """Bytes of heap: once for the call, and once more for each thread."""
+    callees: tuple[Function, ...] = ()
+    """The groups of a large program. They have no callees, sizes or preconditions of their own."""
 
     def __str__(self) -> str:
         return as_text(self)

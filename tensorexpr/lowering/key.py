@@ -11,10 +11,11 @@ from ..ir.expr import Var
 from ..ir.node import Node
 from ..ir.serialize import serialize
 from ..schedule.schedule import Schedule
+from ..tensor.tensor import Operation
 from .pragmas import imports_files
 
 _PACKAGE = __name__.partition(".")[0]
-_UNREAD = frozenset({"history", "origin", "input_tensors", "attrs"})
+_UNREAD = {Schedule: ("history", "origin"), Operation: ("input_tensors", "attrs")}
 """Attributes that only record or repeat something, or that are the user's own."""
 
 
@@ -22,19 +23,15 @@ class _OpaqueError(Exception):
     """The schedule holds an object, such as a function, whose content cannot be told."""
 
 
-def program_key(schedule: Schedule, args: Sequence[Any]) -> str | None:
+def program_key(schedule: Schedule, args: Sequence[Any] | None, checked: bool) -> str | None:
     """Equal for two programs only if they lower alike. None if that cannot be told."""
-    if not isinstance(args, list | tuple) or any(map(imports_files, schedule.stages)):
+    if any(map(imports_files, schedule.stages)):
         return None
+    program = {"schedule": schedule, "args": args, "checked": bool(checked)}
     try:
-        return _COMPILER + serialize([_Root(schedule, args)], _parts).digest
+        return _COMPILER + serialize([program], _parts).digest
     except _OpaqueError:
         return None
-
-
-class _Root:
-    def __init__(self, schedule: Schedule, args: Sequence[Any]) -> None:
-        self.schedule, self.args = schedule, args
 
 
 def _parts(value: Any) -> Sequence[Any]:
@@ -48,7 +45,8 @@ def _parts(value: Any) -> Sequence[Any]:
         return "dict", *value.items()
     if kind.__module__.partition(".")[0] != _PACKAGE or not hasattr(value, "__dict__"):
         raise _OpaqueError
-    return kind.__name__, *(item for item in vars(value).items() if item[0] not in _UNREAD)
+    unread = next((names for base, names in _UNREAD.items() if isinstance(value, base)), ())
+    return kind.__name__, *(item for item in vars(value).items() if item[0] not in unread)
 
 
 def _sources(folder: Any) -> Iterator[bytes]:

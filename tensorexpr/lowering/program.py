@@ -7,11 +7,14 @@ from dataclasses import replace
 
 from ..bounds.inference import Bounds
 from ..bounds.sets.analyzer import Analyzer
+from ..ir.depth import room_for_deep_nests
 from ..ir.errors import ArgumentError, Error
 from ..ir.expr import Var, all_of, variables
 from ..ir.memory import Buffer, size_failure
 from ..ir.stmt import Allocate, Function, Scalar, all_nodes, walk
 from ..passes.analysis.accesses import defined_variables
+from ..passes.optimize import Finished, Optimized, optimize
+from ..passes.pipeline import PassContext
 from ..passes.scalar.simplify import simplify
 from ..schedule.frozen.schedule import FrozenSchedule
 from ..tensor.tensor import Tensor
@@ -61,6 +64,20 @@ class Program:
         tests = tuple((test, size_failure("value", f"{text}.", test)) for test, text in assumed)
         preconditions = (*self.bounds.size_tests, *tests, *self.function.preconditions)
         return replace(self.function, preconditions=preconditions)
+
+    @room_for_deep_nests()
+    def optimized(
+        self,
+        vector_bytes: int,
+        scalarize: bool,
+        strict_fp: bool,
+        finished: Finished | None = None,
+        traced: bool = False,
+    ) -> Optimized:
+        is_parameter, idle = self.schedule.is_parameter, self.bounds.idle_sides
+        context = PassContext(self.analyzer, is_parameter, vector_bytes, scalarize, strict_fp, idle)
+        assumptions = list(self.bounds.domains.assumptions)
+        return optimize(self.guarded(), assumptions, context, finished, traced)
 
     def _param(self, arg: Tensor | Var) -> Buffer | Scalar:
         if isinstance(arg, Tensor):

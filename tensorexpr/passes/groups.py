@@ -19,6 +19,7 @@ from ..ir.serialize import serialize
 from ..ir.stmt import (
     Allocate,
     Block,
+    Evaluate,
     For,
     Function,
     Invoke,
@@ -36,7 +37,7 @@ from ..ir.stmt import (
 from .analysis.accesses import defined_variables, is_pure, own_parts, walk_nested
 from .memory.scalarize import MAX_VARIABLES
 
-_LEAST_PROGRAM_SIZE = 3000
+_LEAST_PROGRAM_SIZE = 1000
 """In expression nodes, counted as unrolled. A smaller program builds as soon in one piece."""
 
 
@@ -93,9 +94,12 @@ class _Outliner:
                 self._unpassed.add(var)
             elif var.dtype == INDEX and is_pure(value):
                 self._definitions[var] = statement
+                if (least := self._analyzer.range(value)[0]) is not None:
+                    self._assumptions[index(least) <= var] = {var}
+                    self._analyzer = self._analyzer.given(var, value)
 
     def _runs(self, statements: Sequence[Stmt]) -> Iterator[Sequence[Stmt]]:
-        """Each statement alone, but those together that may keep a buffer in registers."""
+        """Each statement alone, but neighbours together if a buffer may stay in registers."""
         spans: dict[Buffer, list[int]] = {}
         in_memory: set[Buffer] = set()
         for position, statement in enumerate(statements):
@@ -106,7 +110,8 @@ class _Outliner:
         ends = list(range(len(statements)))
         for buffer, uses in spans.items():
             if buffer in self._local and buffer not in in_memory and _is_small(buffer):
-                ends[uses[0]] = max(ends[uses[0]], uses[-1])
+                if uses[-1] - uses[0] < len(set(uses)):
+                    ends[uses[0]] = max(ends[uses[0]], uses[-1])
         start = end = 0
         for position, reach in enumerate(ends):
             if (end := max(end, reach)) == position:
@@ -123,7 +128,7 @@ class _Outliner:
         body, used = self._with_definitions(block(run))
         if any(v in self._unpassed or v.dtype in (HANDLE, "int64") or v.lanes > 1 for v in used):
             return run
-        facts = self._facts(used)
+        facts = all_of(fact for fact, named in self._assumptions.items() if named <= used)
         inside = list(walk(body))
         written = {s.buffer for s in inside if isinstance(s, Store)}
         written |= {n.buffer for n in all_nodes(body) if isinstance(n, Address)} - self._inputs
@@ -145,19 +150,12 @@ class _Outliner:
     def _with_definitions(self, body: Stmt) -> tuple[Stmt, set[Var]]:
         """`body`, and the variables that it takes from outside.
 
-        It repeats each `Let` whose operands it takes anyway, so that the passes know how they relate.
+        It repeats a `Let` whose operands it takes anyway, so that the passes see how they relate.
         """
         used = _free_variables(body)
-        lets = sorted(
-            (self._definitions[var] for var in used if var in self._definitions),
-            key=lambda let: self._positions[let.var],
-        )
+        lets = [let for var, let in self._definitions.items() if var in used]
         lets = [let for let in lets if used.issuperset(variables(let.value))]
         return block([*lets, *statements_of(body)]), used - {let.var for let in lets}
-
-    def _facts(self, used: set[Var]) -> Expr:
-        facts = [fact for fact, named in self._assumptions.items() if named <= used]
-        return all_of(facts)
 
 
 def _size(statement: Stmt) -> int:
@@ -172,7 +170,7 @@ def _is_small(buffer: Buffer) -> bool:
 
 
 def _accesses(body: Stmt) -> Iterator[tuple[Buffer, bool]]:
-    """The buffer of each access, and whether its index may be a constant once loops are unrolled."""
+    """The buffer of each access, and whether unrolling may make its index a constant."""
     for statement, around in walk_nested(body):
         rolled = {each.var for each in around if isinstance(each, For) and each.width is None}
         for part in own_parts(statement):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..codegen.runtime.kernel import Kernel
+from ..codegen.toolchain.compiler import Objects
 from ..codegen.toolchain.options import PathLike
 from ..ir.displayable import Displayable
 from ..ir.errors import ArgumentError, UnknownNameError
@@ -115,8 +116,8 @@ class ProfiledKernel(Kernel):
     def __reduce__(self) -> tuple[Any, ...]:
         return ProfiledKernel, (self._kernel, self._stages, self._accounts)
 
-    def prepare(self) -> Kernel:
-        self._kernel.prepare()
+    def prepare(self, objects: Objects | None = None) -> Kernel:
+        self._kernel.prepare(objects)
         return self
 
     def export(self, folder: PathLike) -> Path:

@@ -12,7 +12,6 @@ import pytest
 import tensorexpr as tx
 from tensorexpr import te
 from tensorexpr.codegen.target import resolve_target
-from tensorexpr.driver import optimize
 from tests.support.interpreter import interpret
 
 # Each of these draws a function of a point, which takes axes or arrays of indices.
@@ -107,7 +106,7 @@ def test_every_element_that_is_read_is_computed_and_counted(seed):
     s, args, sizes, a, expected = random_case(seed)
     report = tx.analyze(s, args, sizes)
     program = report.program
-    function, _ = optimize(program, resolve_target("native"), True, False)
+    function = program.optimized(resolve_target().vector_bytes, True, False).function
     source, result = (program.storage.buffer(tensor) for tensor in args)
     arrays = {source: a, result: np.full_like(expected, np.nan)}
     values = {var: value.value for var, value in report.sizes.items()}

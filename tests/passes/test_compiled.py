@@ -6,13 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tensorexpr.codegen.c import emit
-from tensorexpr.codegen.runtime.kernel import compile_kernel
 from tensorexpr.codegen.target import host_lacks, resolve_target
 from tensorexpr.ir.errors import OutOfRangeError
 from tensorexpr.ir.stmt import Function, Scalar
 from tensorexpr.passes.memory.plan_storage import plan_storage
 from tensorexpr.passes.scalar.cse import eliminate_common_subexpressions
+from tests.support.handmade_ir import build
 from tests.support.interpreter import interpret
 from tests.support.loop_programs import EXTERNS, RandomProgram, late_passes, sample_arrays
 
@@ -29,7 +28,7 @@ def test_compiled_random_programs_agree_with_the_interpreter(seed):
     params = (*program.buffers, Scalar(program.n, "int64"))
     function = plan_storage(Function("f", params, (), frozenset([program.output]), body))
     function = replace(function, body=eliminate_common_subexpressions(function.body))
-    kernel = compile_kernel(function, emit(function, target), target, optimize=1)
+    kernel = build(function, target, optimize=1)
     for n in (0, 3, 11):
         arrays = sample_arrays(program.buffers)
         expected = interpret(program.body, arrays, {program.n: n}, EXTERNS)

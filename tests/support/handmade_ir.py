@@ -6,9 +6,9 @@ import subprocess
 import numpy as np
 import pytest
 
-from tensorexpr.codegen.c import emit
-from tensorexpr.codegen.runtime.kernel import compile_kernel
+from tensorexpr.codegen.compilation import Compilation
 from tensorexpr.codegen.target import TARGETS, host_lacks, resolve_target
+from tensorexpr.codegen.toolchain.options import Options, resolve_libraries
 from tensorexpr.ir.expr import Var, index
 from tensorexpr.ir.memory import Buffer, Load
 from tensorexpr.ir.stmt import Block, For, Function, Scalar, Store
@@ -45,8 +45,10 @@ def function(inputs, outputs, *body, name="kernel", sizes=(), **rest):
     )
 
 
-def build(kernel, target="native", **options):
-    return compile_kernel(kernel, emit(kernel, resolve_target(target)), target, **options)
+def build(kernel, target="native", libraries=(), **settings):
+    options = Options(resolve_target(target), libraries=resolve_libraries(libraries), **settings)
+    with Compilation(kernel, options) as compilation:
+        return compilation.finish(kernel)
 
 
 def compile_strictly(compiler, texts, folder, *options):

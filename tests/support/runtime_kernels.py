@@ -4,17 +4,15 @@ import os
 import subprocess
 import sys
 
-from tensorexpr.codegen.c import emit
-from tensorexpr.codegen.runtime.kernel import compile_kernel
-from tensorexpr.codegen.target import resolve_target
 from tensorexpr.ir.expr import CallSite, ExternCall, Select, Text, Var, cast, index
 from tensorexpr.ir.memory import Address, Buffer, Fail, Failure, Load
 from tensorexpr.ir.stmt import Allocate, Block, Evaluate, For, Function, Scalar, Store
 from tests.support import ROOT
+from tests.support.handmade_ir import build
 
 
 def compiled(function, target="portable", **options):
-    return compile_kernel(function, emit(function, resolve_target(target)), target, **options)
+    return build(function, target, **options)
 
 
 def loop(extent, body, kind="serial"):

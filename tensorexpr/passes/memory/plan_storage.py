@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 
-from ...ir.expr import Expr, maximum
+from ...ir.expr import Expr, index, maximum
 from ...ir.memory import ALIGNMENT, Buffer, Storage
+from ...ir.node import substitute
 from ...ir.stmt import (
     NOTHING,
     Allocate,
     For,
     Function,
+    Invoke,
+    Scalar,
     Stmt,
     block,
     children,
     map_children,
+    rewrite_expressions,
     statements_of,
     walk,
 )
@@ -45,8 +50,8 @@ def hoist_allocations(body: Stmt) -> Stmt:
 def plan_storage(function: Function) -> Function:
     """Small buffers go on the stack. The others share heap memory where their lifetimes allow."""
     body = _separate_private_copies(function.body)
-    stack_used = 0
-    thread_sizes: dict[Expr, None] = {}
+    stack_used = max(map(_stack_bytes, function.callees), default=0)
+    thread_sizes: list[Expr | None] = []
 
     def place_private(statement: Stmt) -> Stmt:
         nonlocal stack_used
@@ -54,15 +59,52 @@ def plan_storage(function: Function) -> Function:
             return map_children(statement, place_private)
         inside, stack, heap = _place(statement.body, STACK_BYTES)
         stack_used = max(stack_used, stack)
-        if heap is not None:
-            thread_sizes[heap] = None
+        thread_sizes.append(heap)
         return replace(statement, body=inside)
 
     # The calling thread has both kinds on its stack, and those inside parallel loops are busier.
     body = place_private(body)
     body, _, shared = _place(body, STACK_BYTES - stack_used)
-    private = reduce(maximum, thread_sizes) if thread_sizes else None
-    return replace(function, body=body, shared_scratch=shared, thread_scratch=private)
+    placed = replace(
+        function, body=body, shared_scratch=shared, thread_scratch=_greatest(thread_sizes)
+    )
+    return _with_room_for_callees(placed) if function.callees else placed
+
+
+def _with_room_for_callees(function: Function) -> Function:
+    """They run one at a time, each with all of the block that follows the caller's buffers."""
+    callees = {callee.name: callee for callee in function.callees}
+    start = index(0) if function.shared_scratch is None else function.shared_scratch
+    ends, parts = [function.shared_scratch], [function.thread_scratch]
+
+    def place(node: Expr) -> Expr:
+        if not isinstance(node, Invoke):
+            return node
+        callee = callees[node.name]
+        pairs = zip(callee.params, node.args, strict=True)
+        given = {param.var: value for param, value in pairs if isinstance(param, Scalar)}
+        if callee.shared_scratch is not None:
+            ends.append(start + substitute(callee.shared_scratch, given))
+        if callee.thread_scratch is not None:
+            parts.append(substitute(callee.thread_scratch, given))
+        return Invoke(node.name, node.args, start, node.site)
+
+    body = rewrite_expressions(function.body, place)
+    return replace(
+        function, body=body, shared_scratch=_greatest(ends), thread_scratch=_greatest(parts)
+    )
+
+
+def _greatest(sizes: Iterable[Expr | None]) -> Expr | None:
+    distinct = dict.fromkeys(size for size in sizes if size is not None)
+    return reduce(maximum, distinct) if distinct else None
+
+
+def _stack_bytes(function: Function) -> int:
+    """At least as much as `function` has on the stack at any time."""
+    placed = (each for each in walk(function.body) if isinstance(each, Allocate))
+    sizes = (each.buffer.constant_bytes or 0 for each in placed if each.storage == "stack")
+    return min(sum(sizes), STACK_BYTES)
 
 
 def storage_of(function: Function) -> dict[Buffer, Storage]:

@@ -2,8 +2,6 @@
 
 import errno
 import os
-import shlex
-import shutil
 import stat
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -17,25 +15,8 @@ from tensorexpr.codegen.target import TARGETS, is_foreign, resolve_target
 from tensorexpr.codegen.toolchain import cache
 from tensorexpr.ir.errors import ArgumentError, ToolchainError
 from tests.support import runtime_kernels as kernels
+from tests.support.counting_compiler import Compiler
 from tests.support.runtime_kernels import compiled, run_python
-
-
-class Compiler:
-    """A wrapper of gcc that counts its runs."""
-
-    def __init__(self, folder):
-        self.path, self._log = folder / "my cc", folder / "runs"
-        self._log.touch()
-        self.rewrite("")
-
-    def rewrite(self, line):
-        log, gcc = shlex.quote(str(self._log)), shlex.quote(shutil.which("gcc"))
-        self.path.write_text(f'#!/bin/sh\necho >> {log}\n{line}\nexec {gcc} "$@"\n')
-        self.path.chmod(0o755)
-
-    @property
-    def runs(self):
-        return len(self._log.read_text())
 
 
 @pytest.fixture(autouse=True)

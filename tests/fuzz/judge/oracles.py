@@ -11,8 +11,11 @@ from unittest.mock import patch
 import numpy as np
 
 from tensorexpr import driver, te
+from tensorexpr.codegen import compilation
 from tensorexpr.codegen.c.operations import vector_memory
+from tensorexpr.codegen.compilation import Compilation
 from tensorexpr.codegen.target import resolve_target
+from tensorexpr.codegen.toolchain.options import Options
 from tensorexpr.inspect.report import Report
 from tensorexpr.inspect.verify import compare, random_trial
 from tensorexpr.ir import errors
@@ -20,6 +23,7 @@ from tensorexpr.ir.expr import Select, variables
 from tensorexpr.ir.node import postorder
 from tensorexpr.ir.stmt import Allocate, walk
 from tensorexpr.lowering import sums
+from tensorexpr.passes import groups
 from tensorexpr.passes.loops import unfuse
 from tensorexpr.passes.memory import overlap_streams
 from tensorexpr.tensor.tensor import tensors_read
@@ -88,17 +92,21 @@ def _define(text):
     return execute(text)
 
 
-def _build(case, sanitize, optimize):
+def _build(case, sanitize, optimize, is_cut):
     """tx.build's kernel, with the builder of its nest, its program and its final function."""
     marking, lowering = _Spy(MarkingBuilder), _Spy(driver.Program)
-    compiling = _Spy(partial(driver.compile_kernel, optimize=optimize))
+    finishing = patch.object(Compilation, "finish", autospec=True, side_effect=Compilation.finish)
     short_blocks = patch.multiple(sums, LONGEST_SERIAL_SUM=4, _BLOCK_TERMS=3)
     with (
-        patch.multiple(driver, NestBuilder=marking, Program=lowering, compile_kernel=compiling),
+        patch.multiple(driver, NestBuilder=marking, Program=lowering, program_key=lambda *_: None),
+        patch.object(driver, "Options", partial(Options, optimize=optimize)),
+        finishing as finish,
+        patch.object(groups, "_LEAST_PROGRAM_SIZE", 0) if is_cut else nullcontext(),
+        patch.object(compilation, "_LEAST_UNIT_BYTES", 3000),
         short_blocks if "short_blocks" in case else nullcontext(),
     ):
         kernel = driver.build(case["s"], case["args"], sanitize=sanitize, **case["options"])
-    return kernel, marking.result, lowering.result, compiling.arguments[0]
+    return kernel, marking.result, lowering.result, finish.call_args.args[1]
 
 
 class _Spy:
@@ -106,7 +114,7 @@ class _Spy:
         self._function = function
 
     def __call__(self, *arguments, **keywords):
-        self.arguments, self.result = arguments, self._function(*arguments, **keywords)
+        self.result = self._function(*arguments, **keywords)
         return self.result
 
 
@@ -118,8 +126,9 @@ def _check(text, sanitize, optimize):
     with _no_refusal("an automatic schedule") if "auto_schedule(" in text else nullcontext():
         is_numeric = "data" in (case := _define(text))
         # What gcc does to floats, it does only at the level at which users compile.
-        kernel, builder, program, function = _build(case, sanitize, 3 if is_numeric else optimize)
-    _check_allocations(program, program.function, function)
+        level, is_cut = 3 if is_numeric else optimize, len(text) % 2
+        kernel, builder, program, function = _build(case, sanitize, level, is_cut)
+    _check_allocations(program, program.function, function, *function.callees)
     target = resolve_target(case["options"].get("target", "native"))
     scalarize = case["options"].get("scalarize", True)
     exact, diagnostics = not is_numeric, []
