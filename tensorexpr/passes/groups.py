@@ -6,6 +6,7 @@ passes and the C compiler by itself, which keeps the time of both linear in the 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -65,7 +66,6 @@ class _Outliner:
         self._assumptions = {fact: set(variables(fact)) for fact in assumptions}
         self._analyzer = Analyzer().assuming(all_of(assumptions))
         self._definitions: dict[Var, Let] = {}
-        self._local: set[Buffer] = set()
         # `limit_scalars` must see all the arithmetic on these.
         self._unpassed: set[Var] = {
             p.var for p in function.params if isinstance(p, Scalar) and p.dtype == "int64"
@@ -74,78 +74,54 @@ class _Outliner:
     def root(self, body: Stmt) -> Stmt:
         statements = statements_of(body)
         for statement in statements:
-            self._declare(statement)
+            if isinstance(statement, Let):
+                self._define(statement)
         if statements and isinstance(last := statements[-1], Block):
             if all(isinstance(each, Let | Allocate) for each in statements[:-1]):
                 return block([*statements[:-1], self.root(last)])
-        runs = list(self._runs(statements))
-        sizes = [sum(map(_size, run)) if self._is_group(run) else 0 for run in runs]
+        parts = _parts_of(statements)
+        sizes = [
+            _size(part) if any(isinstance(s, For) for s in walk(part)) else 0 for part in parts
+        ]
         if sum(sizes) < _LEAST_PROGRAM_SIZE or sum(map(bool, sizes)) < 2:
             return body
-        pairs = zip(runs, sizes, strict=True)
-        return block(s for run, size in pairs for s in (self._called(run, size) if size else run))
+        pairs = zip(parts, sizes, strict=True)
+        return block(self._called(part, size) if size else part for part, size in pairs)
 
-    def _declare(self, statement: Stmt) -> None:
-        if isinstance(statement, Allocate):
-            self._local.add(statement.buffer)
-        elif isinstance(statement, Let):
-            var, value = statement.var, statement.value
-            if not self._unpassed.isdisjoint(variables(value)):
-                self._unpassed.add(var)
-            elif var.dtype == INDEX and is_pure(value):
-                self._definitions[var] = statement
-                if (least := self._analyzer.range(value)[0]) is not None:
-                    self._assumptions[index(least) <= var] = {var}
-                    self._analyzer = self._analyzer.given(var, value)
+    def _define(self, let: Let) -> None:
+        var, value = let.var, let.value
+        if not self._unpassed.isdisjoint(variables(value)):
+            self._unpassed.add(var)
+        elif var.dtype == INDEX and is_pure(value):
+            self._definitions[var] = let
+            if (least := self._analyzer.range(value)[0]) is not None:
+                self._assumptions[index(least) <= var] = {var}
+                self._analyzer = self._analyzer.given(var, value)
 
-    def _runs(self, statements: Sequence[Stmt]) -> Iterator[Sequence[Stmt]]:
-        """Each statement alone, but neighbours together if a buffer may stay in registers."""
-        spans: dict[Buffer, list[int]] = {}
-        in_memory: set[Buffer] = set()
-        for position, statement in enumerate(statements):
-            for buffer, is_constant in _accesses(statement):
-                spans.setdefault(buffer, []).append(position)
-                if not is_constant:
-                    in_memory.add(buffer)
-        ends = list(range(len(statements)))
-        for buffer, uses in spans.items():
-            if buffer in self._local and buffer not in in_memory and _is_small(buffer):
-                if uses[-1] - uses[0] < len(set(uses)):
-                    ends[uses[0]] = max(ends[uses[0]], uses[-1])
-        start = end = 0
-        for position, reach in enumerate(ends):
-            if (end := max(end, reach)) == position:
-                yield statements[start : position + 1]
-                start = position + 1
-
-    @staticmethod
-    def _is_group(run: Sequence[Stmt]) -> bool:
-        has_loop = any(isinstance(inner, For) for each in run for inner in walk(each))
-        return has_loop and not any(isinstance(each, Let | Allocate) for each in run)
-
-    def _called(self, run: Sequence[Stmt], size: int) -> Sequence[Stmt]:
-        """The call that replaces `run`, or `run` itself if it uses what cannot be passed."""
-        body, used = self._with_definitions(block(run))
+    def _called(self, part: Stmt, size: int) -> Stmt:
+        """The call that replaces `part`, or `part` itself if it uses what cannot be passed."""
+        body, used = self._with_definitions(part)
         if any(v in self._unpassed or v.dtype in (HANDLE, "int64") or v.lanes > 1 for v in used):
-            return run
+            return part
         facts = all_of(fact for fact, named in self._assumptions.items() if named <= used)
         inside = list(walk(body))
         written = {s.buffer for s in inside if isinstance(s, Store)}
         written |= {n.buffer for n in all_nodes(body) if isinstance(n, Address)} - self._inputs
 
-        key, objects = serialize([body, facts], lambda value: _parts(value, written))
+        key, objects = serialize([body, facts], lambda value: _structure(value, written))
         buffers = [each for each in objects if isinstance(each, Buffer)]
         own = {s.buffer for s in inside if isinstance(s, Allocate)}
         passed = [buffer for buffer in buffers if buffer not in own]
         scalars = [each for each in objects if isinstance(each, Var) and each in used]
         if key not in self.groups:
-            params = (*passed, *(Scalar(var, var.dtype) for var in scalars))
+            params: list[Buffer | Scalar] = [*passed, *(Scalar(v, v.dtype) for v in scalars)]
             name, outputs = f"group{len(self.groups) + 1}", frozenset(written - own)
-            self.groups[key] = Group(Function(name, params, (), outputs, body), facts, size, [])
+            function = Function(name, tuple(params), (), outputs, body)
+            self.groups[key] = Group(function, facts, size, [])
         group = self.groups[key]
         group.buffers.append(buffers)
         arguments = (*(Address(buffer, index(0), ()) for buffer in passed), *scalars)
-        return [Evaluate(Invoke(group.function.name, arguments, index(0), CallSite()))]
+        return Evaluate(Invoke(group.function.name, arguments, index(0), CallSite()))
 
     def _with_definitions(self, body: Stmt) -> tuple[Stmt, set[Var]]:
         """`body`, and the variables that it takes from outside.
@@ -156,6 +132,36 @@ class _Outliner:
         lets = [let for var, let in self._definitions.items() if var in used]
         lets = [let for let in lets if used.issuperset(variables(let.value))]
         return block([*lets, *statements_of(body)]), used - {let.var for let in lets}
+
+
+def _parts_of(statements: Sequence[Stmt]) -> list[Stmt]:
+    """Each statement alone, but neighbours in a block with a buffer that may stay in registers."""
+    uses: dict[Buffer, set[int]] = defaultdict(set)
+    in_memory: set[Buffer] = set()
+    for position, statement in enumerate(statements):
+        for buffer, is_constant in _accesses(statement):
+            uses[buffer].add(position)
+            if not is_constant:
+                in_memory.add(buffer)
+    starting: dict[int, list[Allocate]] = defaultdict(list)
+    for each in statements:
+        if isinstance(each, Allocate) and each.buffer not in in_memory and _is_small(each.buffer):
+            at = uses[each.buffer]
+            if at and max(at) - min(at) < len(at):
+                if not any(isinstance(statements[position], Let) for position in at):
+                    starting[min(at)].append(each)
+    moved = {each for group in starting.values() for each in group}
+    parts: list[Stmt] = []
+    pending: list[Stmt] = []
+    end = 0
+    for position, statement in enumerate(statements):
+        if statement not in moved:
+            pending += [*starting[position], statement]
+            end = max([end, *(max(uses[each.buffer]) for each in starting[position])])
+            if position >= end:
+                parts.append(pending[0] if len(pending) == 1 else Block(tuple(pending)))
+                pending = []
+    return parts
 
 
 def _size(statement: Stmt) -> int:
@@ -188,7 +194,7 @@ def _free_variables(body: Stmt) -> set[Var]:
     return {*named, *(part for part in parts if isinstance(part, Var))} - defined_variables(body)
 
 
-def _parts(value: Any, written: set[Buffer]) -> Sequence[Any]:
+def _structure(value: Any, written: set[Buffer]) -> Sequence[Any]:
     """All that the passes and the emitter read, but for names."""
     if isinstance(value, Var):
         return type(value).__name__, value.dtype, value.lanes

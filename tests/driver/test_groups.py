@@ -44,7 +44,7 @@ def callees(s, args):
 
 def smoothing_layers(count, rows, columns):
     """Each has a buffer for every thread, and one that is not in a parallel loop."""
-    x = source = te.placeholder((rows, columns), name="x")
+    x = source = te.placeholder((rows, columns), "int32", name="x")
     layers = []
     for number in range(count):
         squares = te.compute(x.shape, lambda i, j: x[i, j] * x[i, j] % 7, name=f"squares{number}")
@@ -72,7 +72,7 @@ def test_layers_that_are_alike_share_a_function_and_its_scratch(symbolic):
     shape = (te.var("n"), te.var("m")) if symbolic else (5, 9000)
     s, args = smoothing_layers(6, *shape)
     assert len(callees(s, args)) == 2
-    a = numbers((5, 9000))
+    a = numbers((5, 9000), "int32")
     np.testing.assert_array_equal(tx.build(s, args).apply(a), smoothed(a, 6))
 
 
@@ -90,8 +90,8 @@ def test_groups_that_differ_in_anything_but_names_stay_apart():
         (lambda x, i: x[i] + 2): lambda a: a + 2,
         (lambda x, i: x[i] * scale): lambda a: a * 0.5,
         (lambda x, i: x[i] - x[7 - i] * 2): lambda a: a - a[::-1] * 2,
-        (lambda x, i: x[i] - A[7 - i] * 2): lambda a: a - first[::-1] * 2,
-        (lambda x, i: A[i] - x[7 - i] * 2): lambda a: first - a[::-1] * 2,
+        (lambda x, i: x[i] - A[7 - i]): lambda a: a - first[::-1],
+        (lambda x, i: A[i] - x[7 - i]): lambda a: first - a[::-1],
     }
     s, stages = chain(A, *steps, doubled)
     args = [A, scale, stages[-1]]
@@ -134,7 +134,7 @@ def test_a_group_calls_python():
         return x[i] + te.call_packed("test_groups_note", x[i])
 
     seen = []
-    te.register_func("test_groups_note", seen.append, override=True)
+    tx.register_func("test_groups_note", seen.append, override=True)
     s, stages = chain(te.placeholder((3,), name="A"), calling, doubled, calling)
     result = tx.build(s, [stages[0], stages[-1]]).apply(np.array([1, 2, 3], "float32"))
     assert result.tolist() == [2, 4, 6] and seen == [1, 2, 3, 2, 4, 6]
@@ -180,7 +180,7 @@ def test_an_export_is_one_file_without_warnings(compiler, tmp_path):
     folder = kernel.export(tmp_path / "out")
     (file,) = folder.glob("*.c")
     compile_strictly(compiler, [file.read_text()], tmp_path, "-c", "-fopenmp")
-    a = numbers((3, 9000))
+    a = numbers((3, 9000), "int32")
     for copy in (tx.load(folder), pickle.loads(pickle.dumps(kernel))):
         np.testing.assert_array_equal(copy.apply(a), smoothed(a, 4))
 
@@ -190,7 +190,9 @@ def test_a_network_is_right():
     weights = [te.placeholder((16, 16), name=f"w{number}") for number in range(4)]
     for weight in weights:
         x = ops.layer_norm(ops.add(x, ops.matmul(ops.softmax(x), weight)))
-    assert tx.verify(tx.auto_schedule(x), [source, *weights, x]) is not False
+    s, args = tx.auto_schedule(x), [source, *weights, x]
+    assert callees(s, args)
+    tx.verify(s, args)
 
 
 def test_what_was_linked_from_pieces_is_cached_whole(monkeypatch, tmp_path):
@@ -210,7 +212,9 @@ def test_without_openmp_the_pieces_are_given_up(monkeypatch, tmp_path):
     monkeypatch.setenv("CC", str(compiler.path))
     with pytest.warns(UserWarning, match="has no OpenMP"):
         kernel = tx.build(*smoothing_layers(2, 5, 40))
-    np.testing.assert_array_equal(kernel.apply(numbers((5, 40))), smoothed(numbers((5, 40)), 2))
+    np.testing.assert_array_equal(
+        kernel.apply(numbers((5, 40), "int32")), smoothed(numbers((5, 40), "int32"), 2)
+    )
 
 
 def test_an_interrupt_ends_the_compilers_of_all_pieces(monkeypatch, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 import tensorexpr as tx
 from tensorexpr import driver, progress
-from tests.support.te_checks import schedule_of, two_stages
+from tests.support.te_checks import two_stages
 
 
 class Stream(io.StringIO):
@@ -36,8 +36,8 @@ def build_on(stream, monkeypatch, delay, wait):
     monkeypatch.setattr(driver, "make_program", slow)
     monkeypatch.setattr(progress, "DELAY_SECONDS", delay)
     monkeypatch.setattr(sys, "stderr", stream)
-    A, _, C = two_stages(4)
-    tx.build(schedule_of(C), [A, C], name="slow")
+    A, _, C, s = two_stages(4)
+    tx.build(s, [A, C], name="slow")
     return stream.getvalue()
 
 
@@ -54,13 +54,13 @@ def test_a_short_build_and_a_pipe_show_nothing(monkeypatch):
 
 
 def test_the_collector_is_left_as_it_was_found():
-    A, _, C = two_stages(4)
+    A, _, C, s = two_stages(4)
     with pytest.raises(tx.Error):
-        tx.build(schedule_of(C), [C])
+        tx.build(s, [C])
     assert gc.isenabled()
     gc.disable()
     try:
-        tx.build(schedule_of(C), [A, C])
+        tx.build(s, [A, C])
         assert not gc.isenabled()
     finally:
         gc.enable()
