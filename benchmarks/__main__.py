@@ -1,4 +1,4 @@
-"""Runs the benchmarks, prints their tables, and brings the docs' tables and chart up to date."""
+"""Runs the benchmarks, prints their tables, and brings the stored tables and chart up to date."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from tqdm import tqdm
 
 import tensorexpr as tx
 
-from . import chart, tables
-from .harness import Group, Run
-from .results import Results, Row, cpu_name
-from .runner import find_groups, run_group
+from .harness import Group, Run, Unavailable
+from .rig import chart, release, tables
+from .rig.results import Results, Row, cpu_name
+from .rig.runner import find_groups, run_group
 
-_DOCS = Path(__file__).parent.parent / "docs"
+_HERE = Path(__file__).parent
 _PEERS = ("numpy", "torch", "halide", "apache-tvm")
 _QUICK_SECONDS = 0.01
 
@@ -37,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     add("filters", nargs="*", help="run the cases whose GROUP/CASE holds one of these")
     add("--threads", type=thread_counts, default=[1, 2], help="thread counts (default: 1,2)")
     add("--seconds", type=float, default=1.5, help="time to measure each case (default: 1.5)")
+    add("--against", default=release.LATEST, help="the commit to run beside this one, or ''")
     add("--quick", action="store_true", help="check results at small sizes, and record nothing")
     add("--no-record", action="store_true", help="leave the results file and the docs alone")
     add("--list", action="store_true", help="name the cases and stop")
@@ -53,8 +54,12 @@ def _select(groups: Sequence[Group], filters: Sequence[str]) -> Selection:
 
 
 def _measure(selection: Selection, options: argparse.Namespace) -> list[Row]:
+    try:
+        released = release.checkout(options.against) if options.against else None
+    except Unavailable as reason:
+        sys.exit(f"{options.against} cannot be checked out: {reason}. Pass --against ''.")
     jobs = [
-        (group.name, cases, Run(threads, options.quick))
+        (group.name, cases, Run(threads, options.quick, released))
         for group, cases in selection
         for threads in (options.threads if group.threaded else [1])
     ]
@@ -86,9 +91,9 @@ def _record(rows: Sequence[Row], groups: Sequence[Group]) -> None:
 def _report(groups: Sequence[Group]) -> None:
     results = Results.load()
     if results.rows:
-        for page in (*_DOCS.glob("*.md"), _DOCS.parent / "README.md"):
+        for page in (*_HERE.parent.glob("docs/*.md"), _HERE / "README.md"):
             tables.fill_regions(page, groups, results)
-        chart.draw(results, _DOCS / "images" / "performance.svg")
+        chart.draw(results, _HERE / "results.svg")
 
 
 def main() -> int:

@@ -36,6 +36,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 ALIGNMENT = 64
 
+with_peers = True
+"""False in the process that runs the release."""
+
 Array = NDArray[Any]
 Size = TypeVar("Size")
 
@@ -47,6 +50,8 @@ class Run:
     threads: int
     quick: bool
     """A trial of the suite itself: small sizes, next to no timing, and nothing recorded."""
+    release: Path | None = None
+    """A folder with an earlier tensorexpr, which runs each comparison beside this one."""
 
     def size(self, full: Size, quick: Size) -> Size:
         return quick if self.quick else full
@@ -143,6 +148,8 @@ class Group:
 
 def optional(name: str, make: Callable[[], Contender]) -> Contender | Missing:
     """The peer that `make` gives, or why there is none."""
+    if not with_peers:
+        return Missing(name, "only our side is wanted")
     try:
         return make()
     except (ImportError, Unavailable) as error:

@@ -12,7 +12,7 @@ import tensorexpr as tx
 from tensorexpr import te
 
 from .harness import Figure, Group, Run
-from .tables import duration
+from .rig.tables import duration
 
 GROUP = Group("lowering", "Time to lower", threaded=False)
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from tensorexpr import ops, te
+
+from .harness import Array, random_array
 
 
 @dataclass
@@ -18,6 +21,15 @@ class Program:
     def input(self, *shape: Any) -> te.Tensor:
         self.inputs.append(te.placeholder(shape, name=f"input{len(self.inputs)}"))
         return self.inputs[-1]
+
+    def arrays(self) -> list[Array]:
+        """An array for each input. Weights are scaled so that no layer's values grow."""
+        arrays = []
+        for seed, tensor in enumerate(self.inputs):
+            shape = [self.sizes[n] if n in self.sizes else int(n) for n in tensor.shape]
+            arrays.append(random_array(shape, seed=seed))
+            arrays[-1] /= math.sqrt(math.prod(shape[1:])) if seed else 1
+        return arrays
 
 
 def resnet(blocks: int = 2, side: int = 224) -> Program:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import tensorexpr as tx
 
-from .harness import Comparison, Contender, empty
+from ..harness import Comparison, Contender, empty
 
 FMA, COPY = "GFLOP/s", "GB/s"
 _STEPS = 200_000

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
-from .harness import Array, Isolated, Missing, optional
+from ..harness import Array, Isolated, Missing, optional
 from .timing import LocalRunner
 
 _THREAD_COUNTS = ("OMP_NUM_THREADS", "HL_NUM_THREADS", "TVM_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_PATIENCE_SECONDS = 90
 _HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 
@@ -61,11 +63,17 @@ class RemoteRunner:
 @contextmanager
 def isolate(peer: Isolated, threads: int) -> Iterator[RemoteRunner | Missing]:
     with child(_serve, peer, threads) as connection:
-        yield connection.recv() or RemoteRunner(peer.name, connection)
+        try:
+            missing = connection.recv()
+        except EOFError:
+            missing = Missing(peer.name, f"it died, or was not ready in {_PATIENCE_SECONDS} s")
+        yield missing or RemoteRunner(peer.name, connection)
 
 
 def _serve(connection: Connection, peer: Isolated, threads: int) -> None:
+    signal.alarm(_PATIENCE_SECONDS)
     contender = optional(peer.name, peer.make)
+    signal.alarm(0)
     if isinstance(contender, Missing):
         connection.send(contender)
         return

@@ -6,11 +6,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from .harness import Figure, Group
-from .results import Results, Row, mean_ratio
+from ..harness import Figure, Group
+from .results import Results, Row, mean_gain, mean_ratio
 
 _COMPARISON_HEADINGS = (
     "Case", "Threads", "Time", "Fastest peer", "Its time", "Ratio", "Target", "Met", "Of the limit",
+    "Against the release",
 )  # fmt: skip
 _FIGURE_HEADINGS = ("Case", "Threads", "Measured", "Limit", "Met", "Note")
 _MET = {True: "yes", False: "NO", None: ""}
@@ -28,6 +29,10 @@ def _rounded(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
+def _ratio(value: float | None) -> str:
+    return f"{value:.2f}" if value else ""
+
+
 def summary(row: Row) -> str:
     """One line about a row, for the progress display."""
     if row.failure:
@@ -37,6 +42,7 @@ def summary(row: Row) -> str:
     if row.seconds is None:
         return "skipped"
     times = {"ours": row.seconds} | dict(sorted(row.peers.items(), key=lambda item: item[1]))
+    times |= {"the release": row.release} if row.release else {}
     return "; ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())
 
 
@@ -44,9 +50,12 @@ def group_tables(group: Group, rows: Sequence[Row]) -> str:
     rows = [row for row in rows if row.group == group.name]
     comparisons = [_comparison_cells(row) for row in rows if row.seconds is not None]
     for threads in sorted({row.threads for row in rows}):
-        if (mean := mean_ratio(group, rows, threads)) is not None:
-            verdict = f"{mean:.2f}", f"{group.mean_target:g}", _MET[mean >= group.mean_target]
-            comparisons.append(("geometric mean", str(threads), "", "", "", *verdict, ""))
+        mean, gain = mean_ratio(group, rows, threads), mean_gain(group, rows, threads)
+        goal = group.mean_target if mean else None
+        verdict = _ratio(mean), f"{goal:g}" if goal else "", _MET[mean >= goal if goal else None]
+        if mean or gain:
+            cells = "geometric mean", str(threads), "", "", "", *verdict, "", _ratio(gain)
+            comparisons.append(cells)
     figures = [_figure_cells(row, row.figure) for row in rows if row.figure is not None]
     notes = dict.fromkeys(
         f"- {name} was skipped: {reason}" for row in rows for name, reason in row.skipped.items()
@@ -62,10 +71,11 @@ def _comparison_cells(row: Row) -> tuple[str, ...]:
         duration(row.seconds),
         row.peer or "",
         duration(row.peers[row.peer]) if row.peer else "",
-        f"{row.ratio:.2f}" if row.ratio else "",
+        _ratio(row.ratio),
         f"{row.target:.3g}" if row.target else "",
         _MET[row.met],
         f"{row.rate / row.limit:.0%} of {_rounded(row.limit)} {row.unit}" if row.limit else "",
+        _ratio(row.gain),
     )
 
 
@@ -90,14 +100,34 @@ def all_tables(groups: Sequence[Group], rows: Sequence[Row]) -> str:
     return "\n\n".join(f"### {title}\n\n{table}" for title, table in tables if table)
 
 
+def _means(groups: Sequence[Group], rows: Sequence[Row]) -> str:
+    """A line for each group that has peers."""
+    counts, lines = sorted({row.threads for row in rows}), []
+    for group in groups:
+        own = [row for row in rows if row.group == group.name and row.ratio]
+        if any(means := [_ratio(mean_ratio(group, rows, threads)) for threads in counts]):
+            least = min(own, key=lambda row: row.ratio)
+            worst = f"{_ratio(least.ratio)}: {least.case}, on {least.threads}, against {least.peer}"
+            lines.append((group.title, *means, worst))
+    headings = (f"{count} thread{'s' * (count > 1)}" for count in counts)
+    return _table(("Kernels", *headings, "Lowest"), lines)
+
+
+def _figures(group: Group, rows: Sequence[Row]) -> str:
+    own = (row for row in rows if row.group == group.name and row.figure)
+    return _table(("Case", "Ratio", "Note"), [(r.case, summary(r), r.figure.note) for r in own])
+
+
 def fill_regions(page: Path, groups: Sequence[Group], results: Results) -> None:
     """Rewrites what stands between `<!-- bench NAME -->` and `<!-- /bench -->`.
 
-    NAME is `machine`, `all`, or the name of a group.
+    NAME is `machine`, `all`, `means`, the name of a group, or that and `:figures`.
     """
     versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
     contents = {group.name: group_tables(group, results.rows) for group in groups}
     contents["all"] = all_tables(groups, results.rows)
+    contents["means"] = _means(groups, results.rows)
+    contents |= {f"{group.name}:figures": _figures(group, results.rows) for group in groups}
     contents["machine"] = f"Measured on {results.machine}, with {versions}."
 
     def fill(region: re.Match[str]) -> str:

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from .harness import Figure, Group
+from ..harness import Figure, Group
 
-RESULTS = Path(__file__).with_name("results.json")
+RESULTS = Path(__file__).parent.with_name("results.json")
 
 
 @dataclass
@@ -25,6 +25,8 @@ class Row:
     peers: dict[str, float] = field(default_factory=dict)
     """The seconds of each peer that ran."""
     target: float | None = None
+    release: float | None = None
+    """The seconds of the same kernel, built by an earlier commit."""
     rate: float | None = None
     limit: float | None = None
     """The machine's own rate, measured beside the case."""
@@ -43,6 +45,11 @@ class Row:
         return min(self.peers.values()) / self.seconds if self.peers and self.seconds else None
 
     @property
+    def gain(self) -> float | None:
+        """The release's time over ours."""
+        return self.release / self.seconds if self.release and self.seconds else None
+
+    @property
     def met(self) -> bool | None:
         """None where there is no goal, or nothing to judge it by."""
         if self.figure is not None:
@@ -54,12 +61,18 @@ class Row:
 
 
 def mean_ratio(group: Group, rows: Iterable[Row], threads: int) -> float | None:
-    """The geometric mean of a group's ratios, if it has a goal for that and every case has run."""
+    """The geometric mean of a group's ratios, if every case has run."""
     own = [row for row in rows if (row.group, row.threads) == (group.name, threads)]
     ratios = [row.ratio for row in own if row.figure is None]
-    if group.mean_target is None or len(own) < len(group.cases) or not ratios or None in ratios:
+    if len(own) < len(group.cases) or not ratios or None in ratios:
         return None
     return statistics.geometric_mean(ratios)
+
+
+def mean_gain(group: Group, rows: Iterable[Row], threads: int) -> float | None:
+    """Over the cases that the release can run."""
+    gains = [r.gain for r in rows if (r.group, r.threads) == (group.name, threads) and r.gain]
+    return statistics.geometric_mean(gains) if gains else None
 
 
 def cpu_name() -> str:

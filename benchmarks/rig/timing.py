@@ -13,7 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
-from .harness import Array, Contender
+from ..harness import Array, Contender
 
 _TURN_SECONDS = 0.04
 _SAMPLES_IN_A_TURN = 5
@@ -118,15 +118,15 @@ class Entry:
         return statistics.median(self.samples)
 
 
-def race(ours: Entry, peers: Sequence[Entry], limits: Sequence[Entry], seconds: float) -> None:
+def race(fixed: Sequence[Entry], peers: Sequence[Entry], seconds: float) -> None:
     """Samples every entry. Peers that trail after two rounds get no more turns."""
     end = time.perf_counter() + seconds
     turn = min(_TURN_SECONDS, seconds / 10)
-    entries, rounds = [ours, *peers, *limits], 0
+    entries, rounds = [*fixed, *peers], 0
     while rounds < _LEAST_ROUNDS or time.perf_counter() < end:
         for entry in entries:
             entry.samples += entry.runner.turn(turn)
         rounds += 1
         if rounds == 2:
             finalists = sorted(peers, key=lambda peer: peer.seconds)[:_FINALISTS]
-            entries = [ours, *finalists, *limits]
+            entries = [*fixed, *finalists]

@@ -7,26 +7,34 @@ import pkgutil
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 import numpy as np
 
-from .harness import Comparison, Figure, Group, Isolated, Missing, Run, Unavailable
+import benchmarks
+
+from ..harness import Comparison, Figure, Group, Isolated, Missing, Run, Unavailable
+from . import release
 from .limits import FMA, Limit, limits_for
 from .processes import child, isolate, set_environment
 from .results import Row
 from .timing import Entry, LocalRunner, Runner, race
 
+_RELEASE = "the release"
 _SHOWN_FIRST = ("matmul", "symbolic", "layers", "images", "fused")
 
 
+def _groups_and_modules() -> Iterator[tuple[Group, str]]:
+    for found in pkgutil.iter_modules(benchmarks.__path__, f"{benchmarks.__name__}."):
+        if not found.name.endswith("__main__"):
+            values = vars(importlib.import_module(found.name)).values()
+            yield from ((value, found.name) for value in values if isinstance(value, Group))
+
+
 def find_groups() -> dict[str, Group]:
-    names = [module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])]
-    modules = [importlib.import_module(f"{__package__}.{n}") for n in names if n != "__main__"]
-    values = (value for module in modules for value in vars(module).values())
     groups: dict[str, Group] = {}
-    for group in (value for value in values if isinstance(value, Group)):
+    for group, _ in _groups_and_modules():
         assert groups.setdefault(group.name, group) is group, f"two groups are named {group.name}"
     return {name: groups[name] for name in _SHOWN_FIRST} | groups
 
@@ -59,7 +67,7 @@ def run_case(group: Group, case: str, run: Run, seconds: float) -> Row:
         if isinstance(outcome, Figure):
             row.figure = outcome
         else:
-            _compare(outcome, row, seconds)
+            _compare(outcome, _released(group, case, run), row, seconds)
     except Unavailable as reason:
         row.skipped[case] = str(reason)
     except Exception:
@@ -67,14 +75,21 @@ def run_case(group: Group, case: str, run: Run, seconds: float) -> Row:
     return row
 
 
-def _compare(comparison: Comparison, row: Row, seconds: float) -> None:
+def _released(group: Group, case: str, run: Run) -> list[Isolated]:
+    modules = (module for each, module in _groups_and_modules() if each is group)
+    if run.release is None:
+        return []
+    return [Isolated(_RELEASE, partial(release.contender, next(modules), group.name, case, run))]
+
+
+def _compare(comparison: Comparison, released: list[Isolated], row: Row, seconds: float) -> None:
     ours = Entry(LocalRunner(comparison.ours, row.threads))
     if fault := _fault(ours.runner, comparison):
         row.failure = fault
         return
     with ExitStack() as stack:
         peers = []
-        for peer in comparison.peers:
+        for peer in (*comparison.peers, *released):
             if isinstance(peer, Isolated):
                 runner = stack.enter_context(isolate(peer, row.threads))
             else:
@@ -87,12 +102,14 @@ def _compare(comparison: Comparison, row: Row, seconds: float) -> None:
                 row.skipped[peer.name] = fault
             else:
                 peers.append(Entry(runner))
+        before = [peers.pop()] if peers and peers[-1].runner.name == _RELEASE else []
         limits = limits_for(comparison, row.threads)
         entries = [Entry(LocalRunner(limit.contender, row.threads)) for limit in limits]
         for limit in limits:
             limit.contender.call()  # starts its threads before any are pinned
-        race(ours, peers, entries, seconds)
+        race([ours, *before, *entries], peers, seconds)
     row.seconds, row.target = ours.seconds, comparison.target
+    row.release = before[0].seconds if before else None
     row.peers = {peer.runner.name: peer.seconds for peer in peers}
     _hold_against(list(zip(limits, entries, strict=True)), comparison, row)
 

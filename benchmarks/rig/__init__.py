@@ -1,0 +1,1 @@
+"""What runs the cases, times them, and reports."""
