@@ -34,7 +34,6 @@ from .operations.externs import CALLBACK, STATUS, Externs, callback_type
 from .text.names import Names
 from .text.prelude import Prelude, Type
 from .text.syntax import Lines, c_cast, call, declare, define, guarded, indent, infix
-from .unread import mark_unread
 
 _OUTLINED = guarded(
     "__has_attribute(noipa)",
@@ -120,15 +119,8 @@ class Statements:
 
     def _block(self, body: Stmt) -> Lines:
         """The lines between a pair of braces."""
-        lines: Lines = []
-        declared: dict[int, str] = {}
         with self._inner_scope():
-            for statement in statements_of(body):
-                lines += self._statement(statement)
-                if isinstance(statement, Let | Allocate):
-                    named = statement.var if isinstance(statement, Let) else statement.buffer
-                    declared[len(lines) - 1] = self._scope[named].code
-        return mark_unread(lines, declared)
+            return [line for each in statements_of(body) for line in self._statement(each)]
 
     def _statement(self, statement: Stmt) -> Lines:
         if isinstance(statement, Evaluate) and isinstance(statement.value, Invoke):

@@ -90,8 +90,6 @@ class Expr(Operand, Node):
     dtype: str
     lanes: int
     operands: tuple[Expr, ...]
-    impure: ClassVar[bool] = False
-    """Whether evaluating this node has an effect."""
 
     def _finish(self, fields: tuple[Any, ...]) -> None:
         super()._finish(fields)
@@ -151,6 +149,7 @@ class SizeVar(Var):
 class Binary(Expr):
     """Both operands have one dtype, and both are evaluated. On bools, & | ^ are logical."""
 
+    symbol_field: ClassVar[str] = "op"
     op: str
     a: Expr
     b: Expr
@@ -606,6 +605,8 @@ def variables(*roots: Expr) -> list[Var]:
 
 
 def mentions(expr: Expr, *candidates: Expr) -> bool:
+    if not any(candidate.interned for candidate in candidates):
+        return not expr.symbols.isdisjoint(candidates)
     return not set(candidates).isdisjoint(postorder([expr]))
 
 

@@ -77,6 +77,7 @@ def linearize(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
 class Load(Expr):
     """One element, or the whole of a register. After flattening there is at most one index."""
 
+    symbol_field: ClassVar[str] = "buffer"
     buffer: Buffer
     indices: tuple[Expr, ...]
 
@@ -91,6 +92,7 @@ class Load(Expr):
 class Address(Expr):
     """A pointer into a buffer. For a Python callback, the array of `shape` that starts there."""
 
+    symbol_field: ClassVar[str] = "buffer"
     buffer: Buffer
     offset: Expr
     shape: tuple[Expr, ...]

@@ -7,13 +7,21 @@ Python's stack, and each visits a shared node once.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from operator import attrgetter, is_
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar
 from weakref import ref
 
 N = TypeVar("N", bound="Node")
 T = TypeVar("T")
+
+Symbols: TypeAlias = frozenset[object]
+"""All that occurs in a node or a statement: classes, operators, variables and buffers.
+
+So it takes no traversal to tell that something is absent, and a pass can skip what lacks it.
+"""
+EFFECT = "effect"
+"""The symbol of every impure node."""
 
 
 class _Entry(ref[Any]):
@@ -38,24 +46,6 @@ def _key(field: Any) -> Any:
     return (id(field),)  # the node keeps the field alive, so the id stays its own
 
 
-class Interned(type):
-    def __call__(cls: type[T], *fields: Any) -> T:
-        node: Any
-        if not cls.interned:  # type: ignore[attr-defined]
-            node = type.__call__(cls, *fields)
-            node._finish(fields)
-            return node  # type: ignore[no-any-return]
-        key = (cls, *map(_key, fields))
-        reference = _live.get(key)
-        if reference is None or (node := reference()) is None:
-            # Lowering spends much of its time here, so this skips the dataclass's __init__.
-            node = object.__new__(cls)
-            node.__dict__.update(zip(node.__match_args__, fields, strict=True))
-            node._finish(fields)
-            node = _intern(key, node)
-        return node  # type: ignore[no-any-return]
-
-
 def _intern(key: tuple[Any, ...], node: Any) -> Any:
     with _lock:
         while _dead:
@@ -70,22 +60,53 @@ def _intern(key: tuple[Any, ...], node: Any) -> Any:
     return node
 
 
-class Node(metaclass=Interned):
-    """Base of expression nodes. Subclasses are frozen dataclasses, built positionally."""
+class Node:
+    """Base of expression nodes. Subclasses are frozen dataclasses, built positionally.
+
+    Interning is done in `__new__`, since a metaclass would slow every `isinstance` and `match`.
+    """
 
     interned: ClassVar[bool] = True
+    impure: ClassVar[bool] = False
+    """Whether evaluating this node has an effect."""
+    symbol_field: ClassVar[str | None] = None
+    """The field that tells more of a node than its class does: its operator, or its buffer."""
     __match_args__: ClassVar[tuple[str, ...]]
     operands: tuple[Any, ...]
     """The fields that are nodes, with tuples flattened."""
+    symbols: Symbols
+
+    def __init_subclass__(cls) -> None:
+        if cls.interned:  # `__new__` has set the fields, and a dataclass keeps this `__init__`
+            cls.__init__ = object.__init__  # type: ignore[method-assign]
+
+    def __new__(cls, *fields: Any) -> Any:
+        if not cls.interned:
+            return object.__new__(cls)
+        key = (cls, *[id(field) if isinstance(field, Node) else _key(field) for field in fields])
+        reference = _live.get(key)
+        if reference is None or (node := reference()) is None:
+            node = object.__new__(cls)
+            node.__dict__.update(zip(cls.__match_args__, fields, strict=True))
+            node._finish(fields)
+            node = _intern(key, node)
+        return node
+
+    def __post_init__(self) -> None:
+        """A node that is not interned is a leaf, and a symbol of its own."""
+        self.__dict__.update(operands=(), symbols=frozenset([self]))
 
     def _finish(self, fields: tuple[Any, ...]) -> None:
-        operands: list[Node] = []
+        state, operands = self.__dict__, []
         for field in fields:
             if isinstance(field, Node):
                 operands.append(field)
-            elif type(field) is tuple and _holds_nodes(field):
+            elif _holds_nodes(field):
                 operands.extend(field)
-        self.__dict__["operands"] = tuple(operands)
+        own = [type(self), EFFECT] if self.impure else [type(self)]
+        if self.symbol_field:
+            own.append(state[self.symbol_field])
+        state["operands"], state["symbols"] = tuple(operands), join_symbols(own, operands)
 
     def fields(self) -> list[Any]:
         return [self.__dict__[name] for name in self.__match_args__]
@@ -111,6 +132,17 @@ class Node(metaclass=Interned):
             for node in order
         ]
         return _unflatten, (steps,)
+
+
+def join_symbols(own: Iterable[object], parts: Iterable[Any]) -> Symbols:
+    """`own` and the symbols of `parts`. Most nodes add nothing new, and share an operand's set."""
+    joined: Symbols = frozenset()
+    for part in parts:
+        if joined <= (symbols := part.symbols):
+            joined = symbols
+        elif not symbols <= joined:
+            joined |= symbols
+    return joined if joined.issuperset(own) else joined.union(own)
 
 
 class _Slot(int):
@@ -169,12 +201,41 @@ def postorder(
     return order
 
 
-def rewrite(root: N, rule: Callable[[N], N], done: dict[N, N] | None = None) -> N:
-    """Rebuild `root` from the leaves up through `rule`. `done` holds results, and gains more."""
+def nodes_with(symbols: Collection[object], roots: Iterable[N]) -> list[N]:
+    """As `postorder`, but only the nodes in or under which one of `symbols` occurs."""
+
+    def having(nodes: Iterable[N]) -> list[N]:
+        return [node for node in nodes if not node.symbols.isdisjoint(symbols)]
+
+    found = having(roots)
+    return found and postorder(found, operands=lambda node: having(node.operands))
+
+
+def rewrite(
+    root: N,
+    rule: Callable[[N], N],
+    done: dict[N, N] | None = None,
+    only: Collection[object] | None = None,
+) -> N:
+    """Rebuild `root` from the leaves up through `rule`. `done` holds results, and gains more.
+
+    A part in which none of the symbols `only` occurs is left as it is.
+    """
     done = {} if done is None else done
-    for node in postorder([root], done):
-        operands = node.operands
-        done[node] = rule(node.with_operands([done[o] for o in operands]) if operands else node)
+    pending = [(root, False)]
+    while pending:
+        node, is_ready = pending.pop()
+        if is_ready:
+            done[node] = rule(node.with_operands([done[each] for each in node.operands]))
+        elif node in done:
+            continue
+        elif only is not None and node.symbols.isdisjoint(only):
+            done[node] = node
+        elif node.operands:
+            pending.append((node, True))
+            pending += [(each, False) for each in node.operands[::-1] if each not in done]
+        else:
+            done[node] = rule(node)
     return done[root]
 
 

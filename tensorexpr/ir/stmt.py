@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import is_
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from .arith.polynomial import simplify_node
 from .displayable import as_text
 from .expr import CallSite, Const, Expr, Var
 from .memory import Buffer, Failure, Storage
-from .node import postorder, rewrite
+from .node import Symbols, join_symbols, postorder, rewrite
 
 LoopKind: TypeAlias = Literal["serial", "parallel", "vectorized", "unrolled"]
 
 
 class Stmt:
+    @cached_property
+    def symbols(self) -> Symbols:
+        """Those of all in and under it, with the kinds of its loops and of its buffers' storage."""
+        tags = (self.__dict__.get(name) for name in ("buffer", "kind", "storage"))
+        own = [type(self), *filter(None, tags)]
+        return join_symbols(own, [*expressions(self), *children(self)])
+
     def __str__(self) -> str:
         return as_text(self)
 
@@ -148,7 +157,7 @@ def block(statements: Iterable[Stmt]) -> Stmt:
 
 
 def _declares(statement: Stmt) -> bool:
-    return isinstance(statement, Let | Allocate)
+    return isinstance(statement, (Let, Allocate))
 
 
 def statements_of(statement: Stmt) -> tuple[Stmt, ...]:
@@ -162,31 +171,34 @@ def when(condition: Expr, body: Stmt, otherwise: Stmt = NOTHING) -> Stmt:
 
 
 def children(statement: Stmt) -> tuple[Stmt, ...]:
-    match statement:
-        case Block(body):
-            return body
-        case For():
-            return (statement.body,)
-        case If(_, body, otherwise):
-            return (body, otherwise)
-    return ()
+    if isinstance(statement, Block):
+        return statement.body
+    if isinstance(statement, For):
+        return (statement.body,)
+    return (statement.body, statement.otherwise) if isinstance(statement, If) else ()
+
+
+def with_children(statement: Stmt, parts: Sequence[Stmt]) -> Stmt:
+    """A statement that does not change stays the same object, with what is cached on it."""
+    if all(map(is_, parts, children(statement))):
+        return statement
+    if isinstance(statement, For):
+        return NOTHING if parts[0] is NOTHING else replace(statement, body=parts[0])
+    return when(statement.condition, *parts) if isinstance(statement, If) else block(parts)
 
 
 def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
-    match statement:
-        case Block(body):
-            return block(map(change, body))
-        case For():
-            inside = change(statement.body)
-            return NOTHING if inside is NOTHING else replace(statement, body=inside)
-        case If(condition, then, otherwise):
-            return when(condition, change(then), change(otherwise))
-    return statement
+    parts = children(statement)
+    return with_children(statement, list(map(change, parts))) if parts else statement
 
 
-def transform(statement: Stmt, rule: Callable[[Stmt], Stmt]) -> Stmt:
-    """Rebuild `statement` from the inside out through `rule`."""
-    return rule(map_children(statement, lambda child: transform(child, rule)))
+def transform(
+    statement: Stmt, rule: Callable[[Stmt], Stmt], only: Collection[object] | None = None
+) -> Stmt:
+    """Rebuild `statement` from the inside out through `rule`, where one of `only` occurs."""
+    if only is not None and statement.symbols.isdisjoint(only):
+        return statement
+    return rule(map_children(statement, lambda child: transform(child, rule, only)))
 
 
 def walk(statement: Stmt) -> Iterator[Stmt]:
@@ -226,27 +238,35 @@ def all_nodes(statement: Stmt) -> list[Expr]:
 
 
 def map_own_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    state = statement.__dict__
     updates: dict[str, Any] = {}
     for name in _EXPRESSION_FIELDS[type(statement)]:
-        value = getattr(statement, name)
-        if value is not None:
-            updates[name] = tuple(map(change, value)) if isinstance(value, tuple) else change(value)
+        if isinstance(old := state[name], tuple):
+            if not all(map(is_, parts := tuple(map(change, old)), old)):
+                updates[name] = parts
+        elif old is not None and (new := change(old)) is not old:
+            updates[name] = new
+    if "condition" in updates:
+        return when(updates["condition"], *children(statement))
     return replace(statement, **updates) if updates else statement  # type: ignore[type-var]
 
 
 def rewrite_expressions(
-    statement: Stmt, rule: Callable[[Expr], Expr], done: dict[Expr, Expr] | None = None
+    statement: Stmt,
+    rule: Callable[[Expr], Expr],
+    done: dict[Expr, Expr] | None = None,
+    only: Collection[object] | None = None,
 ) -> Stmt:
-    """Pass every expression node in and under `statement` through `rule`, leaves first."""
+    """Pass the expressions in and under `statement` through `rewrite`."""
     results = {} if done is None else done
 
     def change(inner: Stmt) -> Stmt:
-        inner = map_own_expressions(inner, lambda expr: rewrite(expr, rule, results))
-        return map_children(inner, change)
+        return map_own_expressions(inner, lambda expr: rewrite(expr, rule, results, only))
 
-    return change(statement)
+    return transform(statement, change, only)
 
 
 def specialize(statement: Stmt, values: Mapping[Any, Expr]) -> Stmt:
-    """`statement` with variables or terms replaced, and its index arithmetic simplified."""
-    return rewrite_expressions(statement, simplify_node, dict(values))
+    """`statement` with variables or terms replaced, and the arithmetic on them simplified."""
+    only = frozenset().union(*(term.symbols for term in values))
+    return rewrite_expressions(statement, simplify_node, dict(values), only)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from .dtypes import BOOL
 from .expr import Binary, Const, Expr, chain
@@ -61,6 +62,7 @@ class FirstLanes(Expr):
 class VectorLoad(Expr):
     """Consecutive elements. A lane whose `mask` is false touches no memory and is unspecified."""
 
+    symbol_field: ClassVar[str] = "buffer"
     buffer: Buffer
     offset: Expr
     lanes: int

@@ -15,21 +15,20 @@ from .loops.unfuse import unfuse, unfuse_vectors
 from .loops.unroll import unroll
 from .memory.batch_streams import batch_streams
 from .memory.flatten import flatten
-from .memory.overlap_streams import overlap_streams
 from .memory.plan_storage import plan_storage
-from .memory.prefetch import hoist_prefetches, thin_prefetches
+from .memory.prefetch import thin_prefetches
 from .memory.promote import promote_accumulators
 from .memory.scalarize import Verdict, scalarize
 from .scalar.cse import eliminate_common_subexpressions
+from .scalar.dce import eliminate_dead_code
 from .scalar.divisions import use_plain_division
 from .scalar.fuse_products import fuse_products
-from .scalar.licm import hoist_divisions
+from .scalar.licm import hoist_invariants
 from .scalar.limit_scalars import limit_scalars
 from .scalar.simplify import simplify
 from .vector.align_loads import align_loads
 from .vector.dot_products import form_dot_products
 from .vector.horizontal import reduce_horizontally, unroll_lane_reductions
-from .vector.join_tails import join_tails
 from .vector.legalize import legalize_vectors
 from .vector.vectorize import vectorize
 
@@ -88,13 +87,10 @@ PASSES: list[tuple[str, Pass]] = [
     # Once a padded term is a bare product, and before a uniform one is parted from its addition.
     ("fuse_products", _on_body(lambda body, c: body if c.strict_fp else fuse_products(body))),
     ("vectorize", _plain(vectorize)),
-    ("join_tails", _plain(join_tails)),
     # Before any pass hides which elements the lanes of a vector come from.
     ("dot_products", _plain(form_dot_products)),
     # Once each loop has its last shape, and before loads are shared between taps.
-    ("overlap_streams", _plain(overlap_streams)),
     ("thin_prefetches", _plain(thin_prefetches)),
-    ("hoist_prefetches", _plain(hoist_prefetches)),
     ("align_loads", _on_body(lambda body, c: align_loads(body, c.vector_bytes))),
     # Once indices are constants, and while each version of a loop still has its own buffers.
     ("scalarize", _on_body(_scalarize)),
@@ -107,9 +103,11 @@ PASSES: list[tuple[str, Pass]] = [
     ("plan_storage", lambda function, context: plan_storage(function)),
     # Late, because no other pass knows these operators.
     ("plain_division", _on_body(lambda body, c: use_plain_division(body, c.analyzer))),
-    ("hoist_divisions", _plain(hoist_divisions)),
+    ("licm", _plain(hoist_invariants)),
     ("cse", _plain(eliminate_common_subexpressions)),
     ("limit_scalars", lambda function, context: limit_scalars(function, context.idle_sides)),
+    # Last, so that the C declares nothing that it does not read.
+    ("dce", _plain(eliminate_dead_code)),
 ]
 
 

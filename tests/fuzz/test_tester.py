@@ -114,7 +114,7 @@ def written(style, count, first=0):
 @pytest.mark.parametrize(
     ("style", "passes"),
     [
-        (wide_vectors, {"join_tails", "align_loads", "batch_streams"}),
+        (wide_vectors, {"align_loads", "batch_streams"}),
         (dot_products, {"dot_products"}),
     ],
 )

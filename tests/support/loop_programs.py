@@ -26,7 +26,6 @@ from tensorexpr.passes.memory.promote import promote_accumulators
 from tensorexpr.passes.memory.scalarize import scalarize
 from tensorexpr.passes.vector.align_loads import align_loads
 from tensorexpr.passes.vector.horizontal import reduce_horizontally, unroll_lane_reductions
-from tensorexpr.passes.vector.join_tails import join_tails
 from tensorexpr.passes.vector.legalize import legalize_vectors
 from tensorexpr.passes.vector.vectorize import vectorize
 from tests.support.interpreter import interpret
@@ -116,7 +115,6 @@ def late_passes(vector_bytes):
         unroll_lane_reductions,
         unroll,
         vectorize,
-        join_tails,
         lambda body: align_loads(body, vector_bytes),
         lambda body: scalarize(body)[0],
         promote_accumulators,

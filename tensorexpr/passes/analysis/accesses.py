@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from ...ir.expr import Expr, Select, Var
 from ...ir.memory import Address, Buffer, Load
-from ...ir.node import postorder
+from ...ir.node import EFFECT, nodes_with, postorder
 from ...ir.stmt import (
     Allocate,
     For,
@@ -24,6 +24,9 @@ from ...ir.stmt import (
     walk,
 )
 from ...ir.vector import VectorLoad, reach
+
+MEMORY = frozenset({Load, VectorLoad, Address})
+_IMPURE = frozenset({Load, VectorLoad, EFFECT})
 
 
 class MemoryAccess(NamedTuple):
@@ -61,9 +64,10 @@ def own_nodes(statement: Stmt) -> list[Expr]:
     return postorder(expressions(statement))
 
 
-def own_parts(statement: Stmt) -> list[Expr | Stmt]:
-    """The nodes that `statement` itself evaluates, and then the statement."""
-    return [*own_nodes(statement), statement]
+def own_parts(statement: Stmt, only: Collection[object] | None = None) -> list[Expr | Stmt]:
+    """The nodes, with one of `only`, that `statement` itself evaluates, and then the statement."""
+    roots = expressions(statement)
+    return [*(postorder(roots) if only is None else nodes_with(only, roots)), statement]
 
 
 def certain_nodes(statement: Stmt) -> list[Expr]:
@@ -78,7 +82,11 @@ def certain_nodes(statement: Stmt) -> list[Expr]:
 
 def is_pure(*roots: Expr) -> bool:
     """Whether the expressions read no memory and have no effect, so may move or be repeated."""
-    return not any(n.impure or isinstance(n, Load | VectorLoad) for n in postorder(roots))
+    return all(root.symbols.isdisjoint(_IMPURE) for root in roots)
+
+
+def has_effect(*roots: Expr) -> bool:
+    return any(EFFECT in root.symbols for root in roots)
 
 
 def bind(name: str, value: Expr, lets: list[Stmt]) -> Expr:
@@ -106,11 +114,15 @@ def dependents(nodes: Iterable[Expr], sources: Iterable[Expr]) -> set[Expr]:
     return found
 
 
-def walk_nested(body: Stmt) -> Iterator[tuple[Stmt, tuple[For | If, ...]]]:
-    """Every statement in program order, with the loops and conditions around it."""
+def walk_nested(
+    body: Stmt, only: Collection[object] | None = None
+) -> Iterator[tuple[Stmt, tuple[For | If, ...]]]:
+    """In program order, each statement with one of `only`, and the loops and tests around it."""
     stack: list[tuple[Stmt, tuple[For | If, ...]]] = [(body, ())]
     while stack:
         statement, around = stack.pop()
+        if only is not None and statement.symbols.isdisjoint(only):
+            continue
         yield statement, around
         if isinstance(statement, For | If):
             around = (*around, statement)
@@ -128,6 +140,5 @@ def replace_buffers(body: Stmt, replacements: Mapping[Buffer, Buffer]) -> Stmt:
             return replace(statement, buffer=replacements[statement.buffer])
         return statement
 
-    if not replacements:
-        return body
-    return transform(rewrite_expressions(body, in_expression), in_statement)
+    only = frozenset(replacements)
+    return transform(rewrite_expressions(body, in_expression, only=only), in_statement, only)

@@ -12,6 +12,7 @@ from ...ir.dtypes import INDEX
 from ...ir.expr import TRUE, Binary, Const, Expr, ExternCall, Var, index, maximum, mentions, minimum
 from ...ir.stmt import NOTHING, For, If, Let, Stmt, all_nodes, children, specialize, walk, when
 from ..analysis.accesses import defined_variables, is_pure
+from ..analysis.invariance import invariance
 from ..scalar.simplify import map_with_analyzer, simplify
 
 _SHORTEST_ROW = 2
@@ -42,7 +43,7 @@ def _change_innermost(body: Stmt, analyzer: Analyzer, by_rows: _ByRows) -> Stmt:
         return loop
     test, plain = TRUE, loop
     match loop.body:
-        case If(condition, inside, other) if other is NOTHING and _is_fixed(condition, loop):
+        case If(condition, inside, other) if other is NOTHING and invariance(loop)(condition):
             test, plain, analyzer = (
                 condition,
                 replace(loop, body=inside),
@@ -75,10 +76,6 @@ def _elements(body: Stmt) -> int:
     """How many stores one run of `body` makes at most, and at least 1."""
     inner = sum(_elements(child) for child in children(body) if not isinstance(child, Let))
     return max(inner * (body.width or 1 if isinstance(body, For) else 1), 1)
-
-
-def _is_fixed(expr: Expr, loop: For) -> bool:
-    return is_pure(expr) and not mentions(expr, *defined_variables(loop))
 
 
 def _divisions(loop: For, analyzer: Analyzer, shortest_row: int, *lanes: Var) -> Iterator[Binary]:

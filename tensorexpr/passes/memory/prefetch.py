@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
 
 from ...ir.arith.polynomial import normalize, simplify_node, split_constant
 from ...ir.expr import Expr, Var, mentions
 from ...ir.memory import Buffer, Load, line_length
 from ...ir.node import rewrite
 from ...ir.stmt import (
-    Allocate,
     Block,
-    For,
     Let,
     Prefetch,
     Stmt,
     Store,
     block,
-    statements_of,
     transform,
     walk,
 )
-from ..analysis.accesses import access_of, defined_variables, is_pure, own_nodes, own_parts
+from ..analysis.accesses import access_of, is_pure, own_nodes, own_parts
 
 
 def add_prefetches(body: Stmt, buffer: Buffer, var: Var, offset: Expr) -> Stmt:
@@ -76,10 +72,12 @@ def thin_prefetches(body: Stmt) -> Stmt:
     """In straight-line code, drops prefetches of lines that it loads or has already asked for."""
 
     def thin(statement: Stmt) -> Stmt:
-        if not (isinstance(statement, Block) and any(map(_is_prefetch, statement.body))):
+        if not (
+            isinstance(statement, Block) and any(isinstance(s, Prefetch) for s in statement.body)
+        ):
             return statement
         met: dict[Expr, list[int]] = defaultdict(list)
-        for read in (access_of(node) for inner in statement.body for node in own_nodes(inner)):
+        for read in (access_of(node) for inner in statement.body for node in own_parts(inner)[:-1]):
             if read is not None:
                 base, offset = split_constant(read.offset)
                 met[Load(read.buffer, (base,))].append(offset)
@@ -94,34 +92,4 @@ def thin_prefetches(body: Stmt) -> Stmt:
             kept.append(inner)
         return block(kept)
 
-    return transform(body, thin)
-
-
-def hoist_prefetches(body: Stmt) -> Stmt:
-    """Moves a loop-invariant prefetch, such as an accumulator's, before its loop."""
-
-    def hoist(loop: Stmt) -> Stmt:
-        if not (
-            isinstance(loop, For)
-            and loop.kind == "serial"
-            and (same := _invariant_prefetches(loop))
-        ):
-            return loop
-        rest = block(each for each in statements_of(loop.body) if each not in same)
-        return block([*same, replace(loop, body=rest)])
-
-    return transform(body, hoist)
-
-
-def _invariant_prefetches(loop: For) -> list[Prefetch]:
-    statements = statements_of(loop.body)
-    local = {each.buffer for each in statements if isinstance(each, Allocate)}
-    prefetches = [
-        each for each in statements if isinstance(each, Prefetch) and each.buffer not in local
-    ]
-    varying = defined_variables(loop) if prefetches else set()
-    return [h for h in prefetches if varying.isdisjoint(own_nodes(h)) and is_pure(*h.indices)]
-
-
-def _is_prefetch(statement: Stmt) -> bool:
-    return isinstance(statement, Prefetch)
+    return transform(body, thin, only={Prefetch})

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from ...bounds.sets.analyzer import Analyzer
 from ...ir.arith.polynomial import simplify_node, split_constant
-from ...ir.expr import FALSE, TRUE, Expr, all_of, chain, logical_not, variables
+from ...ir.expr import FALSE, TRUE, Expr, all_of, chain, logical_not
 from ...ir.memory import Address, Buffer, Load
 from ...ir.stmt import (
     Allocate,
@@ -22,17 +22,16 @@ from ...ir.stmt import (
     children,
     rewrite_expressions,
     transform,
-    walk,
     when,
 )
 from ..analysis.accesses import (
+    MEMORY,
     MemoryAccess,
     access_of,
-    defined_variables,
     freeze,
-    is_pure,
     own_parts,
 )
+from ..analysis.invariance import invariance
 from ..scalar.simplify import map_with_analyzer
 from .scalarize import MAX_VARIABLES
 
@@ -101,12 +100,9 @@ def _accumulators(loop: For, may_test: bool) -> tuple[dict[Expr, tuple[_Cell, Ex
 
 def _invariant_cells(loop: For) -> dict[Buffer, dict[Expr, _Cell]]:
     """The cells of each outer buffer that `loop` accesses in no other way."""
-    if any(isinstance(inner, For) and inner.kind == "parallel" for inner in walk(loop)):
+    if "parallel" in loop.symbols:
         return {}
-    changing = defined_variables(loop)
-
-    def is_invariant(*exprs: Expr) -> bool:
-        return changing.isdisjoint(variables(*exprs)) and is_pure(*exprs)
+    is_invariant = invariance(loop)
 
     def paths(statement: Stmt, path: _Path) -> Iterator[tuple[Stmt, _Path]]:
         yield statement, path
@@ -117,7 +113,7 @@ def _invariant_cells(loop: For) -> dict[Buffer, dict[Expr, _Cell]]:
     found: dict[Buffer, dict[Expr, _Cell]] = defaultdict(dict)
     excluded: set[Buffer] = set()
     for statement, path in paths(loop.body, ()):
-        for item in own_parts(statement):
+        for item in own_parts(statement, MEMORY):
             if isinstance(item, Allocate | Address):
                 excluded.add(item.buffer)
             elif (access := access_of(item)) and access.buffer not in excluded:

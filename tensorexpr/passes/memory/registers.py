@@ -1,15 +1,14 @@
-"""Lays a small buffer out in scalar and vector variables, and drops those never read."""
+"""Lays a small buffer out in scalar and vector variables."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ...ir.expr import Expr, Var
+from ...ir.expr import Expr
 from ...ir.memory import Buffer, Load
-from ...ir.stmt import NOTHING, Allocate, Evaluate, Let, Stmt, Store, block, transform, walk
-from ..analysis.accesses import bind, own_nodes
+from ...ir.stmt import Stmt, Store, block
+from ..analysis.accesses import bind
 from ..vector.shuffles import Pick, rearrange, zero
 
 
@@ -70,42 +69,3 @@ class RegisterLayout:
             padding = [None] * (slot.register.lanes - len(picks))
             result.append(Store(slot.register, (), rearrange([*picks, *padding])))
         return block(result)
-
-
-def drop_unread_variables(body: Stmt) -> tuple[Stmt, bool]:
-    """`body` without the registers and names that nothing needs, and whether there were any."""
-    needs: dict[Buffer | Var | None, set[Buffer | Var]] = defaultdict(set)
-    for statement in walk(body):
-        nodes, target = own_nodes(statement), _assigned(statement)
-        reads = {n.buffer for n in nodes if isinstance(n, Load) and not n.indices}
-        needs[target].update(reads, (n for n in nodes if isinstance(n, Var)))
-        if _has_effect(statement):
-            needs[None].update(reads, (n for n in nodes if isinstance(n, Var)))
-    live, pending = set(needs[None]), list(needs[None])
-    while pending:
-        found = needs.get(pending.pop(), set()) - live
-        live |= found
-        pending += found
-    dead = needs.keys() - live - {None}
-
-    def drop(statement: Stmt) -> Stmt:
-        if _assigned(statement) not in dead:
-            return statement
-        if isinstance(statement, Store | Let) and _has_effect(statement):
-            return Evaluate(statement.value)
-        return NOTHING
-
-    return (transform(body, drop), True) if dead else (body, False)
-
-
-def _assigned(statement: Stmt) -> Buffer | Var | None:
-    match statement:
-        case Store(buffer, ()) | Allocate(buffer, "register"):
-            return buffer
-        case Let(var):
-            return var
-    return None
-
-
-def _has_effect(statement: Stmt) -> bool:
-    return any(node.impure for node in own_nodes(statement))

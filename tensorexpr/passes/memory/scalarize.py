@@ -34,7 +34,8 @@ from ..analysis.accesses import (
     own_parts,
     walk_nested,
 )
-from .registers import RegisterLayout, Slot, drop_unread_variables
+from ..scalar.dce import eliminate_dead_code
+from .registers import RegisterLayout, Slot
 
 MAX_VARIABLES = 64
 
@@ -61,8 +62,9 @@ def scalarize(body: Stmt) -> tuple[Stmt, dict[Buffer, Verdict]]:
         if not ready:
             break
         converted += ready
-        body, dropped = drop_unread_variables(_convert(body, iter(found), {}))
-        if not dropped:  # otherwise, a read that kept another buffer an array may be gone
+        whole = _convert(body, iter(found), {})
+        body = eliminate_dead_code(whole)
+        if body is whole:  # otherwise, a read that kept another buffer an array may be gone
             break
     live = {statement.buffer for statement in walk(body) if isinstance(statement, Allocate)}
     registers: dict[Buffer, list[Buffer]] = {}
@@ -190,7 +192,7 @@ def _find_locals(body: Stmt) -> list[_Local]:
             current[buffer] = found[-1]
             if buffer.constant_bytes is None:
                 found[-1].reason = f"its size, {buffer.size}, is not constant"
-        for item in own_parts(statement):
+        for item in own_parts(statement, current):
             if isinstance(item, Address) and item.buffer in current:
                 current[item.buffer].reason = "its address is passed to an external call"
             elif (access := access_of(item)) and access.buffer in current:
@@ -248,7 +250,7 @@ def _convert(statement: Stmt, declared: Iterator[_Local], current: dict[Buffer, 
             result.append(_convert(inner, declared, current))
         return block(result)
     done: dict[Expr, Expr] = {}
-    statement = map_own_expressions(statement, lambda expr: rewrite(expr, read, done))
+    statement = map_own_expressions(statement, lambda expr: rewrite(expr, read, done, current))
     if isinstance(statement, Store) and (found := converted(statement)):
         return found[0].write(found[1], statement.value)
     if isinstance(statement, Prefetch) and statement.buffer in current:

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 from ...ir.dtypes import HANDLE, INDEX
 from ...ir.errors import LimitError
@@ -17,7 +16,7 @@ from ...ir.expr import FALSE, TRUE, Binary, Const, Expr, Not, Select, Var, const
 from ...ir.guards import evaluation_guards
 from ...ir.limits import MAX_EXPRESSION_NODES
 from ...ir.memory import Address
-from ...ir.node import Node, postorder, rewrite
+from ...ir.node import postorder, rewrite
 from ...ir.stmt import (
     Block,
     Let,
@@ -86,11 +85,10 @@ def _mark_test(node: Expr) -> Expr:
     return node.with_operands([_Test(node.operands[0]), *node.operands[1:]])
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class _GuardedTerm(Node):
+@dataclass(eq=False, slots=True)
+class _GuardedTerm:
     """A term, and the guard under which one copy of it is evaluated."""
 
-    interned: ClassVar[bool] = False
     node: Expr
     guard: Expr
 

@@ -1,49 +1,67 @@
-"""Moves index divisions out of the loops in which they do not vary.
+"""Loop-invariant code motion, of what gcc leaves in a loop: divisions and prefetches.
 
-gcc leaves one that might trap where it is, and one in a branch of the loop's body.
+It moves no division that might trap, nor one in a branch of the loop's body.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
+
 from ...ir.dtypes import INDEX
 from ...ir.expr import DIVISIONS, Binary, Const, Expr, Var
-from ...ir.node import rewrite
-from ...ir.stmt import For, Let, Stmt, all_nodes, block, map_children, rewrite_expressions, walk
+from ...ir.node import nodes_with, postorder, rewrite
+from ...ir.stmt import (
+    Allocate,
+    For,
+    Let,
+    Prefetch,
+    Stmt,
+    block,
+    expressions,
+    map_children,
+    rewrite_expressions,
+    statements_of,
+    walk,
+)
+from ..analysis.invariance import invariance
 
 _NEVER_TRAPPING = {"truncdiv": "//", "truncmod": "%"}
+_MOVABLE = DIVISIONS | {Prefetch}
 
 
-def hoist_divisions(body: Stmt) -> Stmt:
-    if not isinstance(body, For):
-        return map_children(body, hoist_divisions)
-    nodes = all_nodes(body.body)
-    if not any(map(_is_division, nodes)):
+def hoist_invariants(body: Stmt) -> Stmt:
+    if For not in body.symbols or body.symbols.isdisjoint(_MOVABLE):
         return body
-    varying = {inner.var for inner in walk(body) if isinstance(inner, For | Let)}
-    invariant: set[Expr] = set()
+    if not isinstance(body, For):
+        return map_children(body, hoist_invariants)
+    is_invariant = invariance(body)
+    lets, inside = _name_divisions(body.body, is_invariant)
+    statements = statements_of(hoist_invariants(inside))
+    local = {each.buffer for each in statements if isinstance(each, Allocate)}
+    prefetches = [
+        each
+        for each in (statements if body.kind == "serial" else ())
+        if isinstance(each, Prefetch) and each.buffer not in local and is_invariant(*each.indices)
+    ]
+    rest = block(each for each in statements if each not in prefetches)
+    return block([*lets, *prefetches, replace(body, body=rest)])
+
+
+def _name_divisions(body: Stmt, is_invariant: Callable[..., bool]) -> tuple[list[Stmt], Stmt]:
+    """A `Let` for each invariant division, and `body` with their names."""
     lets: list[Stmt] = []
     names: dict[Expr, Expr] = {}
-    for node in nodes:
-        is_pure = isinstance(node, Const | Var | Binary) and node.dtype == INDEX
-        if is_pure and node not in varying and invariant.issuperset(node.operands):
-            invariant.add(node)
-            if isinstance(node, Binary) and _is_division(node):
+    for node in nodes_with(DIVISIONS, (e for each in walk(body) for e in expressions(each))):
+        if isinstance(node, Binary) and node.op in DIVISIONS and is_invariant(node):
+            if all(map(_is_index_arithmetic, postorder([node]))):
                 a, b = (rewrite(operand, lambda part: part, names) for operand in node.operands)
                 # What is proven of the operands holds inside the loop, which may never run.
                 op = node.op if isinstance(b, Const) else _NEVER_TRAPPING.get(node.op, node.op)
                 var = names[node] = Var("quotient" if op in ("//", "truncdiv") else "remainder")
                 lets.append(Let(var, Binary(op, a, b)))
-
-    def replace(inside: Stmt) -> Stmt:
-        return hoist_divisions(rewrite_expressions(inside, lambda e: e, names) if lets else inside)
-
-    return block([*lets, map_children(body, replace)])
+    return lets, rewrite_expressions(body, lambda node: node, names, DIVISIONS) if lets else body
 
 
-def _is_division(node: Expr) -> bool:
-    return (
-        isinstance(node, Binary)
-        and node.op in DIVISIONS
-        and node.dtype == INDEX
-        and node.lanes == 1
-    )
+def _is_index_arithmetic(node: Expr) -> bool:
+    return isinstance(node, Const | Var | Binary) and node.dtype == INDEX and node.lanes == 1

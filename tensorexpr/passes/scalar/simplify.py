@@ -10,7 +10,7 @@ from ...bounds.sets.analyzer import Analyzer
 from ...ir.arith.polynomial import from_terms, normalize, simplify_node, terms
 from ...ir.dtypes import INDEX
 from ...ir.expr import COMPARISONS, FALSE, TRUE, Binary, Const, Expr, Var, index, logical_not
-from ...ir.node import postorder, rewrite
+from ...ir.node import rewrite
 from ...ir.stmt import (
     NOTHING,
     Block,
@@ -18,12 +18,13 @@ from ...ir.stmt import (
     If,
     Let,
     Stmt,
-    all_nodes,
     block,
     map_children,
     map_own_expressions,
     when,
 )
+from ..analysis.accesses import has_effect
+from .dce import eliminate_dead_code
 
 Recurse = Callable[[Stmt, Analyzer], Stmt]
 
@@ -51,7 +52,7 @@ def map_with_analyzer(statement: Stmt, analyzer: Analyzer, change: Recurse) -> S
 
 def simplify(body: Stmt, analyzer: Analyzer) -> Stmt:
     """Also removes loops of one iteration or none, and names that nothing uses."""
-    return _Simplifier(analyzer, {}).statement(body)
+    return eliminate_dead_code(_Simplifier(analyzer, {}).statement(body))
 
 
 class _Simplifier:
@@ -92,7 +93,7 @@ class _Simplifier:
         return index(least) if least is not None and least == most else value
 
     def _branch(self, condition: Expr, body: Stmt, otherwise: Stmt) -> Stmt:
-        is_pure = not any(node.impure for node in postorder([condition]))
+        is_pure = not has_effect(condition)
         is_compound = not (isinstance(condition, Binary) and condition.op in COMPARISONS)
         decided = self._analyzer.decide(condition) if is_pure and is_compound else None
         if decided is not None:
@@ -115,14 +116,14 @@ class _Simplifier:
             else:
                 scope = scope._with(scope._analyzer.given(inner.var, value))
                 result.append(Let(inner.var, value))
-        return block(_without_unused_names(result))
+        return block(result)
 
     def _node(self, node: Expr) -> Expr:
         node, analyzer = simplify_node(node), self._analyzer
         if not (isinstance(node, Binary) and node.a.dtype == INDEX):
             return node
         op, a, b = node.op, node.a, node.b
-        if op in ("+", "-", "*") or any(part.impure for part in postorder([node])):
+        if op in ("+", "-", "*") or has_effect(node):
             return node
         if op in COMPARISONS:
             decided = analyzer.decide(node)
@@ -154,18 +155,3 @@ class _Simplifier:
 
 def _is_linear(value: Expr) -> bool:
     return all(isinstance(atom, Var) for monomial in terms(value) for atom in monomial)
-
-
-def _without_unused_names(statements: list[Stmt]) -> list[Stmt]:
-    if not any(isinstance(each, Let) and each.var.dtype == INDEX for each in statements):
-        return statements
-    used: set[Expr] = set()
-    kept: list[Stmt] = []
-    for statement in reversed(statements):
-        if (
-            not (isinstance(statement, Let) and statement.var.dtype == INDEX)
-            or statement.var in used
-        ):
-            used.update(all_nodes(statement))
-            kept.append(statement)
-    return kept[::-1]

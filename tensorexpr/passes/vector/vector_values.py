@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ...ir import dtypes
+from ...ir.arith.intervals import Interval, Intervals
 from ...ir.arith.polynomial import constant_stride, evaluate_index, from_terms, simplify_node, terms
 from ...ir.dtypes import INDEX
 from ...ir.expr import (
@@ -32,7 +33,6 @@ from ...ir.memory import Load
 from ...ir.node import postorder, rewrite
 from ...ir.vector import Broadcast, FirstLanes, Pack
 from ..analysis.accesses import is_pure
-from ..analysis.value_ranges import Interval, Intervals
 from .masks import Mask, only_if
 from .shuffles import lane_of
 from .vector_memory import gather, load_pattern

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...ir import dtypes
+from ...ir.arith.intervals import Interval, Intervals
 from ...ir.arith.polynomial import normalize, simplify_node
 from ...ir.expr import (
     Binary,
@@ -40,7 +41,7 @@ from ...ir.stmt import (
     when,
 )
 from ..analysis.accesses import bind, defined_variables, freeze, is_pure
-from ..analysis.value_ranges import Interval, Intervals
+from ..scalar.inline_lets import inline_lets
 from .masks import Mask
 from .vector_memory import scatter, store_pattern
 from .vector_values import NotVectorizable, VectorValues, lane_offsets
@@ -52,7 +53,7 @@ def vectorize(body: Stmt) -> Stmt:
     def visit(statement: Stmt, ranges: dict[Expr, Interval]) -> Stmt:
         if isinstance(statement, For):
             known = Intervals(ranges)
-            values = known.of(statement.start)[0], known.of(statement.stop)[1] - 1
+            values = known.of(statement.start)[0], known.of(statement.stop - 1)[1]
             ranges = {**ranges, statement.var: values}
         statement = map_children(statement, lambda child: visit(child, ranges))
         if not (isinstance(statement, For) and statement.kind == "vectorized"):
@@ -115,24 +116,11 @@ def _within_one_row(body: Stmt, lane: Var, mask: Mask) -> tuple[Expr, dict[Expr,
     return all_of(conditions), digits
 
 
-def _inline_lane_indices(statement: Stmt, lane: Var) -> Stmt:
+def _inline_lane_indices(body: Stmt, lane: Var) -> Stmt:
     """Without the names for index arithmetic on the lane, which would hide dense accesses."""
-    if isinstance(statement, Block):
-        kept: list[Stmt] = []
-        values: dict[Expr, Expr] = {}
-        for inner in statement.body:
-            inner = specialize(inner, values) if values else inner
-            if (
-                isinstance(inner, Let)
-                and inner.var.dtype in (dtypes.INDEX, dtypes.BOOL)
-                and mentions(inner.value, lane)
-                and is_pure(inner.value)
-            ):
-                values[inner.var] = inner.value
-            else:
-                kept.append(inner)
-        statement = Block(tuple(kept))
-    return map_children(statement, lambda child: _inline_lane_indices(child, lane))
+    return inline_lets(
+        body, lambda v: v.dtype in (dtypes.INDEX, dtypes.BOOL) and mentions(v, lane) and is_pure(v)
+    )
 
 
 def _give_lanes_their_buffers(body: Stmt, lane: Var, lanes: int) -> Stmt:

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from tensorexpr.ir.expr import Binary, Call, Select, Var, cast, constant, index,
 from tensorexpr.ir.memory import Address, Buffer, Fail, Failure, Load
 from tensorexpr.ir.stmt import Allocate, Evaluate, If, Let, Prefetch, Store
 from tensorexpr.ir.vector import Broadcast, FirstLanes
+from tensorexpr.passes.scalar.dce import eliminate_dead_code
 from tensorexpr.tensor.scalar import call_extern, call_packed
 from tests.support.handmade_ir import (
     RUNNABLE,
@@ -260,6 +262,7 @@ def test_kernels_link_into_one_program_without_warnings(compiler, target, openmp
         failing(),
         masked_copies(4),
     ]
+    kernels = [replace(kernel, body=eliminate_dead_code(kernel.body)) for kernel in kernels]
     texts = [emit(kernel, target).text for kernel in kernels] + ["int main(void) { return 0; }"]
     compile_strictly(compiler, texts, tmp_path, "-O2", *openmp, *target.flags, "-lm")
 

@@ -25,7 +25,6 @@ from tensorexpr.ir.stmt import Allocate, walk
 from tensorexpr.lowering import sums
 from tensorexpr.passes import groups
 from tensorexpr.passes.loops import unfuse
-from tensorexpr.passes.memory import overlap_streams
 from tensorexpr.tensor.tensor import tensors_read
 
 from ..generate.programs import INDEX_INPUT
@@ -119,7 +118,6 @@ class _Spy:
 
 
 # The cases are too small to cross these thresholds as they stand.
-@patch.multiple(overlap_streams, _CACHED_BYTES=0, _FEWEST_LINES=0, _OPERATIONS_PER_HINT=0)
 @patch.multiple(unfuse, _STRIP=5, _FEWEST_STRIPS=3)
 @patch.object(vector_memory, "_MOST_INLINED_LANES", 64)
 def _check(text, sanitize, optimize):

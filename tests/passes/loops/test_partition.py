@@ -165,7 +165,7 @@ def test_an_accumulator_is_prefetched_once_and_not_at_each_step_of_its_sum():
     s[B].vectorize(x)
     s[B].prefetch(A, y, 1)
     s[B].prefetch(B, y, 1)
-    body = after("hoist_prefetches", s, [A, B])
+    body = after("licm", s, [A, B])
 
     def asked_for(statement):
         return {each.buffer.name for each in walk(statement) if isinstance(each, Prefetch)}
@@ -183,18 +183,13 @@ def test_a_prefetch_is_kept_for_a_stage_with_several_outputs():
     assert "prefetch A[y + 1, x]" in str(tx.lower(s, [A, P, Q]))
 
 
-def test_the_vectors_of_a_symbolic_tail_share_one_test():
+def test_the_vectors_of_a_symbolic_tail_write_nothing_beyond_it():
     n = te.var("n")
     A, scale = te.placeholder((n,), name="A"), te.placeholder((1,), name="scale")
     B = te.compute((n,), lambda i: A[i] * scale[0], name="B")
     s = te.create_schedule(B.op)
     s[B].vectorize(s[B].split(B.op.axis[0], 32)[1])
     args = [A, scale, B]
-    before, joined = (
-        sum(isinstance(each, If) for each in walk(after(name, s, args)))
-        for name in ("vectorize", "join_tails")
-    )
-    assert (before, joined) == (4, 1)
     kernel = tx.build(s, args, "portable")
     for size in range(70):
         a, out = np.arange(size, dtype="float32"), np.full(size + 32, -1, "float32")

@@ -8,7 +8,7 @@ from tensorexpr.ir.expr import Binary, ExternCall, Select, Var, cast, constant, 
 from tensorexpr.ir.memory import Address
 from tensorexpr.ir.stmt import Block, For, Let, all_nodes, walk
 from tensorexpr.passes.scalar.cse import eliminate_common_subexpressions
-from tensorexpr.passes.scalar.licm import hoist_divisions
+from tensorexpr.passes.scalar.licm import hoist_invariants
 from tensorexpr.tensor.scalar import call_extern
 from tests.support.handmade_ir import array, build, function, loop, read, write
 
@@ -134,7 +134,7 @@ def test_small_index_sums_stay_inline():
 
 def test_invariant_divisions_leave_a_loop_without_trapping_when_it_is_empty():
     quotient = cast(Binary("truncdiv", i + 7, n) % 3 + j, "int32")
-    body = hoist_divisions(loop(i, 8, write(OUT, i, ZERO), loop(j, n, write(OUT, i, quotient))))
+    body = hoist_invariants(loop(i, 8, write(OUT, i, ZERO), loop(j, n, write(OUT, i, quotient))))
     inner = [s for s in walk(body) if isinstance(s, For)][-1]
     assert not any(isinstance(e, Binary) and e.op != "+" for e in all_nodes(inner))
     kernel = build(function([n], [OUT], Block((body,))), optimize=0)
