@@ -15,6 +15,15 @@ from ..ir.errors import ArgumentError, ArgumentTypeError
 X86_64, AARCH64, ANY_ARCH = "x86_64", "aarch64", "any"
 
 
+class DotInstruction(NamedTuple):
+    """How a target multiplies narrow integers."""
+
+    depth: int
+    """How many adjacent products it adds into one lane."""
+    mixes_signs: bool = False
+    """Whether it takes one signed and one unsigned operand, rather than two of a kind."""
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -32,6 +41,17 @@ class Target:
     def key(self) -> str:
         """All of it, as text that is the same in every process."""
         return repr([sorted(v) if isinstance(v, frozenset) else v for v in astuple(self)])
+
+    def dot_instruction(self, lhs: str, rhs: str, result: str) -> DotInstruction | None:
+        """The best for a sum of products of these dtypes."""
+        if result != "int32" or not {lhs, rhs} <= {"int8", "uint8", "int16"}:
+            return None
+        if "int16" not in (lhs, rhs):
+            if not self.features.isdisjoint({"avx512vnni", "avxvnni"}):
+                return DotInstruction(4, mixes_signs=True)
+            if "dotprod" in self.features:
+                return DotInstruction(4)
+        return DotInstruction(2) if self.arch == X86_64 else None
 
     def __str__(self) -> str:
         return self.name

@@ -1,11 +1,11 @@
 """A compiler for tensor expressions, with exact bounds and checked schedules."""
 
 from . import ops, te
-from .auto import auto_schedule
+from .auto import auto_schedule, data_tile
 from .codegen.runtime.callbacks import register_func
 from .codegen.runtime.kernel import Kernel, load
 from .codegen.target import resolve_target as target
-from .datatiling import data_tile, encoding
+from .datatiling import encoding
 from .display import plot_bounds
 from .driver import build, lower
 from .inspect.report import analyze

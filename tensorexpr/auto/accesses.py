@@ -85,6 +85,14 @@ class IndexedRead(NamedTuple):
             return math.inf
         return abs(self.indices[-1].step(loop)) if self.indices else 0
 
+    def distance(self, loop: int) -> float:
+        """As `stride`, but rows of a known length are that far apart."""
+        total, pitch = 0.0, 1.0
+        for index, extent in zip(self.indices[::-1], self.tensor.shape[::-1], strict=True):
+            total += abs(index.step(loop)) * pitch if index.step(loop) else 0
+            pitch *= max(extent.value, 1) if isinstance(extent, Const) else math.inf
+        return total
+
     def walks_pixels(self, loop: int, lanes: int) -> bool:
         """Whether `loop` goes from one row to the next, and rows are shorter than a vector."""
         steps = [index.step(loop) for index in self.indices]

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from ..datatiling.layout import Layout
+from ..datatiling.register_tiles import register_tile
 from ..ir.expr import Const
 from .accesses import IndexedRead
 from .choices import Choices
@@ -66,25 +68,27 @@ def padded(extent: int, multiple: int) -> int:
 
 def outline(node: StageNode, box: Sequence[int], machine: Machine) -> RegisterTile:
     """The style and the axes of the block for a stage that computes `box` at a time."""
-    lanes = max(machine.vector_bytes // node.itemsize, 1)
+    lanes = machine.lanes(node.itemsize)
     axes = [axis for axis, extent in enumerate(box) if extent > 1]
     if not node.is_pure or any(loop >= node.rank for loop in node.ragged):
         return RegisterTile(Style.SCALAR)
-    pairs = [(r, c) for r in axes for c in axes if _is_contraction(node, box, r, c)]
-    if pairs:
-        row, column = max(pairs, key=lambda pair: _efficiency(node, box, lanes, *pair))
-        if box[column] >= min(lanes // 2, 4):
-            return RegisterTile(Style.CONTRACTION, lanes, row, column)
-    if _has_channels(node, box, lanes):
-        above = axes[-3] if len(axes) > 2 else None
-        return RegisterTile(Style.ACROSS, lanes, above, axes[-2], channels=box[-1])
     extents = [*box, *node.reduce_extents]
     loops = [axis for axis in axes[-1:] if axis not in node.ragged]
     if node.is_orderless:
         loops += [loop for loop in range(node.rank, len(extents)) if extents[loop] >= lanes // 2]
-    if not loops:
+    best = min(loops, key=lambda loop: _lane_cost(node, loop, extents[loop], lanes), default=None)
+    pairs = [(r, c) for r in axes for c in axes if _is_contraction(node, box, r, c)]
+    if pairs:
+        row, column = max(pairs, key=lambda pair: _efficiency(node, box, lanes, *pair))
+        # Columns that fill a quarter of a vector do no better than as many dot products.
+        are_few = 4 * box[column] <= lanes and best is not None and best >= node.rank
+        if box[column] >= min(lanes // 2, 4) and not are_few:
+            return RegisterTile(Style.CONTRACTION, lanes, row, column)
+    if _has_channels(node, box, lanes):
+        above = axes[-3] if len(axes) > 2 else None
+        return RegisterTile(Style.ACROSS, lanes, above, axes[-2], channels=box[-1])
+    if best is None:
         return RegisterTile(Style.SCALAR)
-    best = min(loops, key=lambda loop: _lane_cost(node, loop, extents[loop], lanes))
     free = [None, None, *(axis for axis in axes if axis not in node.ragged)]
     if best >= node.rank:
         return RegisterTile(Style.ALONG, lanes, free[-2], free[-1], along=best - node.rank)
@@ -114,7 +118,7 @@ def _has_channels(node: StageNode, box: Sequence[int], lanes: int) -> bool:
 
 def _lane_cost(node: StageNode, loop: int, extent: int, lanes: int) -> float:
     """Of one iteration, with `loop` in the lanes."""
-    strides = (access.stride(loop) for access in node.accesses)
+    strides = (access.distance(loop) for access in node.accesses)
     per_vector = node.cost + sum(min(stride, lanes) * 2 for stride in strides if stride > 1)
     folding = 12 / node.depth if loop >= node.rank else 0
     return per_vector * padded(extent, lanes) / lanes / extent + folding
@@ -157,12 +161,26 @@ def _efficiency(node: StageNode, box: Sequence[int], lanes: int, row: int, colum
 def choose_block(
     graph: Graph, node: StageNode, box: Sequence[int], machine: Machine, choices: Choices
 ) -> RegisterTile:
+    if node.packed:
+        return _packed_block(node, node.packed.layout, machine, choices)
     block = _sized(graph, node, box, machine, choices)
     if block.copies <= node.most_copies:
         return block
     if block.style is Style.ALONG:
         return replace(block, rows=1, columns=1, partials=block.lanes)
     return replace(block, rows=1, columns=block.lanes)
+
+
+def _packed_block(
+    node: StageNode, layout: Layout, machine: Machine, choices: Choices
+) -> RegisterTile:
+    """The layout's own tile, unless the tuner has found a smaller one."""
+    roles, lanes = layout.result.access.roles, machine.lanes(node.itemsize)
+    row, column = (roles.index(role) if role in roles else None for role in layout.grid_roles)
+    rows, columns = layout.result.tiles.values()
+    rows = choices.pick(node.number, "rows", rows, range(1, rows))
+    columns = choices.pick(node.number, "columns", columns, range(lanes, columns, lanes))
+    return RegisterTile(Style.CONTRACTION, lanes, row, column, rows, columns)
 
 
 def _sized(
@@ -210,7 +228,7 @@ def _sized(
         node.number, "vectors", min(vectors, across), (n for n in options if n <= across)
     )
     if block.style is Style.CONTRACTION:
-        rows, _ = _register_tile(node, height, across, machine, [vectors])
+        rows, _ = _register_tile(node, height, across, machine, vectors)
     most = height if vectors <= MOST_VECTORS else 1
     heights = (n for n in (1, 2, 3, 4, 5, 6, 7, 8, 12, 14) if n <= most and n * vectors <= 32)
     rows = choices.pick(node.number, "rows", min(rows, most), heights)
@@ -261,35 +279,11 @@ def _rows_share_reads(node: StageNode, row: int | None) -> bool:
 
 
 def _register_tile(
-    node: StageNode,
-    height: int,
-    across: int,
-    machine: Machine,
-    widths: Sequence[int] = (1, 2, 3, 4),
+    node: StageNode, height: int, across: int, machine: Machine, vectors: int | None = None
 ) -> tuple[int, int]:
-    """The rows and the vectors that fit the registers and take the fewest cycles in all."""
-    spare = 1 if node.cost < 4 else 2
+    registers = machine.target.registers - (1 if node.cost < 4 else 2)
     values = 1 if node.reduction is None else len(node.reduction.source)
-
-    def cycles(tile: tuple[int, int]) -> float:
-        def one(rows: int, vectors: int) -> float:
-            # Eight sums hide the latency of two FMA units; loads are not quite free.
-            return max(rows * vectors, 8) + 0.7 * rows + vectors if rows and vectors else 0
-
-        down, along = divmod(height, tile[0]), divmod(across, tile[1])
-        return sum(
-            m * n * one(rows, vectors) * (1 if (rows, vectors) == tile else 1.3)
-            for m, rows in ((down[0], tile[0]), (1, down[1]))
-            for n, vectors in ((along[0], tile[1]), (1, along[1]))
-        )
-
-    tiles = [
-        (rows, vectors)
-        for vectors in widths
-        for rows in range(1, min(height, 14) + 1)
-        if rows == 1 or (rows * values + 1) * vectors + spare <= machine.registers
-    ]
-    return min(tiles, key=cycles)
+    return register_tile(registers, height, across, values, vectors)
 
 
 def _dot_block(

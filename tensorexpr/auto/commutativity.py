@@ -17,18 +17,12 @@ from ..ir.expr import COMPARISONS, FOLD, Binary, Const, Expr, Not, Select, varia
 from ..ir.node import postorder
 from ..tensor.reduction import Reduce
 
-_COMMUTATIVE = frozenset({"+", "*", "min", "max", "&", "|", "^"})
 _IDEMPOTENT = frozenset({"min", "max", "&", "|"})
 _MOST_COUPLED = 3
 """The cases to consider multiply by up to 26 with each value that depends on the others."""
 _CONDITION = -1
 _OPERATORS = FOLD | {"min": np.minimum, "max": np.maximum}
 """These two pass a NaN on, as a kernel's do."""
-
-
-def is_plain(reduction: Reduce) -> bool:
-    """Whether each value is combined by a single commutative operator."""
-    return all(_operator(reduction, at) for at in range(len(reduction.combined)))
 
 
 def is_orderless(reduction: Reduce) -> bool:
@@ -52,16 +46,9 @@ def _is_orderless(reduction: Reduce, group: Sequence[int]) -> bool:
     # Each part starts from the identity. One that is not neutral is harmless only if the
     # declared order starts from it too, and taking it in again changes nothing.
     is_start = all(reduction.start_values[at] is reduction.identity[at] for at in group)
-    if len(group) == 1 and (op := _operator(reduction, group[0])):
+    if len(group) == 1 and (op := reduction.operator(group[0])):
         return _is_neutral(reduction.identity[group[0]], op) or (is_start and op in _IDEMPOTENT)
     return is_start and _only_selects(reduction, group) and _selects_alike(reduction, group)
-
-
-def _operator(reduction: Reduce, at: int) -> str | None:
-    step, operands = reduction.combined[at], {reduction.accumulators[at], reduction.terms[at]}
-    if isinstance(step, Binary) and step.op in _COMMUTATIVE and {*step.operands} == operands:
-        return step.op
-    return None
 
 
 def _is_neutral(identity: Expr, op: str) -> bool:

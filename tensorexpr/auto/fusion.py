@@ -62,7 +62,7 @@ class Group:
 
 def work(node: StageNode, box: Sequence[int], machine: Machine) -> float:
     """The cycles that computing `box` takes, memory aside."""
-    lanes = max(machine.vector_bytes // node.itemsize, 1)
+    lanes = machine.lanes(node.itemsize)
     *rows, width = [extent for extent in box if extent > 1] or [1]
     vectors = padded(width, lanes) / lanes if node.depth < lanes else width / lanes
     return math.prod(rows) * (vectors * node.depth * max(node.cost, 1) / 2 + _ROW_START)
@@ -250,7 +250,7 @@ class Grouper:
     def _can_join(self, producer: StageNode, group: Group, piece: tuple[int, ...]) -> bool:
         if producer not in self._free or producer.is_pinned or not producer.is_pure:
             return False
-        if producer.scan is not self._node.scan:
+        if producer.scan is not self._node.scan or producer.packed or self._node.packed:
             return False
         for reader in producer.readers:
             if reader is not self._node and reader not in group.members:
@@ -269,7 +269,7 @@ class Grouper:
             and producer.depth <= LONGEST_WINDOW
             and vectors * producer.depth <= producer.most_copies
             and self._style(producer) is Style.ACROSS
-            and vectors * (len(group.members) + 1) <= self._machine.registers
+            and vectors * (len(group.members) + 1) <= self._machine.target.registers
         )
 
     def _can_slide(

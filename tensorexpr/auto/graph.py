@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import add
 from typing import TypeAlias
 
+from ..datatiling.layout import Layout
 from ..ir import dtypes
 from ..ir.expr import Binary, Call, Const, Expr, ExternCall, Read, Select, Var, variables
 from ..ir.limits import MAX_EXPRESSION_NODES
@@ -19,7 +20,7 @@ from ..schedule.schedule import Schedule
 from ..schedule.stage import AttachType, Stage
 from ..tensor.compute import ComputeOp
 from ..tensor.reduction import Reduce
-from ..tensor.tensor import Tensor, tensors_read
+from ..tensor.tensor import Operation, Tensor, tensors_read
 from .accesses import UNKNOWN_SIZE, IndexedRead, IndexReader, Span, corners
 from .choices import Choices
 from .commutativity import is_orderless
@@ -35,6 +36,16 @@ _MOST_TESTING_STAGES = 6
 _MOST_NODES = MAX_EXPRESSION_NODES // 10
 """In an inlined or unrolled body. The rest is room for the tails and borders that lowering adds."""
 _LONGEST_AXIS = 1 << 30
+
+
+@dataclass
+class Packed:
+    """That a contraction is to be computed by `Schedule.pack`."""
+
+    layout: Layout
+    prepacked: Sequence[Tensor] = ()
+    stages: Sequence[Tensor] = ()
+    """What that call has returned."""
 
 
 @dataclass(eq=False)
@@ -68,6 +79,7 @@ class StageNode:
     """Whether it must keep its buffer and its place."""
     is_fused: bool = False
     """Whether it has been placed in the tiles of another."""
+    packed: Packed | None = None
     readers: dict[StageNode, None] = field(default_factory=dict)
 
     @property
@@ -124,6 +136,7 @@ class Graph:
 
     def __init__(self, schedule: Schedule, sizes: Mapping[Expr, int], choices: Choices) -> None:
         self.schedule, self._sizes = schedule, sizes
+        self._stages = dict(schedule.stage_map)
         self._fixed = IndexReader((), sizes)
         self.nodes: dict[Stage, StageNode] = {}
         self._shapes: dict[Tensor, tuple[int, ...]] = {}
@@ -168,7 +181,7 @@ class Graph:
             node.accesses.sort(key=lambda access: order[schedule[access.tensor]])
 
     def producer(self, access: IndexedRead) -> StageNode | None:
-        return self.nodes.get(self.schedule[access.tensor])
+        return self.nodes.get(self._stages[access.tensor.op])
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
         if tensor not in self._shapes:
@@ -182,7 +195,9 @@ class Graph:
     @cached_property
     def is_static(self) -> bool:
         """Whether no size or scalar argument can make a stage's region smaller than its shape."""
-        return not any(dtypes.is_integer(var.dtype) for var in free_variables(self.schedule))
+        return not any(
+            dtypes.is_integer(var.dtype) for var in free_variables(self.schedule.stage_map)
+        )
 
     def bytes(self, tensor: Tensor) -> int:
         return math.prod(self.shape(tensor)) * dtypes.itemsize(tensor.dtype)
@@ -203,7 +218,7 @@ class Graph:
         epilogue.corners = corners(epilogue.accesses)
         epilogue.cost = reduction.cost + epilogue.cost / reduction.depth
         epilogue.size += reduction.size
-        epilogue.itemsize = reduction.itemsize
+        epilogue.itemsize, epilogue.packed = reduction.itemsize, reduction.packed
         epilogue.ranges, epilogue.ragged = reduction.ranges, reduction.ragged
         epilogue.reducer, epilogue.is_orderless = reduction.stage, reduction.is_orderless
         for access in reduction.accesses:
@@ -211,6 +226,14 @@ class Graph:
                 producer.readers.pop(reduction, None)
                 producer.readers[epilogue] = None
         del self.nodes[reduction.stage]
+
+    def inline_operands(self, node: StageNode, layout: Layout) -> None:
+        """A pack reads each element once, so it can as well compute those that come from inputs."""
+        for operand in layout.lhs, layout.rhs:
+            producer = self.nodes.get(self.schedule[operand.access.tensor])
+            if producer and list(producer.readers) == [node] and _can_inline(producer, Counter()):
+                if not any(map(self.producer, producer.accesses)):
+                    self.inlined.append(self.nodes.pop(producer.stage).stage)
 
     def _reader(self, op: ComputeOp) -> IndexReader:
         return IndexReader([axis.var for axis in (*op.axis, *op.reduce_axis)], self._sizes)
@@ -251,11 +274,11 @@ def _plausible(extent: float) -> int:
     return max(round(min(_LONGEST_AXIS, extent)), 1)
 
 
-def free_variables(schedule: Schedule) -> list[Var]:
+def free_variables(ops: Iterable[Operation]) -> list[Var]:
     """The sizes and scalars that a computation depends on."""
     roots: list[Expr] = []
     bound: set[Var] = set()
-    for op in (stage.origin_op for stage in schedule.stages):
+    for op in ops:
         roots += [extent for tensor in op.outputs for extent in tensor.shape]
         if isinstance(op, ComputeOp):
             roots += op.body

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ..ir.expr import Const
 from ..schedule.stage import Stage
@@ -14,6 +14,9 @@ from .blocks import MOST_VECTORS, RegisterTile, Style
 from .fusion import Granularity, Group
 from .graph import Graph
 from .machine import Machine
+
+Place: TypeAlias = tuple[Stage, IterVar]
+"""A loop to compute a stage at."""
 
 
 class Nest(NamedTuple):

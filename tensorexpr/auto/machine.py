@@ -12,15 +12,17 @@ WORTH_THREADS = 20_000
 
 @dataclass(frozen=True)
 class Machine:
-    vector_bytes: int
-    registers: int
+    target: Target
     caches: CacheSizes
     threads: int
 
     @classmethod
     def of(cls, target: Target, threads: int) -> Machine:
         # At least two threads, so that a schedule made on one core still has its parallel loops.
-        return cls(target.vector_bytes, target.registers, cache_sizes(), max(threads, 2))
+        return cls(target, cache_sizes(), max(threads, 2))
+
+    def lanes(self, itemsize: int) -> int:
+        return max(self.target.vector_bytes // itemsize, 1)
 
     def is_far(self, size: float) -> bool:
         """Whether so many bytes come from beyond a core's own caches."""

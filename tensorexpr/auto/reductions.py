@@ -15,10 +15,9 @@ from ..tensor.tensor import Tensor
 from .accesses import IndexedRead
 from .blocks import LONGEST_WINDOW, Style
 from .choices import Choices
-from .commutativity import is_plain
 from .fusion import Granularity, Group
 from .graph import Graph, StageNode
-from .loops import Nest, compute_op, fill_lanes, lay_out, reorder
+from .loops import Nest, Place, compute_op, fill_lanes, lay_out, reorder
 from .machine import Machine
 from .prefetches import Prefetches
 
@@ -59,7 +58,7 @@ class ReductionScheduler:
         width = block.partials
         partials = [self._factor(total, block.along, width)]
         # Lowering folds the lanes of a plain operator by itself, but others one at a time.
-        while width > _FOLD and not is_plain(reduction):
+        while width > _FOLD and not all(map(reduction.operator, range(len(reduction.source)))):
             width //= _FOLD
             partials.append(self._factor(total, 0, width))
         nest = self._lay_out()
@@ -101,7 +100,8 @@ class ReductionScheduler:
         terms, single = op.reduce_axis, [axes[at] for at in order if block.extent(at) == 1]
         column = sums.fuse(*op.axis[-2:]) if block.channels > 1 else axes[block.column]
         *stretch, lanes = fill_lanes(sums, column, block)
-        depth = self._panel_depth() if row and block.style is Style.CONTRACTION else 0
+        has_panel = row and block.style is Style.CONTRACTION
+        depth = self._panel_depth(node.reduce_extents[0], node.itemsize) if has_panel else 0
         if 0 < depth < node.reduce_extents[0]:
             # The tile's sums wait in memory while the panel is replaced.
             deep, terms[0] = sums.split(terms[0], depth)
@@ -182,19 +182,17 @@ class ReductionScheduler:
                 found[access.tensor] = access, is_local
         return list(found.values())
 
-    def _panel_depth(self) -> int:
-        """How much of the first reduce axis a panel covers, so that it stays in cache."""
-        node, extent = self.node, self.node.reduce_extents[0]
-        size = node.depth * self.group.block.columns * node.itemsize
+    def _panel_depth(self, extent: int, itemsize: int) -> int:
+        """How much of `extent`, the first reduce axis's, a panel covers and stays in cache."""
+        node = self.node
+        size = node.depth * self.group.block.columns * itemsize
         pieces = -(-size // (self.machine.caches.l2 // 2))
         is_reused = math.prod(self.group.tile) > self.group.block.rows * self.group.block.columns
         default = extent if pieces == 1 or not is_reused else -(-extent // (2 * pieces))
         options = (n for n in (128, 256, 512, 1024, extent) if n <= extent)
         return self.choices.pick(node.number, "depth", default, options)
 
-    def _pack(
-        self, access: IndexedRead, reader: Stage, place: tuple[Stage, IterVar] | None
-    ) -> None:
+    def _pack(self, access: IndexedRead, reader: Stage, place: Place | None) -> None:
         schedule, block = self.graph.schedule, self.group.block
         tensor = schedule.cache_read(access.tensor, "packed", [reader.origin_op.output(0)])
         copy = schedule[tensor]
@@ -215,12 +213,15 @@ class ReductionScheduler:
             copy.compute_at(*place)
         elif self.group.is_parallel:
             copy.parallel(outer[0])
-        if not is_transposed:
+        if is_transposed:
+            self._transpose(copy, outer[-1], lanes)
+        else:
             copy.vectorize(lanes)
-            return
-        # A few rows of the source at a time, each read from end to end.
-        across, lanes = copy.split(lanes, min(block.lanes, 8))
-        reorder(copy, [across, outer[-1]])
+
+    def _transpose(self, copy: Stage, along: IterVar, lanes: IterVar) -> None:
+        """Takes a few rows of the source at a time, and reads each from end to end."""
+        across, lanes = copy.split(lanes, min(self.group.block.lanes, 8))
+        reorder(copy, [across, along])
         copy.vectorize(lanes)
 
     def _prefetch_operands(self, sums: Stage, terms: Sequence[IterVar]) -> None:

@@ -8,17 +8,19 @@ from typing import Any
 
 from ..codegen.runtime.threads import thread_count
 from ..codegen.target import Target, resolve_target
-from ..ir.expr import Expr
+from ..ir.expr import Expr, lift
 from ..schedule.schedule import Schedule, create_schedule
 from ..tensor.sizes import given_sizes
-from .accesses import own_index
+from ..tensor.tensor import Operation
+from .accesses import Index, own_index
 from .blocks import LONGEST_WINDOW, RegisterTile, Style, choose_block, outline
 from .choices import Choices
 from .footprints import Footprints
 from .fusion import Granularity, Group, Grouper, is_worth_threads
-from .graph import Graph, StageNode, free_variables
+from .graph import Graph, Packed, StageNode, free_variables
 from .loops import Nest, lay_out
 from .machine import Machine
+from .packed import PackedScheduler, choose_packing
 from .prefetches import Prefetches
 from .reductions import ReductionScheduler
 
@@ -38,28 +40,46 @@ def auto_schedule(
 
 
 def schedule_with(
-    outputs: Any, machine: Machine, sizes: Mapping[Any, int] | None, choices: Choices
+    outputs: Any,
+    machine: Machine,
+    sizes: Mapping[Any, int] | None,
+    choices: Choices,
+    settled: Mapping[Operation, Packed | None] | None = None,
 ) -> Schedule:
+    """`settled` has the contractions of which the caller says whether and how they are packed."""
     schedule = create_schedule(outputs)
-    _Scheduler(schedule, estimates(schedule, sizes), machine, choices).run()
+    _Scheduler(schedule, estimates(schedule, sizes), machine, choices, settled or {}).run()
     return schedule
 
 
 def estimates(schedule: Schedule, sizes: Mapping[Any, int] | None) -> dict[Expr, int]:
     """The user's `sizes=`, by variable."""
-    return dict(given_sizes(sizes, free_variables(schedule) if sizes else []).items())
+    return dict(given_sizes(sizes, free_variables(schedule.stage_map) if sizes else []).items())
 
 
 class _Scheduler:
     def __init__(
-        self, schedule: Schedule, sizes: Mapping[Expr, int], machine: Machine, choices: Choices
+        self,
+        schedule: Schedule,
+        sizes: Mapping[Expr, int],
+        machine: Machine,
+        choices: Choices,
+        settled: Mapping[Operation, Packed | None],
     ) -> None:
         self._machine, self._choices = machine, choices
-        # Stages are added first, since the choices are numbered by stage.
-        draft = Graph(schedule, sizes, Choices())
-        for node in draft.nodes.values():
-            self._share_reduction(schedule, node)
-        self._graph = Graph(schedule, sizes, choices)
+        graph, count = Graph(schedule, sizes, choices), len(schedule.stages)
+        for node in graph.nodes.values():
+            is_open = node.op not in settled
+            node.packed = (
+                choose_packing(node, machine.target, choices) if is_open else settled[node.op]
+            )
+            if not node.packed:
+                self._share_reduction(schedule, node)
+        self._graph = graph
+        if len(schedule.stages) > count:  # the other choices are numbered with these stages in
+            self._graph = Graph(schedule, sizes, choices)
+            for stage in graph.nodes.keys() & self._graph.nodes.keys():
+                self._graph.nodes[stage].packed = graph.nodes[stage].packed
         self._prefetches = Prefetches(self._graph)
         self._boxes: dict[StageNode, tuple[int, ...]] = {}
 
@@ -68,6 +88,9 @@ class _Scheduler:
         for node in list(graph.nodes.values()):
             self._boxes[node] = self._step_box(node) if node.scan else node.shape
             self._absorb(node)
+        for node in list(graph.nodes.values()):
+            if node.packed:
+                graph.inline_operands(node, node.packed.layout)
         # All is decided before the first call, since calls replace the operations in the graph.
         free = dict.fromkeys(graph.nodes.values())
         plans: list[tuple[StageNode, Group, dict[StageNode, Group]]] = []
@@ -83,6 +106,8 @@ class _Scheduler:
         for stage in reversed(graph.inlined):
             stage.compute_inline()
         for node, group, inner in plans:
+            if node.stage.origin_op not in graph.schedule:
+                continue  # it made an operand that is prepacked
             nest = self._apply(node, group)
             for member, place in group.members.items():
                 member.stage.compute_at(nest.stage, nest.at(group.level))
@@ -130,9 +155,15 @@ class _Scheduler:
         (reader,) = node.readers
         if reader.reducer or reader.shape != node.shape or reader.scan is not node.scan:
             return
-        own = tuple(map(own_index, range(node.rank)))
-        reads = [each for each in reader.accesses if self._graph.producer(each) is node]
-        if node.is_pure and reader.is_pure and all(read.indices == own for read in reads):
+        if node.packed and reader.most_copies < self._machine.target.registers:
+            return  # its register tile cannot shrink to make room
+        reads = (each for each in reader.accesses if self._graph.producer(each) is node)
+        is_in_place = all(
+            index == own_index(axis) or (index == Index() and node.op.shape[axis] is lift(1))
+            for read in reads
+            for axis, index in enumerate(read.indices)
+        )
+        if node.is_pure and reader.is_pure and is_in_place:
             if self._choices.flag(node.number, "epilogue", True):
                 self._graph.absorb(reader, node)
 
@@ -144,9 +175,8 @@ class _Scheduler:
     def _apply(self, node: StageNode, group: Group) -> Nest:
         graph, box, machine = self._graph, self._boxes[node], self._machine
         if node.reducer:
-            return ReductionScheduler(
-                graph, node, box, group, machine, self._choices, self._prefetches
-            ).apply()
+            kind = PackedScheduler if node.packed else ReductionScheduler
+            return kind(graph, node, box, group, machine, self._choices, self._prefetches).apply()
         return lay_out(graph, node.stage, box, group, machine)
 
     def _lacks_corners(self, node: StageNode) -> bool:

@@ -2,6 +2,6 @@
 
 from .encodings import Encoding, encoding
 from .layout import Layout, OperandLayout
-from .plan import TilingPlan, data_tile
+from .packing import pack
 
-__all__ = ["Encoding", "Layout", "OperandLayout", "TilingPlan", "data_tile", "encoding"]
+__all__ = ["Encoding", "Layout", "OperandLayout", "encoding", "pack"]

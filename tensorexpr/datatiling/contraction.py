@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.exact import exact_constant
-from ..ir.expr import TRUE, Binary, Cast, Const, Expr, Read, Var, lift, variables
+from ..ir.expr import TRUE, Binary, Cast, Const, Expr, Read, Var, variables
 from ..tensor.compute import ComputeOp
 from ..tensor.reduction import Reduce
-from ..tensor.tensor import Tensor
+from ..tensor.tensor import Tensor, tensors_read
 
-Role: TypeAlias = Literal["batch", "M", "N", "K"]
+Role: TypeAlias = str
+"""batch, M, N or K. Of several axes of a kind, those that are not tiled are M_1, M_2 and so on."""
+
+LARGEST_NARROW_SIZE = 16
 
 _FORM = "Write it as te.sum(A[i, k] * B[k, j], axis=k)"
+
+
+def kind_of(role: Role) -> str:
+    return role.partition("_")[0]
 
 
 class NoContractionError(ArgumentError):
@@ -57,12 +65,15 @@ class Contraction:
     start: Expr | None
     """The reduction's `init=`, in terms of the result's own axes."""
 
-    def extent(self, role: Role) -> Expr:
-        """A missing axis, such as N in a matvec, has one element."""
-        return self.extents.get(role, lift(1))
-
     def size(self, role: Role) -> int | None:
-        return exact_constant(self.extent(role))
+        """None if it is symbolic. A missing axis, such as N in a matvec, has one element."""
+        return exact_constant(self.extents[role]) if role in self.extents else 1
+
+    def total(self, kind: str) -> int | None:
+        """The size of all the axes of a kind together."""
+        sizes = [self.size(role) for role in self.extents if kind_of(role) == kind]
+        known = [size for size in sizes if size is not None]
+        return math.prod(known) if known == sizes else None
 
 
 def recognize(tensor: Tensor) -> Contraction:
@@ -73,50 +84,51 @@ def recognize(tensor: Tensor) -> Contraction:
     if not isinstance(op, ComputeOp) or op.reduction is None:
         raise _diagnostic(tensor, "it has no reduction")
     reduction = op.reduction
-    _check_plain_sum(tensor, reduction)
+    _check_sum(tensor, op, reduction)
     reads = _factors(tensor, reduction.source[0])
-    roles = _roles(tensor, op, reads)
+    extents: dict[Expr, Expr] = dict(
+        zip(
+            (axis.var for axis in (*op.axis, *reduction.axis)),
+            (*op.shape, *reduction.stops),
+            strict=True,
+        )
+    )
+    roles = _roles(_kinds(tensor, op, reads), extents)
     lhs, rhs = (_access(tensor, read, roles) for read in reads)
-    if "M" in rhs.roles or "N" in lhs.roles:
+    if "M" in map(kind_of, rhs.roles) or "N" in map(kind_of, lhs.roles):
         lhs, rhs = rhs, lhs
     result = TensorAccess(tensor, tuple(roles[axis.var] for axis in op.axis))
-    extents = dict(zip(result.roles, op.shape, strict=True))
-    extents["K"] = reduction.stops[0]
-    return Contraction(lhs, rhs, result, extents, reduction.init[0] if reduction.init else None)
+    start = reduction.init[0] if reduction.init else None
+    return Contraction(lhs, rhs, result, {roles[var]: n for var, n in extents.items()}, start)
 
 
 def _diagnostic(tensor: Tensor, cause: str, remedy: str = _FORM) -> NoContractionError:
     return NoContractionError(f"stage {tensor.name} is not a contraction: {cause}. {remedy}.")
 
 
-def _check_plain_sum(tensor: Tensor, reduction: Reduce) -> None:
+def _check_sum(tensor: Tensor, op: ComputeOp, reduction: Reduce) -> None:
     step, identity = reduction.combined[0], reduction.identity[0]
-    if not (
-        len(reduction.source) == 1
-        and isinstance(step, Binary)
-        and step.op == "+"
-        and set(step.operands) == {*reduction.accumulators, *reduction.terms}
-        and isinstance(identity, Const)
-        and identity.value == 0
-    ):
+    is_sum = len(reduction.source) == 1 and reduction.operator() == "+"
+    if not (is_sum and isinstance(identity, Const) and identity.value == 0 and reduction.axis):
         raise _diagnostic(tensor, f"it reduces by {step}, so it is not a sum of products")
-    if len(reduction.axis) != 1:
-        names = ", ".join(axis.name for axis in reduction.axis)
-        raise _diagnostic(tensor, f"it sums over the axes ({names})", "Reshape to one reduce axis")
     if reduction.condition is not TRUE:
         raise _diagnostic(
             tensor,
             f"it sums only where {reduction.condition}",
             "Set the other elements of an operand to zero, in a stage of its own",
         )
-    own = {axis.var for axis in getattr(tensor.op, "axis", ())}
-    start, stop = reduction.starts[0], reduction.stops[0]
-    if exact_constant(start) != 0 or not own.isdisjoint(variables(stop)):
-        raise _diagnostic(
-            tensor,
-            f"axis {reduction.axis[0].name} runs over [{start}, {stop})",
-            "Sum from 0 to an end that is the same for all elements",
-        )
+    own = {axis.var for axis in (*op.axis, *reduction.axis)}
+    for axis, start, stop in zip(reduction.axis, reduction.starts, reduction.stops, strict=True):
+        if (
+            exact_constant(start) != 0
+            or not own.isdisjoint(variables(stop))
+            or tensors_read([stop])
+        ):
+            raise _diagnostic(
+                tensor,
+                f"axis {axis.name} runs over [{start}, {stop})",
+                "Sum from 0 to an end that follows from the sizes alone",
+            )
 
 
 def _factors(tensor: Tensor, term: Expr) -> list[Read]:
@@ -143,36 +155,47 @@ def _factors(tensor: Tensor, term: Expr) -> list[Read]:
     return reads
 
 
-def _roles(tensor: Tensor, op: ComputeOp, reads: list[Read]) -> dict[Expr, Role]:
-    """M is the earlier of two output axes. A lone one is M if the first factor has it."""
-    (summed,) = op.reduce_axis
+def _kinds(tensor: Tensor, op: ComputeOp, reads: list[Read]) -> dict[Expr, str]:
+    """The last axis that only one factor has is an N. With no other, the first factor's are M."""
     used = [set(variables(*read.indices)) for read in reads]
-    for read, axes in zip(reads, used, strict=True):
-        if summed.var not in axes and not (summed.dom and exact_constant(summed.dom.extent) == 1):
-            raise _diagnostic(tensor, f"{read} does not depend on the reduce axis {summed.name}")
-    groups: dict[tuple[bool, ...], Expr] = {}
-    for axis, readers in zip(op.axis, _readers(op, used), strict=True):
-        if not any(readers):
+    for summed in op.reduce_axis:
+        for read, axes in zip(reads, used, strict=True):
+            if summed.var not in axes and not (
+                summed.dom and exact_constant(summed.dom.extent) == 1
+            ):
+                raise _diagnostic(
+                    tensor, f"{read} does not depend on the reduce axis {summed.name}"
+                )
+    readers = dict(zip(op.axis, _readers(op, used), strict=True))
+    for axis, factors in readers.items():
+        if not any(factors):
             raise _diagnostic(
                 tensor, f"no operand depends on axis {axis.name}", "Broadcast in a later stage"
             )
-        if readers in groups:
-            raise _diagnostic(
-                tensor,
-                f"axes {groups[readers]} and {axis.name} index the same operands, but there may "
-                "be only one batch, one M and one N axis",
-                "Reshape to merge them",
-            )
-        groups[readers] = axis.var
-    roles: dict[Expr, Role] = {summed.var: "K"}
-    if (True, True) in groups:
-        roles[groups.pop((True, True))] = "batch"
-    if not groups:
+    sides = [factors for factors in readers.values() if not all(factors)]
+    if not sides:
         raise _diagnostic(
             tensor, "it is a dot product, with neither an M nor an N axis", "Schedule it by rfactor"
         )
-    order: tuple[Role, ...] = ("N",) if list(groups) == [(False, True)] else ("M", "N")
-    return roles | dict(zip(groups.values(), order, strict=False))
+    kinds = {(True, True): "batch", sides[-1] if len(set(sides)) > 1 else (False, True): "N"}
+    found: dict[Expr, str] = {axis.var: kinds.get(each, "M") for axis, each in readers.items()}
+    return found | {axis.var: "K" for axis in op.reduce_axis}
+
+
+def _roles(kinds: Mapping[Expr, str], extents: Mapping[Expr, Expr]) -> dict[Expr, Role]:
+    """Of each kind, the last axis that is not narrow is the one to tile, or else the longest."""
+
+    def length(axis: Expr) -> int:
+        size, wide = exact_constant(extents[axis]), LARGEST_NARROW_SIZE + 1
+        return wide if size is None else min(size, wide)
+
+    roles: dict[Expr, Role] = {}
+    for kind in dict.fromkeys(kinds.values()):
+        axes = [axis for axis in kinds if kinds[axis] == kind]
+        tiled = max(reversed(axes), key=length)
+        others = (axis for axis in axes if axis is not tiled)
+        roles |= {axis: f"{kind}_{number}" for number, axis in enumerate(others, 1)} | {tiled: kind}
+    return roles
 
 
 def _readers(op: ComputeOp, used: list[set[Var]]) -> list[tuple[bool, ...]]:
@@ -182,7 +205,7 @@ def _readers(op: ComputeOp, used: list[set[Var]]) -> list[tuple[bool, ...]]:
         if not any(found[at]) and exact_constant(extent) == 1:
             parts = [(True, True), (True, False), (False, True)]
             parts = parts if at < len(found) - 2 else [*parts[1:], parts[0]]
-            found[at] = next((part for part in parts if part not in found), found[at])
+            found[at] = next((part for part in parts if part not in found), (True, True))
     return found
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,17 +10,19 @@ from functools import reduce
 from typing import Any
 
 from ..codegen.target import Target, resolve_target
+from ..ir import dtypes
 from ..ir.errors import ArgumentError
 from ..ir.expr import Cast, Read, Var, maximum, variables
 from ..tensor.sizes import given_sizes
 from ..tensor.tensor import Tensor
-from . import tuning
-from .contraction import Contraction, Role, TensorAccess, recognize
-from .fusion import find_contraction
+from .contraction import LARGEST_NARROW_SIZE, Contraction, Role, TensorAccess, recognize
+from .epilogues import find_contraction
 from .layout import Layout, OperandLayout, Size, resolved
+from .register_tiles import register_tile
 
-_LARGEST_NARROW_SIZE = 16
 _ROUNDED_DIMENSION = 32
+_NO_TAILS = 840
+"""A size that every likely tile divides. Packed operands are padded, so they have no tails."""
 _KINDS = ("lhs", "rhs", "result")
 
 
@@ -53,19 +56,19 @@ class Encoding:
     @property
     def iteration_sizes(self) -> tuple[int | None, int | None, int | None]:
         """(M, N, K), with None for a symbolic size and 1 for a missing axis."""
-        size = self.contraction.size
-        return size("M"), size("N"), size("K")
+        total = self.contraction.total
+        return total("M"), total("N"), total("K")
 
     @property
     def narrow_m(self) -> int | None:
         """M rounded up to a power of two, if it is at most 16 and no larger than N."""
-        m, n, _ = self.iteration_sizes
+        m, n = map(self.contraction.size, "MN")
         return None if m is not None and n is not None and n < m else _rounded_if_narrow(m)
 
     @property
     def narrow_n(self) -> int | None:
         """N rounded up to a power of two, if it is at most 16 and smaller than M."""
-        return None if self.narrow_m else _rounded_if_narrow(self.iteration_sizes[1])
+        return None if self.narrow_m else _rounded_if_narrow(self.contraction.size("N"))
 
     @property
     def round_dims_to(self) -> tuple[int, int, int]:
@@ -85,15 +88,26 @@ class Encoding:
         to symbolic sizes in shapes, by variable or by name; it does not change the tile.
         """
         machine, narrow = resolve_target(target), self.narrow_m or self.narrow_n
-        wide = self.contraction.size("M" if self.narrow_n else "N")
-        own = tuning.full_tile(machine, self.element_types, narrow, wide)
-        rows, columns, depth = own if tile is None else _checked_tile(tile)
+        rows, columns, depth = self._own_tile(machine) if tile is None else _checked_tile(tile)
         while narrow and rows > narrow:
             rows //= 2
         m, n = (columns, rows) if self.narrow_n else (rows, columns)
         result: dict[Role, int] = {"N": n, "M": m} if self.narrow_n else {"M": m, "N": n}
         tiles: list[dict[Role, int]] = [{"M": m, "K": depth}, {"N": n, "K": depth}, result]
         return self._layout(machine, (m, n, depth), tiles, _checked_sizes(self.contraction, sizes))
+
+    def _own_tile(self, target: Target) -> tuple[int, int, int]:
+        """As (rows, columns, depth)."""
+        narrow = self.narrow_m or self.narrow_n
+        # A product may need a register of its own, but 8 or 16 rows gain more by a wider tile.
+        registers = target.registers - (1 if narrow in (8, 16) else 2)
+        rows, vectors = register_tile(registers, narrow or _NO_TAILS, _NO_TAILS)
+        lanes = target.vector_bytes // max(dtypes.itemsize(self.result.dtype), 4)
+        if wide := self.contraction.size("M" if self.narrow_n else "N"):
+            panels = math.ceil(wide / (vectors * lanes))
+            vectors = math.ceil(wide / (panels * lanes))  # as many panels, with less padding
+        dot = target.dot_instruction(*self.element_types)
+        return rows, vectors * lanes, dot.depth if dot else 1
 
     def identity(self, target: str | Target = "native") -> Layout:
         """The layout that leaves all three tensors as they are declared."""
@@ -166,7 +180,7 @@ class OperandEncoding:
 
 
 def _rounded_if_narrow(size: int | None) -> int | None:
-    if size is None or size > _LARGEST_NARROW_SIZE:
+    if size is None or size > LARGEST_NARROW_SIZE:
         return None
     return 1 << max(size - 1, 0).bit_length()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +21,7 @@ from ..ir.exact import exact_constant
 from ..ir.expr import Expr, Var, cast, constant, lift
 from ..ir.memory import Packing
 from ..ir.node import substitute
-from .contraction import Role, TensorAccess
+from .contraction import Role, TensorAccess, kind_of
 
 Size: TypeAlias = "int | Expr"
 
@@ -58,11 +59,11 @@ class OperandLayout:
 
     @property
     def roles(self) -> list[Role]:
-        """The axes of the packed form, before tiling."""
-        batch: list[Role] = ["batch"] if "batch" in self.extents else []
-        return [*batch, *self.tiles]
+        """The axes of the packed form, before tiling: those that are not tiled come first."""
+        whole = (role for role in self.extents if role not in self.tiles)
+        return [*(role for role in whole if kind_of(role) in ("batch", *self.tiles)), *self.tiles]
 
-    @property
+    @cached_property
     def shape(self) -> tuple[Size, ...]:
         """Integers, or expressions where a size is symbolic."""
         if self.is_identity:
@@ -83,6 +84,11 @@ class OperandLayout:
         extents = tuple(lift(self.extents[role]) for role in self.roles)
         return Packing(f"the {self.kind} in tiles of {tiles}", extents)
 
+    def is_padded(self, role: Role) -> bool:
+        """Whether the last tile along a tiled axis may reach past its end."""
+        size, extent = self.tiles[role], self.extents[role]
+        return size > 1 and not (isinstance(extent, int) and extent % size == 0)
+
     def pack(self, array: Any) -> Array:
         """A copy of the tensor's values in this layout, padded with zeros."""
         plain = self._with_dtype(array, "pack")
@@ -92,10 +98,10 @@ class OperandLayout:
         extents = self._known_extents(values, "pack")
         shape: Any = self._packed_shape(extents)
         packed = aligned_empty(shape, self.dtype, f"the packed {self.access.tensor.name}")
-        *batch, rows, columns, height, width = shape
-        padded = np.zeros((*batch, rows * height, columns * width), self.dtype)
+        *whole, rows, columns, height, width = shape
+        padded = np.zeros((*whole, rows * height, columns * width), self.dtype)
         padded[tuple(map(slice, extents))] = self._used_part(plain, extents)
-        packed[...] = padded.reshape(*batch, rows, height, columns, width).swapaxes(-3, -2)
+        packed[...] = padded.reshape(*whole, rows, height, columns, width).swapaxes(-3, -2)
         return PackedArray.of(packed, self.packing.form, extents)
 
     def unpack(self, array: Any) -> Array:
@@ -110,8 +116,8 @@ class OperandLayout:
                 f"unpack: {self.access.tensor.name} has the packed shape {shape}, but the array "
                 f"has shape {packed.shape}. Use the layout that packed it."
             )
-        *batch, rows, columns, height, width = packed.shape
-        padded = packed.swapaxes(-3, -2).reshape(*batch, rows * height, columns * width)
+        *whole, rows, columns, height, width = packed.shape
+        padded = packed.swapaxes(-3, -2).reshape(*whole, rows * height, columns * width)
         size_of = dict(zip(self.roles, extents, strict=True))
         declared = zip(self.access.indexing_map, self.access.tensor.shape, strict=True)
         dimensions = (

@@ -32,21 +32,6 @@ class Call(NamedTuple):
     """What computed each stage involved, beforehand. Its root axes are that operation's."""
 
 
-class Origin(NamedTuple):
-    """A function of the package that made a schedule with stages of its own."""
-
-    function: str
-    args: tuple[Any, ...]
-    ops: list[Operation]
-    """Those of the schedule's stages."""
-
-
-def start_history(schedule: Any, function: str, *args: Any) -> None:
-    """Has the calls so far stand as one: `tx.function(*args).schedule`."""
-    schedule.history = []
-    schedule.origin = Origin(function, args, [stage.key.op for stage in schedule.stages])
-
-
 def recorded(method: Callable[P, R]) -> Callable[P, R]:
     """Marks a primitive of a stage or a schedule. Those that it calls itself are not recorded."""
 

@@ -16,7 +16,7 @@ from ..tensor.compute import PlaceholderOp
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
 from . import caches, inlining, placement, rfactor, script
-from .history import Call, Origin, recorded
+from .history import Call, recorded
 from .stage import AttachType, Stage, enclosing_groups
 
 
@@ -31,8 +31,9 @@ class Schedule(Displayable):
     A rewrite gives a stage a new operation, but bodies go on reading the original's tensors.
     """
 
+    # These need targets and bound inference, which lie above schedules, so `te` supplies them.
+    pack: Callable[..., list[Tensor]]
     tile_stack: Callable[..., Any]
-    """It needs bound inference, which needs schedules, so `te` supplies it."""
 
     def __init__(self, outputs: Sequence[Operation]) -> None:
         ops = upstream(outputs)
@@ -45,7 +46,6 @@ class Schedule(Displayable):
         self.outputs = list(dict.fromkeys(outputs))
         self.groups: list[Stage] = []
         self.history: list[Call] = []
-        self.origin: Origin | None = None
         self.stage_map = {stage.origin_op: stage for stage in self.stages}
         self._rewritten: dict[Operation, Stage] = {}
         for op in self.outputs:
@@ -183,7 +183,7 @@ class Schedule(Displayable):
 
         What has no source, such as a tensor intrinsic, becomes a further parameter.
         """
-        return SourceText.of("python", script.to_python(self.outputs, self.origin, self.history))
+        return SourceText.of("python", script.to_python(self.outputs, self.history))
 
     def copy(self) -> Schedule:
         """An independent schedule of the same tensors, with the same axes."""
@@ -218,6 +218,15 @@ class Schedule(Displayable):
             stage.op = op
         else:
             stage.restart(op)
+
+
+def drop_unread(schedule: Schedule) -> None:
+    """Forgets the stages that a rewrite has left without a reader."""
+    live = set(postorder([schedule[op] for op in schedule.outputs], operands=schedule.producers))
+    schedule.stages = [stage for stage in schedule.stages if stage in live]
+    for known in schedule.stage_map, schedule._rewritten:
+        for op in [op for op, stage in known.items() if stage not in live]:
+            del known[op]
 
 
 def _detached(stage: Stage) -> Stage:

@@ -17,27 +17,24 @@ from ..ir.node import postorder
 from ..tensor.axis import IterVar
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
-from .history import Call, Origin, StageKey
+from .history import Call, StageKey
 from .layout import LayoutMap
 
-_RESERVED = frozenset({"s", "te", "tx", "_", "schedule", *keyword.kwlist, *vars(builtins)})
+_RESERVED = frozenset({"s", "te", "_", "schedule", *keyword.kwlist, *vars(builtins)})
 _FUNCTIONS = frozenset({"min", "max", "truncdiv", "truncmod"})
 _LONGEST_NAME = 32
 
 
-def to_python(outputs: Sequence[Operation], origin: Origin | None, history: Sequence[Call]) -> str:
-    script = _Script(outputs, origin, history)
+def to_python(outputs: Sequence[Operation], history: Sequence[Call]) -> str:
+    script = _Script(outputs, history)
     body = textwrap.indent("\n".join([*script.tensors, *script.lines, "return s"]), "    ")
-    imports = "import tensorexpr as tx\n" * (origin is not None) + "from tensorexpr import te"
-    return f"{imports}\n\n\ndef schedule({', '.join(script.parameters)}):\n{body}\n"
+    return f"from tensorexpr import te\n\n\ndef schedule({', '.join(script.parameters)}):\n{body}\n"
 
 
 class _Script:
     """The body of a function from the outputs to their schedule."""
 
-    def __init__(
-        self, outputs: Sequence[Operation], origin: Origin | None, history: Sequence[Call]
-    ) -> None:
+    def __init__(self, outputs: Sequence[Operation], history: Sequence[Call]) -> None:
         self._names: dict[Any, str] = {}
         self._taken = set(_RESERVED)
         self._readers = _nearest_readers(outputs)
@@ -47,11 +44,6 @@ class _Script:
         self.tensors: list[str] = []
         ops = [f"{name}.op" for name in self.parameters]
         self.lines = [f"s = te.create_schedule({ops[0] if len(ops) == 1 else _listed(ops)})"]
-        self._added: dict[Operation, int] = {}
-        if origin is not None:
-            arguments = ", ".join(map(self._text, origin.args))
-            self.lines = [f"s = tx.{origin.function}({arguments}).schedule"]
-            self._added = {op: position for position, op in enumerate(origin.ops)}
         previous = None
         for call in history:
             if call.stage != previous and (previous is not None or len(self.lines) == 1):
@@ -146,10 +138,6 @@ class _Script:
                 if read is not tensor:
                     path.append((tensor, read, f"op.output({tensor.value_index})"))
                 path.append((read, reader.output(0), f"op.input_tensors[{position}]"))
-            elif tensor.op in self._added:
-                added = f"s.stages[{self._added[tensor.op]}].op.output({tensor.value_index})"
-                self.lines.insert(1, f"{self._bind(tensor, tensor.name)} = {added}")
-                continue
             else:
                 return self._parameter(tensor)
             tensor = path[-1][1]

@@ -1,5 +1,6 @@
 """TVM's tensor-expression vocabulary. This module only gathers names."""
 
+from ..datatiling import pack
 from ..schedule.layout import AXIS_SEPARATOR
 from ..schedule.schedule import Schedule, create_schedule
 from ..schedule.stage import Stage
@@ -77,6 +78,7 @@ from ..tensor.tensor import Operation, Tensor, TensorSlice
 from ..tilegraph import tile_stack
 from . import schedule
 
+Schedule.pack = pack
 Schedule.tile_stack = tile_stack
 
 __all__ = [

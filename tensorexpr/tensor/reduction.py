@@ -30,6 +30,8 @@ from ..ir.node import substitute
 from .axis import IterVar
 from .scalar import as_condition, max_value, min_value
 
+_COMMUTATIVE = frozenset({"+", "*", "min", "max", "&", "|", "^"})
+
 
 class Combiner(NamedTuple):
     """A reduction's step, under TVM's names."""
@@ -84,6 +86,13 @@ class Reduce(Expr):
     def start_values(self) -> tuple[Expr, ...]:
         return self.init or self.identity
 
+    def operator(self, at: int = 0) -> str | None:
+        """The one commutative and associative operator that is a value's whole step, if any."""
+        step, own = self.combined[at], {self.accumulators[at], self.terms[at]}
+        if isinstance(step, Binary) and step.op in _COMMUTATIVE and {*step.operands} == own:
+            return step.op
+        return None
+
     @property
     def sum_types(self) -> dict[int, str]:
         """The values that are plain sums of floats, each with the type that it accumulates in."""
@@ -91,8 +100,7 @@ class Reduce(Expr):
         for at, value in enumerate(self.combined):
             own = self.accumulators[at], self.terms[at]
             others = (*self.combined[:at], *self.combined[at + 1 :])
-            is_sum = isinstance(value, Binary) and value.op == "+" and {*value.operands} == {*own}
-            if is_sum and dtypes.is_float(value.dtype):
+            if self.operator(at) == "+" and dtypes.is_float(value.dtype):
                 if not any(mentions(other, *own) for other in others):
                     found[at] = dtypes.promote(value.dtype, "float32")
         return found

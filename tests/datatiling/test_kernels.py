@@ -5,15 +5,16 @@ import numpy as np
 import pytest
 
 import tensorexpr as tx
-from tensorexpr import te
+from tensorexpr import ops, te
 from tensorexpr.codegen.target import CacheSizes
 from tensorexpr.codegen.toolchain.sanitizers import sanitizer_environment
-from tensorexpr.datatiling import tuning
 from tests.support import contractions
+from tests.support.auto_cases import random_schedule, replayed
 from tests.support.contractions import (
     FLOAT32,
     HOST_TARGETS,
     INT8,
+    MANY_AXES,
     check,
     contraction,
     random_sizes,
@@ -26,6 +27,74 @@ MATMUL = "mk,kn->mn"
 @pytest.mark.parametrize("seed", range(14))
 def test_random_contractions_match_numpy_on_every_target(seed):
     contractions.check_random(seed, HOST_TARGETS[seed % len(HOST_TARGETS)])
+
+
+@pytest.mark.parametrize(("at", "form"), list(enumerate(MANY_AXES)))
+def test_a_contraction_may_have_several_axes_of_a_kind(at, form):
+    sizes, prepacked = random_sizes(np.random.default_rng(at)), ["", "B", "AB"][at % 3]
+    check(form, [INT8, FLOAT32][at % 2], [sizes], prepacked=prepacked, symbolic="a" * (at == 0))
+
+
+def test_data_tile_takes_a_batch_of_rows_times_one_matrix():
+    A, B = te.placeholder((3, 5, 16), name="A"), te.placeholder((16, 24), name="B")
+    plan = tx.data_tile(ops.matmul(A, B))
+    random = np.random.default_rng(0)
+    a, b = values(random, (3, 5, 16), "float32"), values(random, (16, 24), "float32")
+    np.testing.assert_array_equal(tx.build(plan.schedule, plan.args).apply(a, b), a @ b)
+
+
+def test_every_product_of_a_graph_gets_a_register_tile():
+    X, W, V = (te.placeholder(shape) for shape in [(30, 20), (20, 70), (70, 40)])
+    hidden = ops.matmul(X, W)
+    plan = tx.data_tile(ops.matmul(ops.relu(hidden), V))
+    report = tx.analyze(plan.schedule, plan.args)
+    assert report[hidden].storage == report[plan.stages["mmt4d"].name].storage == "vectors"
+    tx.verify(plan.schedule, plan.args)
+
+
+def quantized_layers():
+    X, W, V = (te.placeholder(shape, "int8") for shape in [(2, 9, 22), (22, 20), (35, 20)])
+    hidden = ops.matmul(X, W, out_dtype="int32").astype("int8")
+    return [X, W, V, ops.matmul(hidden, V, transp_b=True, out_dtype="int32")]
+
+
+def test_auto_schedule_packs_each_product_that_has_a_dot_instruction():
+    args = quantized_layers()
+    s = tx.auto_schedule(args[-1], "avx512vnni")
+    assert s.to_python().count("s.pack(") == 2
+    assert "s.pack(" not in tx.auto_schedule(args[-1], "portable").to_python()
+    assert str(tx.lower(replayed(s), args)) == str(tx.lower(s, args))
+    tx.verify(s, args)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tuner_s_choices_for_packed_products_are_right(seed):
+    args = quantized_layers()
+    tx.verify(random_schedule(args, seed), args)
+
+
+def test_pack_is_a_primitive_for_any_schedule():
+    A, B, C = contraction(MATMUL, m=9, n=21, k=7)
+    s = te.create_schedule(C.op)
+    lhs, _, product = s.pack(C, tile=(2, 8, 1))
+    s[lhs].compute_inline()
+    s[product].compute_at(s[C], s[C].split(C.op.axis[0], 2)[0])
+    tx.verify(s, [A, B, C])
+    assert str(tx.lower(replayed(s), [A, B, C])) == str(tx.lower(s, [A, B, C]))
+    s = te.create_schedule(C.op)
+    s[C].split(C.op.axis[0], 2)
+    with pytest.raises(tx.Error, match="Call pack first"):
+        s.pack(C)
+
+
+def test_what_only_a_prepacked_operand_reads_is_no_argument():
+    A, W = te.placeholder((20, 9), name="A"), te.placeholder((33, 9), name="W")
+    weights = ops.softmax(ops.transpose(W))
+    plan = tx.data_tile(ops.matmul(A, weights), prepacked=[weights])
+    random = np.random.default_rng(0)
+    a, b = values(random, (20, 9), "float32"), values(random, (9, 33), "float32")
+    result = tx.build(plan.schedule, plan.args).apply(a, plan.layout.rhs.pack(b))
+    np.testing.assert_array_equal(result, a @ b)
 
 
 def test_random_contractions_are_clean_under_the_sanitizers():
@@ -49,7 +118,7 @@ def test_a_size_that_no_packed_shape_gives_becomes_an_argument():
 
 @pytest.mark.parametrize("types", [FLOAT32, INT8])
 def test_blocking_over_k_keeps_the_result(types, monkeypatch):
-    monkeypatch.setattr(tuning, "cache_sizes", lambda: CacheSizes(512, 1024))
+    monkeypatch.setattr("tensorexpr.auto.machine.cache_sizes", lambda: CacheSizes(512, 1024))
     sizes = {"m": 45, "n": 50, "k": 70}
     plan = tx.data_tile(contraction(MATMUL, types, **sizes)[2], tile=(2, 8, 4))
     assert "k1.outer" in str(tx.lower(plan.schedule, plan.args))

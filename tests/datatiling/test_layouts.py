@@ -139,6 +139,28 @@ def test_roles_come_from_the_access_maps():
     )
 
 
+def test_of_several_axes_of_a_kind_the_last_wide_one_is_tiled():
+    encoding = encode(40, 6, 20, a=3, j=2, form="makj,jkn->man")
+    assert encoding.iteration_sizes == (120, 6, 40)
+    assert encoding.user_indexing_maps[0] == ("M", "M_1", "K", "K_1")
+    layout = encoding.specialize("avx2", (4, 8, 1))
+    assert layout.lhs.shape == (3, 2, 5, 20, 8, 1)
+    array = np.random.default_rng(0).random((40, 3, 20, 2), "float32")
+    np.testing.assert_array_equal(layout.lhs.unpack(layout.lhs.pack(array)), array)
+
+
+@pytest.mark.parametrize(
+    ("target", "lanes", "tiles"),
+    [
+        ("avx512", 16, [(6, 4), (8, 3), (8, 3), (4, 4), (2, 4), (1, 4)]),
+        ("avx2", 8, [(6, 2), (4, 3), (4, 3), (4, 2), (2, 4), (1, 4)]),
+    ],
+)
+def test_the_default_tiles_stay_those_that_arrays_were_packed_for(target, lanes, tiles):
+    found = [encode(m, 960).specialize(target).tile for m in (99, 16, 8, 4, 2, 1)]
+    assert found == [(rows, vectors * lanes, 1) for rows, vectors in tiles]
+
+
 A, B = te.placeholder((8, 8), name="A"), te.placeholder((8, 8), name="B")
 k, r = te.reduce_axis((0, 4), "k"), te.reduce_axis((0, 4), "r")
 
@@ -150,7 +172,10 @@ k, r = te.reduce_axis((0, 4), "k"), te.reduce_axis((0, 4), "r")
         (lambda i, j: te.max(A[i, k] * B[k, j], axis=k), "not a sum of products"),
         (lambda i, j: te.sum(A[i, k] + B[k, j], axis=k), "not a sum of products"),
         (lambda i, j: te.sum(A[i, k] * B[k, j] * A[j, k], axis=k), "not one element"),
-        (lambda i, j: te.sum(A[i, k] * B[r, j], axis=[k, r]), r"axes \(k, r\)"),
+        (
+            lambda i, j: te.sum(A[i, k] * B[r, j], axis=[k, r]),
+            "does not depend on the reduce axis k",
+        ),
         (lambda i, j: te.sum(A[i, k] * B[k, j], axis=k, where=k < i), "only where"),
         (lambda i, j: te.sum(A[i + k, k] * B[k, j], axis=k), "distinct plain axes"),
         (lambda i, j: te.sum(A[i, k] * B[i, j], axis=k), "does not depend on the reduce axis"),

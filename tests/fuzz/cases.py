@@ -90,6 +90,17 @@ def data_tiled(script):
         script.run(_PREPACKED)
 
 
+def packed(script):
+    """The stages that `s.pack` makes, under any schedule."""
+    Program(script).write_contraction()
+    _write_options(script)
+    scheduler = Scheduler(script)
+    product = scheduler.tensor(scheduler.computed()[0])
+    tile = script.pick([None, (1, 2, 1), (2, 4, 1), (3, 2, 2), (2, 4, 4)])
+    script.run(f's.pack({product}, options["target"], {tile})')
+    scheduler.write()
+
+
 def wide_vectors(script):
     """Loops of several vectors, which share their loads, their tails and their streams."""
     Program(script).write_rows()
@@ -128,7 +139,7 @@ def chained(script):
 
 STYLES = {
     by_hand: 44, automatic: 3, stacked: 2, data_tiled: 2, wide_vectors: 4, dot_products: 2,
-    chained: 2, banded: 6, numeric: 35,
+    packed: 2, chained: 2, banded: 6, numeric: 35,
 }  # fmt: skip
 
 

@@ -6,10 +6,10 @@ from tensorexpr import te
 from tensorexpr.auto.choices import Choices
 from tensorexpr.auto.machine import Machine
 from tensorexpr.auto.scheduler import schedule_with
-from tensorexpr.codegen.target import CacheSizes
+from tensorexpr.codegen.target import TARGETS, CacheSizes
 
 # It takes a small machine to tile, pack and stream programs that are small enough for tests.
-TINY_MACHINE = Machine(vector_bytes=16, registers=16, caches=CacheSizes(256, 1024), threads=2)
+TINY_MACHINE = Machine(TARGETS["sse"], CacheSizes(256, 1024), threads=2)
 
 
 class RandomChoices(Choices):

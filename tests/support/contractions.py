@@ -28,18 +28,26 @@ FORMS = [
     "mk,k->m",
     "k,kn->n",
 ]
+MANY_AXES = [
+    "amk,kn->amn",
+    "mjk,jkn->mn",
+    "bjmk,cbnkj->cbmn",
+    "mk,kcn->mcn",
+    "abmk,abkn->abmn",
+    "kam,k->ma",
+]
 
 
 def contraction(form="mk,kn->mn", types=FLOAT32, **sizes):
     lhs, rhs, result = form.replace("->", ",").split(",")
     A = te.placeholder([sizes[axis] for axis in lhs], types[0], "A")
     B = te.placeholder([sizes[axis] for axis in rhs], types[1], "B")
-    k = te.reduce_axis((0, sizes["k"]), "k")
+    over = {axis: te.reduce_axis((0, sizes[axis]), axis) for axis in lhs if axis not in result}
 
     def body(*indices):
-        at = dict(zip(result, indices, strict=True), k=k)
+        at = dict(zip(result, indices, strict=True), **over)
         a, b = A(*map(at.get, lhs)), B(*map(at.get, rhs))
-        return te.sum(a.astype(types[2]) * b.astype(types[2]), axis=k)
+        return te.sum(a.astype(types[2]) * b.astype(types[2]), axis=list(over.values()))
 
     return A, B, te.compute([sizes[axis] for axis in result], body, "C")
 
@@ -82,7 +90,11 @@ def check(form, types, sizes, target="native", prepacked="", symbolic="", tile=N
 def random_sizes(random):
     """From 1 to 70, and narrow about half the time."""
     m, n, k = (int(random.integers(1, random.choice([17, 71, 71]))) for _ in range(3))
-    return {"m": m, "n": n, "k": k, "b": int(random.integers(1, 4))}
+    return {
+        "m": m,
+        "n": n,
+        "k": k,
+    } | {axis: int(random.integers(1, 4)) for axis in "bacj"}
 
 
 def check_random(seed, target, **options):

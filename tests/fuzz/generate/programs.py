@@ -59,18 +59,20 @@ class Program:
     def write_contraction(self):
         """A matrix product, perhaps batched, transposed, widening or with an epilogue."""
         script = self.script
-        axes = {i: self.extent() for i in script.pick(["ij", "ij", "ij", "i", "bij"])}
+        axes = {i: self.extent() for i in script.pick(["ij", "ij", "ij", "i", "bij", "aij", "icj"])}
         while self.count(axes.values()) > _MOST_ELEMENTS:
             axes[script.pick(axes)] = "3"
-        extents = axes | {"k": self.extent()}
+        summed = {"k": self.extent()} | ({"d": script.pick("123")} if script.chance(0.25) else {})
+        extents = axes | summed
         narrow, wide = script.pick(_PRODUCT_DTYPES)
         factors = []
-        for absent in "ji":
-            indices = script.shuffled(i for i in extents if i != absent)
+        for absent in "jc", "ia":
+            indices = script.shuffled(i for i in extents if i not in absent)
             operand = self.placeholder([extents[i] for i in indices], narrow)
             factors.append(self.read(operand, [Tap(i) for i in indices], wide))
-        body = f"te.sum({values.product(*factors).text}, axis=k)"
-        product = self.define(axes, [Value("", wide)], body, [("k", ("0", extents["k"]))])
+        body = f"te.sum({values.product(*factors).text}, axis={listed(summed)})"
+        ranges = [(k, ("0", extent)) for k, extent in summed.items()]
+        product = self.define(axes, [Value("", wide)], body, ranges)
         if script.chance(0.4):
             self._copy(product)
         self._conclude([])

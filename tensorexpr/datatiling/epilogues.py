@@ -1,8 +1,6 @@
-"""Finds the contraction behind an epilogue, and the stages that fuse into its packs and unpack."""
+"""Finds the contraction behind an elementwise epilogue."""
 
 from __future__ import annotations
-
-from collections.abc import Iterable
 
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.exact import exact_constant
@@ -18,11 +16,6 @@ def _is_pointwise(op: Operation) -> bool:
     return isinstance(op, ComputeOp) and op.reduction is None and op.num_outputs == 1
 
 
-def _positions(reader: Operation, tensor: Tensor) -> list[tuple[Expr, ...]]:
-    nodes = postorder(reader.body if isinstance(reader, ComputeOp) else [])
-    return [node.indices for node in nodes if isinstance(node, Read) and node.producer is tensor]
-
-
 def _same_extent(a: Expr, b: Expr) -> bool:
     return a is b or exact_constant(a - b) == 0
 
@@ -35,8 +28,9 @@ def _reads_in_place(reader: Operation, tensor: Tensor) -> bool:
         return False
     return all(
         at is axis.var or (exact_constant(at) == 0 and exact_constant(extent) == 1)
-        for indices in _positions(reader, tensor)
-        for at, axis, extent in zip(indices, reader.axis, reader.shape, strict=True)
+        for read in postorder(reader.body)
+        if isinstance(read, Read) and read.producer is tensor
+        for at, axis, extent in zip(read.indices, reader.axis, reader.shape, strict=True)
     )
 
 
@@ -75,32 +69,3 @@ def _check_epilogue(out: Tensor, product: Tensor) -> None:
                         f"{tensor.name} to data_tile, and build {op.name} as another kernel."
                     )
                 fed.update(op.outputs)
-
-
-def fusible(out: Tensor, contraction: Contraction) -> list[Operation]:
-    """The stages that can be inlined into the packs or the unpack without repeating any work."""
-    ops, product = upstream([out.op]), contraction.result.tensor.op
-    readers: dict[Tensor, list[Operation]] = {}
-    for op in ops:
-        for tensor in op.input_tensors:
-            readers.setdefault(tensor, []).append(op)
-    epilogue: set[Operation] = {out.op}
-    producers: set[Operation] = set()
-
-    def feed_packs(tensor: Tensor, users: Iterable[Operation]) -> bool:
-        operands = contraction.lhs.tensor, contraction.rhs.tensor
-        return all(
-            any(tensor is each for each in operands)
-            if user is product
-            else user in producers and len(_positions(user, tensor)) == 1
-            for user in users
-        )
-
-    for op in reversed(ops[:-1]):
-        if _is_pointwise(op):
-            tensor = op.output(0)
-            if all(user in epilogue and _reads_in_place(user, tensor) for user in readers[tensor]):
-                epilogue.add(op)
-            elif feed_packs(tensor, readers[tensor]):
-                producers.add(op)
-    return [op for op in ops[:-1] if op in epilogue or op in producers]

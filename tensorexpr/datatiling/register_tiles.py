@@ -1,0 +1,37 @@
+"""The tile of sums that a contraction keeps in registers, whether or not it is packed."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+_MOST_ROWS = 14
+
+
+@lru_cache(maxsize=1024)
+def register_tile(
+    registers: int, height: int, across: int, values: int = 1, vectors: int | None = None
+) -> tuple[int, int]:
+    """The rows and the vectors that cover `height` rows of `across` vectors in the fewest cycles.
+
+    `registers` hold `values` for each sum, and one row of an operand. `vectors` fixes the width.
+    """
+
+    def one(rows: int, width: int) -> float:
+        # Eight sums hide the latency of two FMA units; loads are not quite free.
+        return max(rows * width, 8) + 0.7 * rows + width if rows and width else 0
+
+    def cycles(tile: tuple[int, int]) -> float:
+        down, along = divmod(height, tile[0]), divmod(across, tile[1])
+        return sum(
+            m * n * one(rows, width) * (1 if (rows, width) == tile else 1.3)
+            for m, rows in ((down[0], tile[0]), (1, down[1]))
+            for n, width in ((along[0], tile[1]), (1, along[1]))
+        )
+
+    tiles = [
+        (rows, width)
+        for width in ((vectors,) if vectors else (1, 2, 3, 4))
+        for rows in range(1, min(height, _MOST_ROWS) + 1)
+        if rows == 1 or (rows * values + 1) * width <= registers
+    ]
+    return min(tiles, key=cycles)
