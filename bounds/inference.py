@@ -128,7 +128,7 @@ class Bounds:
         points = self.space.without(region.points, stage.point)
         points = points.intersect(box_points(self.space, box, stage.point))
         points = points.intersect(self.domains.valid(stage.tensors[0])).compute_divs().coalesce()
-        is_same = self.space.defined(points).is_subset(region.points)
+        is_same = self.domains.sizes.is_empty(self.space.defined(points).subtract(region.points))
         return (
             region if is_same else Region(points, region.reason or "compute_box() asks for the box")
         )

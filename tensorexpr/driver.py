@@ -54,8 +54,8 @@ class Lowered(Displayable):
     @room_for_deep_nests()
     def function(self) -> Function:
         """The nest as the schedule describes it, with each buffer where it is allocated."""
-        function = self.program.function
-        return replace(function, body=hoist_allocations(function.body))
+        nest = self.program.nest
+        return self.program.size_names.defined_in(replace(nest, body=hoist_allocations(nest.body)))
 
     @room_for_deep_nests()
     def to_build(self, strict_fp: bool) -> Program:

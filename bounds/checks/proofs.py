@@ -6,6 +6,7 @@ where it happens.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ...ir.arith.inequalities import in_shape
@@ -16,11 +17,15 @@ from ...ir.memory import Fail, Failure, as_literal, size_failure
 from ...ir.node import postorder, substitute
 from ...schedule.frozen.schedule import LoweredStage
 from ...tensor.tensor import Tensor
-from ..infer.accesses import Access, accesses, merged
+from ..infer.accesses import Access
 from ..infer.domains import Domains
+from ..infer.stage_reads import StageReads
 from ..sets.axioms import with_axioms
 from ..sets.expressions import condition_expr
 from ..sets.space import PARAM, Set, TooHard, gist, simplified
+
+Failing = Callable[[LoweredStage, Access], Set]
+"""The points of a stage at which one of its reads may fail."""
 
 
 @dataclass
@@ -35,23 +40,33 @@ class ReadProofs:
         self._domains, self._space, self._schedule = domains, domains.space, domains.schedule
         self._findings, self._checked = findings, checked
         self._culprits: dict[Tensor, str] = {}
+        self._valid_sizes: dict[Tensor, Set] = {}
+        """For the restricted tensors in which all elements are valid or none, when all are."""
 
     def prove(self, stage: LoweredStage) -> None:
         """Call it on producers first. It adds the checks to the stage's body."""
-        reads = accesses(self._schedule, stage)
-        doubtful = {each.tensor for each in merged(reads) if not self._is_in_range(stage, each)}
+        reads = StageReads(self._domains, stage)
+        straying = {
+            each.tensor
+            for each in reads.merged
+            if not (reads.is_in_shape(each) or self._is_empty(stage, self._beyond_shape, each))
+        }
         unsettled: set[Expr] = set()
         outside = self._space.nothing
-        for access in reads:
-            if access.tensor not in doubtful or self._is_in_range(stage, access):
+        for access in reads.accesses:
+            if access.tensor in straying:
+                failing = self._out_of_bounds
+            elif access.tensor in self._domains.restricted:
+                failing = self._on_invalid
+            else:
                 continue
-            if (points := self._exactly_out_of_bounds(stage, access)) is None:
+            if self._is_empty(stage, failing, access):
+                continue
+            if (points := self._exactly(stage, failing, access)) is None:
                 if access.read is not None:
                     unsettled.add(access.read)
                     continue
-                points = self._out_of_bounds(
-                    stage, access
-                )  # a whole tensor has no place for a check
+                points = failing(stage, access)  # a whole tensor has no place for a check
             if outside.is_empty() and not points.is_empty():  # empty, if only a proof was too hard
                 self._blame(stage, access, points)
             outside = outside.union(points)
@@ -60,29 +75,44 @@ class ReadProofs:
         if not outside.is_empty():
             self._restrict(stage, outside)
 
+    def _touched(self, stage: LoweredStage, access: Access) -> Set:
+        touched = self._space.all(access.touches(self._domains.element(access.tensor)))
+        return self._domains.declared(stage).intersect(touched)
+
+    def _beyond_shape(self, stage: LoweredStage, access: Access) -> Set:
+        return self._touched(stage, access).subtract(self._domains.shape(access.tensor))
+
     def _out_of_bounds(self, stage: LoweredStage, access: Access) -> Set:
-        """Where the read may be out of range."""
-        domains = self._domains
-        touched = self._space.all(access.touches(domains.element(access.tensor)))
-        outside = domains.declared(stage).intersect(touched).subtract(domains.valid(access.tensor))
+        """Where it is beyond the tensor's shape, or on an element whose own reads are."""
+        outside = self._touched(stage, access).subtract(self._domains.valid(access.tensor))
         return outside.drop_unused_params()
 
-    def _is_in_range(self, stage: LoweredStage, access: Access) -> bool:
+    def _on_invalid(self, stage: LoweredStage, access: Access) -> Set:
+        """The same for a read within the shape. Its indices may then not matter."""
+        domains, tensor = self._domains, access.tensor
+        if access.read is None or tensor not in self._valid_sizes:
+            return self._out_of_bounds(stage, access)
+        reading = domains.declared(stage).intersect(self._space.where(access.guard))
+        return reading.intersect(domains.shape(tensor)).subtract(self._valid_sizes[tensor])
+
+    def _is_empty(self, stage: LoweredStage, failing: Failing, access: Access) -> bool:
         """Whether that can be proven."""
         try:
             with self._space.budget():
-                points = self._out_of_bounds(stage, access)
-                hull = self._domains.hull(stage)
-                return points.is_empty() or with_axioms(self._space, points, hull).is_empty()
+                points = failing(stage, access)
+                if self._domains.sizes.is_empty(points):
+                    return True
+                narrowed = with_axioms(self._space, points, self._domains.hull(stage))
+                return narrowed is not points and self._domains.sizes.is_empty(narrowed)
         except TooHard:
             return False
 
-    def _exactly_out_of_bounds(self, stage: LoweredStage, access: Access) -> Set | None:
+    def _exactly(self, stage: LoweredStage, failing: Failing, access: Access) -> Set | None:
         """Just where the read is out of range. None if only the running kernel can tell."""
         space = self._space
         try:
             with space.budget():
-                points = self._out_of_bounds(stage, access)
+                points = failing(stage, access)
                 opaque = filter(space.is_opaque, space.terms_of(points))
                 return simplified(points) if all(map(space.is_invariant, opaque)) else None
         except TooHard:
@@ -138,14 +168,21 @@ class ReadProofs:
         space, domains = self._space, self._domains
         own = set(stage.point)
         invalid = space.eliminate(outside, lambda t: t not in own and not space.is_invariant(t))
+        invalid = invalid.coalesce()
+        declared = domains.declared(stage)
         for tensor in stage.tensors:
-            domains.restricted[tensor] = domains.shape(tensor).subtract(invalid).coalesce()
+            valid = domains.shape(tensor).subtract(invalid).coalesce()
+            valid = domains.sizes.tidied(valid, declared) if domains.sizes else valid
+            domains.restricted[tensor] = valid
+            sizes = space.without(valid, domains.element(tensor))
+            if domains.sizes.is_empty(sizes.intersect(domains.shape(tensor)).subtract(valid)):
+                self._valid_sizes[tensor] = sizes
         if not stage.is_whole:
             return
         remedy = "Guard the read with te.if_then_else, clamp its index, or change the shapes."
         text = f"{self._culprits[stage.tensors[0]]}. {remedy}"
         bad_sizes = space.without(invalid, own).coalesce()
-        if domains.ordinary_sizes(*stage.tensors).is_subset(bad_sizes):
+        if domains.sizes.is_empty(domains.ordinary_sizes(*stage.tensors).subtract(bad_sizes)):
             self._findings.diagnostics.append(OutOfRangeError(text))
         else:
             require(domains, self._findings, bad_sizes, "index", text)

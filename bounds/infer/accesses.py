@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...ir.arith.inequalities import within
 from ...ir.arith.polynomial import normalize, split_constant
-from ...ir.expr import FALSE, TRUE, Expr, Read, Var, all_of, index, mentions, minimum, select
+from ...ir.expr import (
+    FALSE,
+    TRUE,
+    Binary,
+    Expr,
+    Read,
+    Var,
+    all_of,
+    index,
+    mentions,
+    minimum,
+    select,
+)
 from ...ir.guards import evaluation_guards
 from ...ir.node import substitute
 from ...schedule.frozen.schedule import FrozenSchedule, LoweredStage
@@ -39,8 +51,11 @@ class Access:
         def convert(expr: Expr) -> Expr:
             return normalize(substitute(expr, values))
 
-        first, last = tuple(map(convert, self.first)), tuple(map(convert, self.last))
-        return replace(self, first=first, last=last, guard=convert(self.guard))
+        return replace(self.with_indices(convert), guard=convert(self.guard))
+
+    def with_indices(self, change: Callable[[Expr], Expr]) -> Access:
+        first, last = tuple(map(change, self.first)), tuple(map(change, self.last))
+        return replace(self, first=first, last=last)
 
 
 def accesses(schedule: FrozenSchedule, stage: LoweredStage) -> list[Access]:
@@ -110,18 +125,45 @@ def _reads(roots: Sequence[Expr], outer: Expr, before: IterVar | None = None) ->
             yield Access(node.producer, node.indices, node.indices, both, before, node)
 
 
-def merged(reads: Iterable[Access]) -> list[Access]:
-    """The same elements in fewer accesses: the taps of a stencil become boxes."""
+class _Tap(NamedTuple):
+    """An index but for a constant. Clamps take consecutive positions to consecutive ones."""
+
+    base: Expr
+    clamps: tuple[tuple[str, Expr], ...]
+    """The operator and the limit of each, the outermost first."""
+
+    @staticmethod
+    def of(position: Expr, moving: Sequence[Var]) -> tuple[_Tap, int]:
+        clamps = []
+        while isinstance(position, Binary) and position.op in ("min", "max"):
+            limits = [side for side in position.operands if not mentions(side, *moving)]
+            if len(limits) != 1:
+                break
+            clamps.append((position.op, limits[0]))
+            position = position.a if limits[0] is position.b else position.b
+        base, offset = split_constant(position)
+        return _Tap(base, tuple(clamps)), offset
+
+    def at(self, offset: int) -> Expr:
+        position = self.base + offset
+        for op, limit in reversed(self.clamps):
+            position = Binary(op, position, limit)
+        return normalize(position)
+
+
+def merged(reads: Iterable[Access], moving: Sequence[Var] = ()) -> list[Access]:
+    """The same elements in fewer accesses: the taps of a stencil become boxes, under clamps of
+    the `moving` variables too."""
     result: list[Access] = []
     groups: dict[Any, list[tuple[tuple[int, int], ...]]] = defaultdict(list)
-    examples: dict[Any, tuple[Access, list[Expr]]] = {}
+    examples: dict[Any, tuple[Access, list[_Tap]]] = {}
     for access in reads:
         if access.read is None:
             result.append(access)
             continue
-        parts = [split_constant(position) for position in access.first]
+        parts = [_Tap.of(position, moving) for position in access.first]
         bases = [base for base, _ in parts]
-        key = (id(access.tensor), id(access.guard), id(access.before), *map(id, bases))
+        key = (id(access.tensor), id(access.guard), id(access.before), *bases)
         groups[key].append(tuple((offset, offset) for _, offset in parts))
         examples[key] = access, bases
     for key, boxes in groups.items():
@@ -130,7 +172,7 @@ def merged(reads: Iterable[Access]) -> list[Access]:
             boxes = _join_along(boxes, dimension)
         for box in boxes:
             first, last = (
-                tuple(normalize(base + ends[side]) for base, ends in zip(bases, box, strict=True))
+                tuple(base.at(ends[side]) for base, ends in zip(bases, box, strict=True))
                 for side in (0, 1)
             )
             result.append(replace(access, first=first, last=last, read=None))

@@ -5,11 +5,13 @@ from __future__ import annotations
 from functools import cached_property
 
 from ...ir.arith.inequalities import in_shape
+from ...ir.arith.intervals import Intervals
 from ...ir.arith.polynomial import normalize
 from ...ir.expr import Const, Expr, SizeVar, Var
 from ...schedule.frozen.schedule import FrozenSchedule, LoweredStage
 from ...tensor.compute import ComputeOp
 from ...tensor.tensor import Tensor
+from ..sets.derived_sizes import DerivedSizes
 from ..sets.space import Set, Space
 
 
@@ -20,6 +22,12 @@ class Domains:
         self.restricted: dict[Tensor, Set] = {}
         """The elements whose reads are in range, for tensors in which not all are."""
         self._elements: dict[Tensor, tuple[Var, ...]] = {}
+        self._shapes: dict[Tensor, Set] = {}
+        tensors = (t for s in schedule.stages for t in (*s.op.input_tensors, *s.tensors))
+        extents = dict.fromkeys(extent for tensor in tensors for extent in schedule.shape(tensor))
+        self.intervals = Intervals({}).assuming(self.assumptions)
+        self.sizes = DerivedSizes(self.space, self.intervals)
+        self.sizes.add(*extents)
 
     @cached_property
     def assumptions(self) -> dict[Expr, str]:
@@ -63,7 +71,10 @@ class Domains:
         return self._elements[tensor]
 
     def shape(self, tensor: Tensor) -> Set:
-        return self.space.where(in_shape(self.element(tensor), self.schedule.shape(tensor)))
+        if tensor not in self._shapes:
+            inside = in_shape(self.element(tensor), self.schedule.shape(tensor))
+            self._shapes[tensor] = self.space.where(inside)
+        return self._shapes[tensor]
 
     def valid(self, tensor: Tensor) -> Set:
         return self.restricted[tensor] if tensor in self.restricted else self.shape(tensor)

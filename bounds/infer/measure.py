@@ -32,6 +32,8 @@ class Measure:
         others = (var for var in inner if var is not self._var)
         self._values = simplified(space.without(region, others))
         self._defined = space.defined(self._values)
+        if space.size_facts:
+            self._defined = self._defined.intersect(space.facts_about(self._defined))
 
     @property
     def division_count(self) -> int:

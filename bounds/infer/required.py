@@ -23,11 +23,13 @@ from ..sets.space import (
     simple_hull,
     simplified,
 )
-from .accesses import Access, accesses, merged
+from .accesses import Access
 from .domains import Domains
 from .lex_intervals import Footprint
+from .named_ends import with_named_ends
 from .pass_up import Iteration, pass_up
 from .region import Region, StageBounds
+from .stage_reads import StageReads
 
 _MAX_DIVISIONS = 8
 _MAX_ESTIMATE_DIVISIONS = 16
@@ -43,7 +45,7 @@ class RequiredRegions:
         self.bounds: dict[LoweredStage, StageBounds] = {}
         self.readers: dict[Tensor, list[tuple[LoweredStage, Access]]] = defaultdict(list)
         for stage in self._schedule.stages:
-            for access in merged(accesses(self._schedule, stage)):
+            for access in StageReads(domains, stage).merged:
                 self.readers[access.tensor].append((stage, access))
         self._needed: dict[tuple[LoweredStage, Loop | None], Region] = {}
         self._iterations: dict[Loop, Iteration] = {}
@@ -160,6 +162,8 @@ class RequiredRegions:
         points = space.eliminate(points, is_lost)
         if reason or any(map(space.is_data, space.terms_of(points))):
             points = points.intersect(self._domains.valid(access.tensor))
+        elif self._domains.sizes:  # which rules out the cases of a clamp to an empty tensor
+            points = points.intersect(self._domains.shape(access.tensor))
         intervals = SymbolicIntervals(hull.get)
         lowest = {var: intervals.of(at)[0] for var, at in zip(element, access.first, strict=True)}
         starts: dict[Expr, list[Expr]] = {
@@ -179,7 +183,7 @@ class RequiredRegions:
             with self._space.budget():
                 for tensor in stage.tensors:
                     images += (self._as_points(stage, tensor, r) for r in self.read(tensor, loop))
-                return self._union(images, loop)
+                return self._union(stage, images, loop)
         except TooHard:
             self._widened_at.add(loop)
             return self._widened(stage, loop, images)
@@ -192,14 +196,19 @@ class RequiredRegions:
         is_whole = required.intersect(self._domains.shape(tensor)).is_subset(image.points)
         return Region(required, image.reason or ("" if is_whole else RUNS_WHOLE))
 
-    def _union(self, images: list[Region], loop: Loop | None) -> Region:
-        exact = points = self._space.nothing
+    def _union(self, stage: LoweredStage, images: list[Region], loop: Loop | None) -> Region:
+        space, sizes = self._space, self._domains.sizes
+        exact = points = space.nothing
         for image in images:
             piece = simplified(image.points)
-            points = piece if points is self._space.nothing else simplified(points.union(piece))
+            points = piece if points is space.nothing else simplified(points.union(piece))
             exact = exact if image.reason else exact.union(piece)
+        if sizes and isinstance(stage.op, ComputeOp):
+            points = sizes.tidied(points, self._domains.shape(stage.tensors[0]))
         if points.n_basic_set() > 1:
             points = convex_if_possible(points, self._running(loop))
+        if sizes and isinstance(stage.op, ComputeOp) and loop is None:
+            points = with_named_ends(self._domains, stage, points)
         if points.n_basic_set() > MAX_PIECES or max(divisions(points), default=0) > _MAX_DIVISIONS:
             raise TooHard
         reasons = [r.reason for r in images if r.reason and not r.points.is_subset(exact)]

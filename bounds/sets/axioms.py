@@ -26,7 +26,7 @@ def with_axioms(space: Space, points: Set, hull: Hull) -> Set:
     for _ in range(_ROUNDS):
         count = len(used)
         present = [term for term in space.terms_of(points) if not isinstance(term, Var)]
-        for term in present[:_MAX_TERMS]:
+        for term in [term for term in present if term not in space.size_facts][:_MAX_TERMS]:
             for premise, fact in _axioms(space, points, term, hull, present):
                 if fact not in used and space.implies(points, normalize(premise)):
                     used.add(fact)

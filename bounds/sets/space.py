@@ -61,6 +61,8 @@ class Space:
         self.ties: dict[Expr, Expr] = {}
         """For some of those, a condition that pins the value more cheaply than its definition."""
         self.hidden: set[Expr] = set()
+        self.size_facts: dict[Expr, Set] = {}
+        """For each derived size that is a parameter, one convex set that relates it to others."""
         self._is_parameter = is_parameter
         self._names: dict[Expr, str] = {}
         self._terms: dict[str, Expr] = {}
@@ -119,7 +121,20 @@ class Space:
     def hide(self, value: Expr) -> None:
         """Makes `value` a term of which isl knows nothing."""
         self.hidden.add(value)
-        self._values[value] = self._linear({value: 1}, 0)
+        self._values[value] = self.parameter(value)
+
+    def abstract(self, size: Expr, facts: Set) -> None:
+        """Makes `size` a term of which isl knows only `facts`, and those only on request."""
+        self.size_facts[size], self._values[size] = facts, self.parameter(size)
+
+    def facts_about(self, points: Set) -> Set:
+        """What is known of the derived sizes in `points`."""
+        known = self.size_facts
+        facts = [known[term] for term in self.terms_of(points) if term in known] if known else []
+        return reduce(Set.intersect, facts, self.universe)
+
+    def parameter(self, term: Expr) -> isl.PwAff:
+        return self._linear({term: 1}, 0)
 
     def sources(self, expr: Expr) -> frozenset[Expr]:
         """The variables, reads and calls on which `expr` depends, through definitions too."""
@@ -169,7 +184,7 @@ class Space:
             finally:
                 self._depth -= 1
             if result is None or result.n_piece() > _MAX_VALUE_PIECES:
-                result = self._linear({expr: 1}, 0)
+                result = self.parameter(expr)
             self._values[expr] = result
         return self._values[expr]
 
@@ -260,8 +275,9 @@ class Space:
             return None
         constraint = subtract(test.b, test.a, -(test.op == "<"))
         offset = constraint.pop((), 0)
-        if not all(len(monomial) == 1 and isinstance(monomial[0], Var) for monomial in constraint):
-            return None
+        for first, *others in constraint:
+            if others or not (isinstance(first, Var) or first in self.size_facts):
+                return None
         value = self._linear({monomial[0]: scale for monomial, scale in constraint.items()}, offset)
         return value.zero_set() if test.op == "==" else value.nonneg_set()
 
@@ -270,7 +286,7 @@ class Space:
             if (plain := self._plain_comparison(condition)) is not None:
                 return plain
         if (constraint := as_constraint(condition)) is not None:
-            if parts := branch(constraint):
+            if parts := branch(constraint, self.size_facts):
                 left, right = (self.where(Binary("<=", index(0), part)) for part in parts[1:])
                 return left.intersect(right) if parts[0] else left.union(right)
             return self.value(constraint).nonneg_set()
@@ -343,9 +359,14 @@ class Space:
 
     def defined(self, points: Set, *also: Expr) -> Set:
         """`points`, with each defined variable in them or in `also` tied to its value."""
-        sources = frozenset().union(*map(self.sources, (*self.terms_of(points), *also)))
-        ties = dict.fromkeys(self.tie(var) for var in self.definitions if var in sources)
+        ties = dict.fromkeys(map(self.tie, self.names_in(*self.terms_of(points), *also)))
         return points.intersect(self.all(ties)) if ties else points
+
+    def names_in(self, *exprs: Expr) -> list[Var]:
+        """The defined variables on which `exprs` depend, each after those that it uses."""
+        sources = frozenset().union(*map(self.sources, exprs if self.definitions else ()))
+        names = (each for each in sources if isinstance(each, Var) and each in self.definitions)
+        return sorted(names, key=lambda name: name.serial)
 
     def tie(self, var: Expr) -> Expr:
         return self.ties[var] if var in self.ties else var.equal(self.definitions[var])
@@ -361,6 +382,11 @@ class Space:
 
     def last(self, points: Set, var: Var) -> isl.PwAff:
         return _unshared(self.along(points, var)).dim_max(0)
+
+    def between(self, first: isl.PwAff, var: Var, last: isl.PwAff) -> Set:
+        """Where `var` lies between two results of `first` and `last`."""
+        low, high = (end.insert_domain(self._empty_space) for end in (first, last))
+        return low.le_set(self.value(var)).intersect(self.value(var).le_set(high))
 
 
 _COMPARISONS = {

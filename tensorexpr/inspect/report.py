@@ -122,7 +122,8 @@ class StageReport(Displayable):
     @cached_property
     def _missing_sizes(self) -> list[Var]:
         frozen, space = self._report.program.schedule, self._space
-        terms = [*space.terms_of(self._bounds.region.points), *self._buffer.shape]
+        shape = map(self._report.program.size_names.spelled_out, self._buffer.shape)
+        terms = [*space.terms_of(self._bounds.region.points), *shape]
         sources = frozenset().union(*map(space.sources, terms))
         return [
             v for v in frozen.variables.values() if v in sources and v not in self._report.sizes
@@ -151,7 +152,7 @@ class Report(Mapping[Any, StageReport], Displayable):
         self._stages = {stage: StageReport(self, stage) for stage in program.schedule.stages}
 
     def evaluate(self, size: Expr) -> Any:
-        value = normalize(substitute(size, self.sizes))
+        value = normalize(substitute(self.program.size_names.spelled_out(size), self.sizes))
         return value.value if isinstance(value, Const) else value
 
     @cached_property

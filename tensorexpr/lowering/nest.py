@@ -9,6 +9,7 @@ from ..bounds.inference import Bounds
 from ..bounds.scan.loop_domains import Level, LoopDomain, start_domain, update_domain
 from ..bounds.scan.rows import Row, rows
 from ..bounds.scan.scanning import Context, LoopPiece
+from ..ir.arith.inequalities import conjuncts
 from ..ir.arith.polynomial import ceil_div, normalize
 from ..ir.errors import ScheduleError
 from ..ir.expr import Const, Expr, Var, all_of, cast, index
@@ -50,8 +51,8 @@ class NestBuilder:
 
     def build(self) -> Stmt:
         context = Context(self.space, self.bounds.domains.assumed)
-        body = block([*self._allocations(None), *self._stages(None, context)])
-        return block([*self._definitions(None), body])
+        stages = self._stages(None, context)
+        return block([*self._definitions(None, stages), *self._allocations(None), *stages])
 
     def stage(self, stage: LoweredStage, context: Context) -> Stmt:
         """All of a stage's loops, with the stages that are attached to them."""
@@ -176,7 +177,7 @@ class NestBuilder:
         body = when(control(piece.inside), body)
         if body is NOTHING:
             return NOTHING
-        body = block([*self._definitions(var), body])
+        body = block([*self._definitions(var, [body]), body])
         for tensor, offset in zip(
             attributes.prefetch_data, attributes.prefetch_offset, strict=True
         ):
@@ -199,18 +200,20 @@ class NestBuilder:
         note = "" if thread is None else f"bound to {thread.thread_tag}"
         return when(control(piece.before), For(var, start, stop, body, kind, width, note))
 
-    def _definitions(self, var: Var | None) -> list[Stmt]:
-        """The named values that become available with `var`. Those that go unused are dropped."""
+    def _definitions(self, var: Var | None, users: Sequence[Stmt]) -> list[Stmt]:
+        """The named values that `users` need, of those that become available with `var`."""
         space, scope = self.space, set(self._scope)
+        symbols = (symbol for user in users if space.definitions for symbol in user.symbols)
         lets: list[Stmt] = []
-        for name, value in space.definitions.items():
+        for name in space.names_in(*(each for each in symbols if isinstance(each, Var))):
+            value = space.definitions[name]
             loops = {
                 source
                 for source in space.sources(value)
                 if isinstance(source, Var)
                 and not (self.schedule.is_parameter(source) or source in space.definitions)
             }
-            if isinstance(name, Var) and loops <= scope and (var is None or var in loops):
+            if loops <= scope and (var is None or var in loops):
                 lets.append(Let(name, self.storage.control(value)))
         return lets
 
@@ -230,7 +233,17 @@ class NestBuilder:
         return when(self.storage.control(all_of(missing)), body)
 
     def _stages(self, loop: Loop | None, context: Context) -> list[Stmt]:
-        return [self.stage(stage, context) for stage in self._attached[loop]]
+        return [self._if_needed(stage, context) for stage in self._attached[loop]]
+
+    def _if_needed(self, stage: LoweredStage, context: Context) -> Stmt:
+        """A derived size may be positive where nothing is needed, so no loop would be empty."""
+        if not self.bounds.domains.sizes:
+            return self.stage(stage, context)
+        space, bounds = self.space, self.bounds[stage]
+        needed = space.eliminate(bounds.region.points, lambda term: not space.is_invariant(term))
+        filled = context.assuming([normalize(extent > 0) for extent in bounds.box.extents])
+        tests = list(conjuncts(filled.guard(needed.remove_divs().coalesce())))
+        return when(all_of(tests), self.stage(stage, context.assuming(tests)))
 
     def _allocations(self, loop: Loop | None) -> list[Stmt]:
         elsewhere = {*self.schedule.args, *self.schedule.stored_in}

@@ -20,6 +20,7 @@ from ..schedule.frozen.schedule import FrozenSchedule
 from ..tensor.tensor import Tensor
 from .nest import NestBuilder
 from .pragmas import imported_c, unbuildable
+from .size_names import SizeNames
 
 
 class Program:
@@ -29,8 +30,10 @@ class Program:
         self.bounds: Bounds = builder.bounds
         self.schedule: FrozenSchedule = builder.schedule
         self.storage = builder.storage
-        nest = builder.build()
-        self.analyzer = Analyzer().assuming(all_of(self.bounds.domains.assumptions))
+        names = self.size_names = SizeNames(self.bounds)
+        nest = names.named_in(builder.build(), self.storage)
+        self._facts = [*map(names.named, self.bounds.domains.assumptions), *names.facts()]
+        self.analyzer = Analyzer().assuming(all_of(self._facts))
         params = tuple(map(self._param, self.schedule.args))
         buffers = [param for param in params if isinstance(param, Buffer)]
         scalars = {param.var for param in params if isinstance(param, Scalar)}
@@ -39,7 +42,7 @@ class Program:
         written = (
             t for t in self.schedule.args if isinstance(t, Tensor) and t in self.schedule.stage_of
         )
-        self.function = Function(
+        self.nest = Function(
             name,
             params,
             tuple(sizes),
@@ -50,6 +53,8 @@ class Program:
                 dict.fromkeys(code for stage in self.schedule.stages for code in imported_c(stage))
             ),
         )
+        """`function`, but for the `Let`s of its derived sizes."""
+        self.function = names.defined_in(self.nest)
         self.diagnostics: list[Error] = [
             *self.schedule.diagnostics,
             *self._missing_tensors(),
@@ -76,8 +81,10 @@ class Program:
     ) -> Optimized:
         is_parameter, idle = self.schedule.is_parameter, self.bounds.idle_sides
         context = PassContext(self.analyzer, is_parameter, vector_bytes, scalarize, strict_fp, idle)
-        assumptions = list(self.bounds.domains.assumptions)
-        return optimize(self.guarded(), assumptions, context, finished, traced)
+        nest, defined = replace(self.guarded(), body=self.nest.body), self.size_names.defined_in
+        done = optimize(nest, self._facts, context, finished, traced)
+        steps = {name: defined(step) for name, step in done.steps.items()}
+        return replace(done, function=defined(done.function), steps=steps)
 
     def _param(self, arg: Tensor | Var) -> Buffer | Scalar:
         if isinstance(arg, Tensor):

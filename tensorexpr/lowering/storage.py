@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..bounds.infer.region import BufferLayout
 from ..bounds.inference import Bounds
@@ -34,6 +34,9 @@ class Storage:
                 packing = packing._replace(extents=tuple(map(self._schedule.size, packing.extents)))
             self._buffers[tensor] = Buffer(tensor.name, tensor.dtype, shape, packing=packing)
         return self._buffers[tensor]
+
+    def replace(self, buffers: Mapping[Buffer, Buffer]) -> None:
+        self._buffers = {tensor: buffers.get(old, old) for tensor, old in self._buffers.items()}
 
     def indices(self, tensor: Tensor, element: Sequence[Expr]) -> tuple[Expr, ...]:
         """Where `element` is in the tensor's buffer."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from ..dtypes import INDEX
 from ..expr import (
@@ -77,12 +77,15 @@ def as_constraint(comparison: Expr) -> Expr | None:
     return None
 
 
-def branch(constraint: Expr) -> tuple[bool, Expr, Expr] | None:
-    """Takes a min or max out of `constraint >= 0`: whether both halves must hold, and they."""
+def branch(constraint: Expr, kept: Container[Expr] = ()) -> tuple[bool, Expr, Expr] | None:
+    """Takes a min or max out of `constraint >= 0`: whether both halves must hold, and they.
+
+    Those in `kept` stay.
+    """
     polynomial = terms(constraint)
     for monomial, scale in polynomial.items():
         match monomial:
-            case (Binary("min" | "max" as op, a, b),):
+            case (Binary("min" | "max" as op, a, b),) if monomial[0] not in kept:
                 rest = from_terms({m: c for m, c in polynomial.items() if m is not monomial})
                 left, right = (simplify_node(rest + simplify_node(side * scale)) for side in (a, b))
                 return (op == "min") == (scale > 0), left, right

@@ -6,14 +6,15 @@ One set of rules serves two kinds of ends. Those of `Intervals` are numbers, and
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, TypeAlias, TypeVar
 
 from .. import dtypes
 from ..dtypes import INDEX
 from ..expr import FOLD, Binary, Cast, Const, Expr, Read, Select, Var, binary, index
 from ..node import postorder
-from .polynomial import normalize, simplify_node
+from .inequalities import as_constraint
+from .polynomial import from_terms, normalize, simplify_node, subtract, terms
 
 End = TypeVar("End", int, Expr)
 Ends: TypeAlias = tuple[End | None, End | None]
@@ -111,9 +112,42 @@ class Intervals(_Rules[int]):
 
     def __init__(self, ranges: Mapping[Expr, Interval]) -> None:
         super().__init__(dict(ranges))
+        self._given = dict(ranges)
+        self._ordered: dict[tuple[Expr, Expr], bool] = {}
 
     def fits(self, expr: Expr, dtype: str) -> bool:
         return _fits(self.of(expr), dtype)
+
+    def assuming(self, conditions: Iterable[Expr]) -> Intervals:
+        """With what those of `conditions` say that compare one term with a constant."""
+        narrowed = Intervals(self._given)
+        for constraint in map(as_constraint, conditions):
+            polynomial = {} if constraint is None else dict(terms(constraint))
+            offset = polynomial.pop((), 0)
+            match list(polynomial.items()):
+                case [((term,), scale)]:
+                    low, high = narrowed.of(term)
+                    if scale > 0:
+                        low = self._either("max", low, -(offset // scale))
+                    else:
+                        high = self._either("min", high, offset // -scale)
+                    narrowed._given[term] = narrowed._known[term] = low, high
+        return narrowed
+
+    def never_exceeds(self, a: Expr | None, b: Expr | None) -> bool:
+        """Whether the index `a` is seen to be at most `b`, through the min and max of either."""
+        if a is None or b is None:
+            return False
+        if (a, b) not in self._ordered:
+            is_seen = self._is_at_least(self.of(from_terms(subtract(b, a)))[0], 0)
+            if not is_seen and isinstance(a, Binary) and a.op in ("min", "max"):
+                quantifier = all if a.op == "max" else any
+                is_seen = quantifier(self.never_exceeds(side, b) for side in a.operands)
+            if not is_seen and isinstance(b, Binary) and b.op in ("min", "max"):
+                quantifier = all if b.op == "min" else any
+                is_seen = quantifier(self.never_exceeds(a, side) for side in b.operands)
+            self._ordered[a, b] = is_seen
+        return self._ordered[a, b]
 
     def _node(self, node: Expr, parts: list[Interval]) -> Interval:
         dtype = node.dtype

@@ -209,6 +209,12 @@ class FrozenSchedule:
         """Whether `var` is a size or a scalar argument, and so is constant during a call."""
         return var.dtype != INDEX or var in self._exact_variables
 
+    def new_parameter(self, name: str) -> Var:
+        """One that is computed from others. In a normal form it stands before every loop."""
+        var = Var(name, INDEX, 1, -2 - len(self._exact_variables))
+        self._exact_variables.add(var)
+        return var
+
     def shape(self, tensor: Tensor) -> tuple[Expr, ...]:
         return tuple(map(self.size, tensor.shape))
 

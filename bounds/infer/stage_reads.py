@@ -1,0 +1,51 @@
+"""What intervals tell of a stage's reads, before isl is asked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from ...ir.arith.intervals import SymbolicIntervals
+from ...ir.arith.polynomial import normalize, simplify_node
+from ...ir.expr import Binary, Expr, index
+from ...ir.node import postorder
+from ...schedule.frozen.schedule import LoweredStage
+from .accesses import Access, accesses, merged
+from .domains import Domains
+
+
+class StageReads:
+    def __init__(self, domains: Domains, stage: LoweredStage) -> None:
+        self._schedule = domains.schedule
+        filled = (stage.ranges[axis][0] < stage.ranges[axis][1] for axis in stage.axes)
+        self._sizes = domains.intervals.assuming(filled)
+        self._indices = SymbolicIntervals(domains.hull(stage).get)
+        self.accesses = [a.with_indices(self._unclamped) for a in accesses(self._schedule, stage)]
+        self.merged = merged(self.accesses, list(stage.coordinates.values()))
+
+    def is_in_shape(self, access: Access) -> bool:
+        """Whether that is seen without its guard."""
+        sides = zip(access.first, access.last, self._schedule.shape(access.tensor), strict=True)
+        return all(
+            self._never_exceeds(index(0), first) and self._never_exceeds(last, normalize(size - 1))
+            for first, last, size in sides
+        )
+
+    def _never_exceeds(self, a: Expr, b: Expr) -> bool:
+        return self._sizes.never_exceeds(self._indices.of(a)[1], self._indices.of(b)[0])
+
+    def _unclamped(self, position: Expr) -> Expr:
+        """Without the clamps that change nothing. Each would double the pieces of a set."""
+
+        def moving_clamps(nodes: Iterable[Any]) -> list[Binary]:
+            clamps = (n for n in nodes if isinstance(n, Binary) and n.op in ("min", "max"))
+            return [clamp for clamp in clamps if self._indices.of(clamp)[0] is not clamp]
+
+        done: dict[Expr, Expr] = {}
+        for clamp in postorder(moving_clamps([position]), (), lambda n: moving_clamps(n.operands)):
+            a, b = (done.get(side, side) for side in clamp.operands)
+            done[clamp] = simplify_node(clamp.with_operands([a, b]))
+            for low, high in ((a, b), (b, a)):
+                if self._never_exceeds(low, high):
+                    done[clamp] = low if clamp.op == "min" else high
+        return done.get(position, position)
