@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -54,8 +54,9 @@ class Access:
         return replace(self.with_indices(convert), guard=convert(self.guard))
 
     def with_indices(self, change: Callable[[Expr], Expr]) -> Access:
-        first, last = tuple(map(change, self.first)), tuple(map(change, self.last))
-        return replace(self, first=first, last=last)
+        first = tuple(map(change, self.first))
+        last = first if self.last is self.first else tuple(map(change, self.last))
+        return Access(self.tensor, first, last, self.guard, self.before, self.read)
 
 
 def accesses(schedule: FrozenSchedule, stage: LoweredStage) -> list[Access]:
@@ -151,14 +152,15 @@ class _Tap(NamedTuple):
         return normalize(position)
 
 
-def merged(reads: Iterable[Access], moving: Sequence[Var] = ()) -> list[Access]:
+def merged(reads: Sequence[Access], moving: Sequence[Var] = ()) -> list[Access]:
     """The same elements in fewer accesses: the taps of a stencil become boxes, under clamps of
     the `moving` variables too."""
     result: list[Access] = []
     groups: dict[Any, list[tuple[tuple[int, int], ...]]] = defaultdict(list)
     examples: dict[Any, tuple[Access, list[_Tap]]] = {}
+    counts = Counter(access.tensor for access in reads)
     for access in reads:
-        if access.read is None:
+        if access.read is None or counts[access.tensor] == 1:
             result.append(access)
             continue
         parts = [_Tap.of(position, moving) for position in access.first]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 from ...ir.arith.inequalities import within
-from ...ir.arith.polynomial import normalize
+from ...ir.arith.intervals import SymbolicIntervals
+from ...ir.arith.polynomial import difference, normalize, terms
 from ...ir.expr import Expr, Var, index
 from ..sets.space import Set, Space, TooHard
 from .measure import Measure
@@ -14,12 +16,34 @@ from .region import Box, Region
 
 def box_of(space: Space, region: Region, element: Sequence[Var], shape: Sequence[Expr]) -> Box:
     """Where isl finds no bound in time, a dimension keeps its declared extent."""
-    origins, extents = [], []
-    for var, declared in zip(element, shape, strict=True):
-        origin, extent = _side(space, region, element, var) or (index(0), declared)
-        origins.append(origin)
-        extents.append(extent)
-    return Box(tuple(origins), tuple(extents))
+    full = _full_sides(space, region)
+    sides = [
+        full.get(var) or _side(space, region, element, var) or (index(0), declared)
+        for var, declared in zip(element, shape, strict=True)
+    ]
+    origins, extents = (tuple(side[at] for side in sides) for at in (0, 1))
+    return Box(origins, extents, len(full) == len(element))
+
+
+def _full_sides(space: Space, region: Region) -> dict[Expr, tuple[Expr, Expr]]:
+    """The origins and constant extents that intervals give, if the region has just those."""
+    spans: dict[Expr, tuple[Expr, Expr]] = {}
+    for var, reads in region.reads.items():
+        first, last = reduce(SymbolicIntervals(lambda term: None).hull, reads)
+        if first is not None and last is not None and difference(last, first) is not None:
+            if all(isinstance(atom, Var) for monomial in terms(first) for atom in monomial):
+                spans[var] = first, last
+    if not spans or region.reason:
+        return {}
+    try:
+        with space.budget():
+            box = space.all(within(var, *ends) for var, ends in spans.items())
+            filled = space.without(region.points, spans).intersect(box)
+            is_full = not filled.is_empty() and filled.is_equal(region.points)
+    except TooHard:
+        return {}
+    sides = {var: (first, normalize(last - first + 1)) for var, (first, last) in spans.items()}
+    return sides if is_full else {}
 
 
 def _side(
@@ -30,7 +54,8 @@ def _side(
             measure = Measure(space, region.points, element, var)
             if (extent := measure.extent()) is None:
                 return None
-            return measure.origin(extent, var.name, region.starts.get(var, ())), extent
+            starts = (first for first, _ in region.reads.get(var, ()) if first is not None)
+            return measure.origin(extent, var.name, starts), extent
     except TooHard:
         return None
 

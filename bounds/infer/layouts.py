@@ -40,7 +40,7 @@ def aligned(stage: LoweredStage, layout: BufferLayout) -> BufferLayout:
 
 def smallest_layout(space: Space, stage: LoweredStage, region: Region, box: Box) -> BufferLayout:
     best = box_layout(stage, box)
-    if _is_padded(stage) or _suits_registers(stage, box):
+    if box.is_full or _is_padded(stage) or _suits_registers(stage, box):
         return best
     plain, likely_origins = best, []
     if region.footprint is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ...ir.arith.inequalities import within
+from ...ir.arith.inequalities import in_shape, within
 from ...ir.arith.polynomial import normalize
 from ...ir.expr import Expr, index
 from ...ir.node import substitute
@@ -178,4 +178,4 @@ class _PassUp:
 
 
 def _in_extent(value: Expr, extent: Expr) -> Expr:
-    return normalize((index(0) <= value) & (value < extent))
+    return in_shape((value,), (extent,))

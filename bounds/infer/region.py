@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ...ir.arith.intervals import SymbolicInterval
 from ...ir.expr import Expr
 from ...schedule.axis_tree import AxisTree
 from ...schedule.frozen.schedule import LoweredStage
@@ -22,8 +23,8 @@ class Region:
     footprint: Footprint | None = None
     hull: dict[Expr, tuple[Expr, Expr]] = field(default_factory=dict)
     """The first and the last value of coordinates in one iteration, where known."""
-    starts: dict[Expr, list[Expr]] = field(default_factory=dict)
-    """Likely origins of coordinates, in the very terms in which the readers index them."""
+    reads: dict[Expr, list[SymbolicInterval]] = field(default_factory=dict)
+    """The interval of each read along a coordinate, in the very terms of its reader's loops."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,8 @@ class Box:
 
     origins: tuple[Expr, ...]
     extents: tuple[Expr, ...]
+    is_full: bool = False
+    """Whether the region is known to be all of it."""
 
 
 @dataclass(frozen=True, eq=False)

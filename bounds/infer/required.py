@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce
 
-from ...ir.arith.intervals import SymbolicIntervals
+from ...ir.arith.intervals import SymbolicInterval, SymbolicIntervals
 from ...ir.expr import Expr, Read, Var
 from ...ir.node import postorder
 from ...schedule.frozen.schedule import Loop, LoweredStage
@@ -165,11 +165,12 @@ class RequiredRegions:
         elif self._domains.sizes:  # which rules out the cases of a clamp to an empty tensor
             points = points.intersect(self._domains.shape(access.tensor))
         intervals = SymbolicIntervals(hull.get)
-        lowest = {var: intervals.of(at)[0] for var, at in zip(element, access.first, strict=True)}
-        starts: dict[Expr, list[Expr]] = {
-            var: [at] for var, at in lowest.items() if at is not None and not is_lost(at)
-        }
-        return Region(points, reason, footprint, starts=starts)
+        reads: dict[Expr, list[SymbolicInterval]] = {}
+        for var, first, last in zip(element, access.first, access.last, strict=True):
+            ends = intervals.of(first)[0], intervals.of(last)[1]
+            low, high = (None if end is None or is_lost(end) else end for end in ends)
+            reads[var] = [(low, high)]
+        return Region(points, reason, footprint, reads=reads)
 
     def _is_available(self, source: Expr) -> bool:
         """Whether loop bounds may evaluate `source` ahead of the stage whose body has it."""
@@ -214,11 +215,11 @@ class RequiredRegions:
         reasons = [r.reason for r in images if r.reason and not r.points.is_subset(exact)]
         if reasons and sum(divisions(points)) > _MAX_ESTIMATE_DIVISIONS:
             raise TooHard
-        starts: dict[Expr, list[Expr]] = defaultdict(list)
-        for var, found in (item for image in images for item in image.starts.items()):
-            starts[var] += found
+        reads: dict[Expr, list[SymbolicInterval]] = defaultdict(list)
+        for var, found in (item for image in images for item in image.reads.items()):
+            reads[var] += found
         reason = min(reasons, key=RUNS_WHOLE.__eq__, default="")  # an estimate matters more
-        return Region(points, reason, _common_footprint(images), starts=dict(starts))
+        return Region(points, reason, _common_footprint(images), reads=dict(reads))
 
     def _widened(self, stage: LoweredStage, loop: Loop | None, images: list[Region]) -> Region:
         reason = "the set of elements that are read is too intricate to keep exact"

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
-from ...ir.arith.intervals import SymbolicIntervals
+from ...ir.arith.intervals import Intervals, SymbolicIntervals
 from ...ir.arith.polynomial import normalize, simplify_node
 from ...ir.expr import Binary, Expr, index
 from ...ir.node import postorder
@@ -17,9 +18,12 @@ from .domains import Domains
 class StageReads:
     def __init__(self, domains: Domains, stage: LoweredStage) -> None:
         self._schedule = domains.schedule
-        filled = (stage.ranges[axis][0] < stage.ranges[axis][1] for axis in stage.axes)
-        self._sizes = domains.intervals.assuming(filled)
-        self._indices = SymbolicIntervals(domains.hull(stage).get)
+        self._domains, self._stage = domains, stage
+        hull, sizes = domains.hull(stage), domains.intervals
+        self._indices = SymbolicIntervals(hull.get)
+        self._numbers = Intervals(
+            {var: (sizes.of(a)[0], sizes.of(b)[1]) for var, (a, b) in hull.items()}
+        )
         self.accesses = [a.with_indices(self._unclamped) for a in accesses(self._schedule, stage)]
         self.merged = merged(self.accesses, list(stage.coordinates.values()))
 
@@ -31,7 +35,16 @@ class StageReads:
             for first, last, size in sides
         )
 
+    @cached_property
+    def _sizes(self) -> Intervals:
+        """A stage that reads anything has a point."""
+        ranges = (self._stage.ranges[axis] for axis in self._stage.axes)
+        return self._domains.intervals.assuming(start < stop for start, stop in ranges)
+
     def _never_exceeds(self, a: Expr, b: Expr) -> bool:
+        high, low = self._numbers.of(a)[1], self._numbers.of(b)[0]
+        if high is not None and low is not None and high <= low:
+            return True
         return self._sizes.never_exceeds(self._indices.of(a)[1], self._indices.of(b)[0])
 
     def _unclamped(self, position: Expr) -> Expr:
@@ -41,11 +54,13 @@ class StageReads:
             clamps = (n for n in nodes if isinstance(n, Binary) and n.op in ("min", "max"))
             return [clamp for clamp in clamps if self._indices.of(clamp)[0] is not clamp]
 
+        if not (outermost := moving_clamps([position])):
+            return position
         done: dict[Expr, Expr] = {}
-        for clamp in postorder(moving_clamps([position]), (), lambda n: moving_clamps(n.operands)):
+        for clamp in postorder(outermost, (), lambda n: moving_clamps(n.operands)):
             a, b = (done.get(side, side) for side in clamp.operands)
             done[clamp] = simplify_node(clamp.with_operands([a, b]))
             for low, high in ((a, b), (b, a)):
                 if self._never_exceeds(low, high):
                     done[clamp] = low if clamp.op == "min" else high
-        return done.get(position, position)
+        return done[position]

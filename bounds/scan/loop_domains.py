@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...ir.arith.inequalities import conjuncts, in_shape
 from ...ir.arith.polynomial import normalize
-from ...ir.expr import Const, Expr, Var, index
+from ...ir.expr import Const, Expr, Var
 from ...ir.node import substitute
 from ...schedule.axis_tree import AxisTree, ancestors, descendants
 from ...schedule.relations import Fuse, Split
@@ -115,7 +115,7 @@ def _loop_conditions(
 ) -> Iterable[Expr]:
     for axis, var in loops.items():
         if axis in axes:
-            yield normalize((index(0) <= var) & (var < tree.extent(axis)))
+            yield in_shape((var,), (tree.extent(axis),))
     for relation in tree.relations:
         if axes.issuperset(relation.children):
             yield from map(normalize, relation.conditions(tree))

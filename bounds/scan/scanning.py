@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ...ir.arith.inequalities import in_shape
 from ...ir.arith.polynomial import normalize
-from ...ir.expr import TRUE, Expr, Var, all_of, index
+from ...ir.expr import TRUE, Const, Expr, Var, all_of, index
 from ..sets.expressions import condition_expr, extreme, piecewise_expr, stated_bounds
 from ..sets.space import MAX_PIECES, Set, Space, TooHard, gist, simple_hull, simplified, stride
 from .loop_domains import Level
@@ -42,7 +42,7 @@ class Context:
         both = self.points.intersect(points)
         if both.n_basic_set() > MAX_PIECES:
             return Context(self.space, points)
-        return Context(self.space, both.coalesce())
+        return Context(self.space, both.coalesce() if both.n_basic_set() > 1 else both)
 
     def missing(self, conditions: Sequence[Expr]) -> list[Expr]:
         return [test for test in conditions if not self.space.implies(self.points, test)]
@@ -65,6 +65,10 @@ class Context:
         """
         try:
             with self.space.budget(_MAX_OPERATIONS):
+                if isinstance(level.extent, Const) and level.extent.value > 0:
+                    inside = self.assuming([in_shape((level.var,), (level.extent,))])
+                    if inside.points.is_subset(level.points):  # as for most loops
+                        return [inside._piece(TRUE, index(0), level.extent, 1, level, TRUE)]
                 both = level.points.intersect(self.points).coalesce()
                 if both.is_empty():
                     return []
@@ -128,9 +132,17 @@ class Context:
         length = self.space.maximum(pairs, normalize(var - self.space.prime(var)))
         return length is None or length > _LONGEST_GUARDED_HOLE
 
-    def _piece(self, before: Expr, start: Expr, stop: Expr, step: int, level: Level) -> LoopPiece:
+    def _piece(
+        self,
+        before: Expr,
+        start: Expr,
+        stop: Expr,
+        step: int,
+        level: Level,
+        inside: Expr | None = None,
+    ) -> LoopPiece:
         context = self.assuming(level.facts)
-        inside = context.guard(level.points)
+        inside = context.guard(level.points) if inside is None else inside
         context = context if level.settles is None else context._and(level.settles)
         return LoopPiece(
             before,

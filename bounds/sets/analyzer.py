@@ -1,12 +1,18 @@
 """What is known of the indices at one place in a loop nest.
 
-Every pass asks many questions here, so the sets are kept small. To forget a fact is always safe.
+Every pass asks many questions here. Intervals answer most, and isl's sets for the others are kept
+small. To forget a fact is always safe.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
 from ...ir.arith.inequalities import as_constraint, conjuncts, split_constraint, within
-from ...ir.arith.polynomial import simplify_node
+from ...ir.arith.intervals import Interval, Intervals, stated_interval
+from ...ir.arith.polynomial import Terms, simplify_node, subtract, terms
 from ...ir.dtypes import INDEX
 from ...ir.expr import TRUE, Binary, Const, Expr, Select, Var, index, logical_not
 from ...ir.node import postorder
@@ -19,6 +25,48 @@ _MAX_CASES = 6
 _MAX_OPERATIONS = 100_000
 
 
+class _Box(NamedTuple):
+    """The constant bounds of the variables. Its answer is None where isl may know better."""
+
+    intervals: Intervals
+    coupled: frozenset[object]
+    """Holds the variables of which more than that is known."""
+
+    def narrowed(self, conditions: list[Expr], names: Mapping[Expr, Expr]) -> _Box:
+        """`names` has a fact for each variable of a `Let`."""
+        bounds, coupled = [], self.coupled.union(names)
+        for condition in conditions:
+            if (stated := stated_interval(condition)) and isinstance(stated[0], Var):
+                bounds.append(condition)
+            else:
+                coupled |= condition.symbols
+            coupled = coupled.union(*(names[v].symbols for v in names.keys() & condition.symbols))
+        return _Box(self.intervals.assuming(bounds) if bounds else self.intervals, coupled)
+
+    def implies(self, condition: Expr) -> bool | None:
+        match condition:
+            case Binary("<" | "<=" as op, a, b) if a.dtype == INDEX:
+                gap = subtract(b, a)
+                least = self.intervals.of_terms(gap)[0]
+                if least is not None and least >= (op == "<"):
+                    return True
+                return False if self._is_tight(gap) else None
+        return None
+
+    def range(self, value: Expr) -> Interval | None:
+        if value.dtype != INDEX or not self._is_tight(terms(value)):
+            return None
+        low, high = ends = self.intervals.of_terms(terms(value))
+        return ends if low is None or high is None or low <= high else None
+
+    def _is_tight(self, polynomial: Terms) -> bool:
+        """Whether it reaches both ends of its interval."""
+        return all(
+            len(each) == 1 and isinstance(each[0], Var) and each[0] not in self.coupled
+            for each in filter(None, polynomial)
+        )
+
+
 class Analyzer:
     """Equal places share one object, so an answer serves every later pass too."""
 
@@ -29,7 +77,7 @@ class Analyzer:
         self._known: Set | None = None
         self._inner: dict[Expr, Analyzer] = {}
         self._answers: dict[Expr, bool] = {}
-        self._ranges: dict[Expr, tuple[int | None, int | None]] = {}
+        self._ranges: dict[Expr, Interval] = {}
 
     def assuming(self, condition: Expr) -> Analyzer:
         if condition not in self._inner:
@@ -54,7 +102,9 @@ class Analyzer:
             return bool(condition.value)
         if condition not in self._answers:
             self._answers[condition] = False  # also ends a premise that needs itself
-            if not _is_intricate(condition):
+            if (decided := self._box.implies(condition)) is not None:
+                self._answers[condition] = decided
+            elif not _is_intricate(condition):
                 try:
                     with self._space.budget(_MAX_OPERATIONS):
                         answer = self._space.implies(self._about(condition), condition)
@@ -68,13 +118,15 @@ class Analyzer:
             return True
         return False if self.implies(simplify_node(logical_not(condition))) else None
 
-    def range(self, value: Expr) -> tuple[int | None, int | None]:
+    def range(self, value: Expr) -> Interval:
         """The least and the greatest that `value` can be, where a constant bounds it."""
         if isinstance(value, Const):
             return value.value, value.value
         if value not in self._ranges:
             self._ranges[value] = None, None
-            if not _is_intricate(value):
+            if (exact := self._box.range(value)) is not None:
+                self._ranges[value] = exact
+            elif not _is_intricate(value):
                 try:
                     with self._space.budget(_MAX_OPERATIONS):
                         known, space = self._about(value), self._space
@@ -84,12 +136,20 @@ class Analyzer:
                     pass
         return self._ranges[value]
 
+    @cached_property
+    def _parts(self) -> list[Expr]:
+        return [part for condition in self._conditions for part in _conjuncts_of(condition)]
+
+    @cached_property
+    def _box(self) -> _Box:
+        outer = self._outer._box if self._outer else _Box(Intervals({}), frozenset())
+        return outer.narrowed(self._parts, self._values)
+
     def _set(self) -> Set:
         if self._known is None:
             known = self._outer._set() if self._outer else self._space.universe
-            for condition in self._conditions:
-                for part in _conjuncts_of(condition):
-                    known = self._with(self._with_names(known, part), part)
+            for part in self._parts:
+                known = self._with(self._with_names(known, part), part)
             self._known = known
         return self._known
 
@@ -122,6 +182,8 @@ class Analyzer:
 
 def _conjuncts_of(condition: Expr) -> list[Expr]:
     """Takes the min and max out of an inequality, since each doubles the pieces of a set."""
+    if condition.symbols.isdisjoint(("min", "max")):
+        return [condition]
     if (constraint := as_constraint(condition)) is None:
         return [condition]
     return [index(0) <= part for part in split_constraint(constraint)]
@@ -134,6 +196,8 @@ def _visible_parts(expr: Expr) -> list[Expr]:
 def _cases(expr: Expr) -> int:
     """How many parts of `expr` cost isl a division or a distinction of cases."""
     costly = ("min", "max", "//", "%", "|", "!=")
+    if expr.symbols.isdisjoint(costly):
+        return 0
     return sum(isinstance(part, Binary) and part.op in costly for part in _visible_parts(expr))
 
 

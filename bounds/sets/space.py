@@ -30,6 +30,7 @@ PARAM, DIM, DIV = isl.dim_type.param, isl.dim_type.set, isl.dim_type.div
 MAX_PIECES = 48
 _MAX_VALUE_PIECES = 8
 _MAX_DEPTH = 40
+_SOURCES = (Var, Read, Load, VectorLoad)
 _MAX_OPERATIONS = 3_000_000
 
 
@@ -140,9 +141,7 @@ class Space:
         """The variables, reads and calls on which `expr` depends, through definitions too."""
         if expr not in self._sources:
             found = {
-                node
-                for node in postorder([expr])
-                if isinstance(node, Var | Read | Load | VectorLoad) or node.impure
+                node for node in postorder([expr]) if isinstance(node, _SOURCES) or node.impure
             }
             defined = [self.definitions[var] for var in found if var in self.definitions]
             self._sources[expr] = frozenset(found.union(*map(self.sources, defined)))

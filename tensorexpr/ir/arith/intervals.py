@@ -13,8 +13,7 @@ from .. import dtypes
 from ..dtypes import INDEX
 from ..expr import FOLD, Binary, Cast, Const, Expr, Read, Select, Var, binary, index
 from ..node import postorder
-from .inequalities import as_constraint
-from .polynomial import from_terms, normalize, simplify_node, subtract, terms
+from .polynomial import Terms, normalize, simplify_node, subtract
 
 End = TypeVar("End", int, Expr)
 Ends: TypeAlias = tuple[End | None, End | None]
@@ -115,23 +114,25 @@ class Intervals(_Rules[int]):
         self._given = dict(ranges)
         self._ordered: dict[tuple[Expr, Expr], bool] = {}
 
+    def of_terms(self, polynomial: Terms) -> Interval:
+        total: Interval = 0, 0
+        for monomial, scale in polynomial.items():
+            term: Interval = scale, scale
+            for atom in monomial:
+                term = self._operation("*", self.of(atom), term)
+            total = self._operation("+", total, term)
+        return total
+
     def fits(self, expr: Expr, dtype: str) -> bool:
         return _fits(self.of(expr), dtype)
 
     def assuming(self, conditions: Iterable[Expr]) -> Intervals:
         """With what those of `conditions` say that compare one term with a constant."""
         narrowed = Intervals(self._given)
-        for constraint in map(as_constraint, conditions):
-            polynomial = {} if constraint is None else dict(terms(constraint))
-            offset = polynomial.pop((), 0)
-            match list(polynomial.items()):
-                case [((term,), scale)]:
-                    low, high = narrowed.of(term)
-                    if scale > 0:
-                        low = self._either("max", low, -(offset // scale))
-                    else:
-                        high = self._either("min", high, offset // -scale)
-                    narrowed._given[term] = narrowed._known[term] = low, high
+        for term, (least, most) in filter(None, map(stated_interval, conditions)):
+            low, high = narrowed.of(term)
+            ends = self._either("max", low, least), self._either("min", high, most)
+            narrowed._given[term] = narrowed._known[term] = ends
         return narrowed
 
     def never_exceeds(self, a: Expr | None, b: Expr | None) -> bool:
@@ -139,7 +140,7 @@ class Intervals(_Rules[int]):
         if a is None or b is None:
             return False
         if (a, b) not in self._ordered:
-            is_seen = self._is_at_least(self.of(from_terms(subtract(b, a)))[0], 0)
+            is_seen = self._is_at_least(self.of_terms(subtract(b, a))[0], 0)
             if not is_seen and isinstance(a, Binary) and a.op in ("min", "max"):
                 quantifier = all if a.op == "max" else any
                 is_seen = quantifier(self.never_exceeds(side, b) for side in a.operands)
@@ -179,6 +180,19 @@ class Intervals(_Rules[int]):
 
     def _is_at_least(self, end: int | None, least: int) -> bool:
         return end is not None and end >= least
+
+
+def stated_interval(condition: Expr) -> tuple[Expr, Interval] | None:
+    """The term that a `<` or `<=` of indices compares with a constant, and what it says of it."""
+    match condition:
+        case Binary("<" | "<=" as op, a, b) if a.dtype == INDEX:
+            constraint = subtract(b, a)
+            offset = constraint.pop((), 0) - (op == "<")
+            match list(constraint.items()):
+                case [((term,), scale)]:
+                    end = offset // abs(scale)
+                    return term, ((-end, None) if scale > 0 else (None, end))
+    return None
 
 
 def _fits(ends: Interval, dtype: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...ir.arith.magnitudes import hash_finder
@@ -92,12 +93,12 @@ class LoweredStage:
     def tensors(self) -> tuple[Tensor, ...]:
         return self.source.origin_op.outputs
 
-    @property
+    @cached_property
     def axes(self) -> tuple[IterVar, ...]:
         """The dimensions of a compute."""
         return tuple(axis for axis in self.ranges if axis.iter_type == IterVar.DataPar)
 
-    @property
+    @cached_property
     def point(self) -> tuple[Var, ...]:
         """The indices of the element being computed."""
         return tuple(self.coordinates[axis] for axis in self.axes)
@@ -122,11 +123,11 @@ class LoweredStage:
     def place_name(self) -> str:
         return "root" if self.place is None else f"{self.place.stage.name}: {self.place.axis.name}"
 
-    @property
+    @cached_property
     def loops(self) -> list[Loop]:
         return [Loop(self, position) for position in range(len(self.leaves))]
 
-    @property
+    @cached_property
     def start_position(self) -> int:
         """How many loops stand outside the initialisation of a reduction."""
         kinds = [leaf.iter_type == IterVar.DataPar for leaf in self.leaves]
