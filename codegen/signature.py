@@ -6,11 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from ..ir.arith.polynomial import simplify_node
 from ..ir.errors import ArgumentError
-from ..ir.expr import Const, Expr, Var, constant, variables
+from ..ir.exact import evaluate
+from ..ir.expr import Expr, Var, variables
 from ..ir.memory import Buffer
-from ..ir.node import rewrite
 from ..ir.stmt import Function, Scalar
 
 Param: TypeAlias = Buffer | Scalar
@@ -34,16 +33,6 @@ def format_shape(shape: Iterable[object]) -> str:
 def describe(param: Param) -> str:
     shape = f"[{', '.join(map(str, param.shape))}]" if isinstance(param, Buffer) else ""
     return f"{name_of(param)}: {param.dtype}{shape}"
-
-
-def evaluate(expr: Expr, bindings: Bindings) -> Any:
-    """The number that `expr` comes to, or the expression that remains."""
-    if isinstance(expr, Var):
-        return bindings.get(expr, expr)
-    if not isinstance(expr, Const):
-        known: dict[Expr, Expr] = {v: constant(value, v.dtype) for v, value in bindings.items()}
-        expr = rewrite(expr, simplify_node, known)
-    return expr.value if isinstance(expr, Const) else expr
 
 
 @dataclass(frozen=True, eq=False)

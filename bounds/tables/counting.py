@@ -8,10 +8,8 @@ from functools import reduce
 
 import islpy as isl
 
-from ...ir.arith.polynomial import normalize, simplify_node
-from ...ir.dtypes import is_integer
-from ...ir.expr import FOLD, Binary, Const, Expr, Var, constant, index
-from ...ir.node import rewrite, substitute
+from ...ir.exact import folded
+from ...ir.expr import Const, Expr, Var, index
 from ..infer.boxes import box_points
 from ..infer.measure import Measure
 from ..infer.region import StageBounds
@@ -31,7 +29,7 @@ def at_values(space: Space, points: Set, values: Values) -> Set:
             continue
         if term in space.definitions:
             seen.add(space.tie(term))
-            tie = space.where(_folded(space.tie(term), values))
+            tie = space.where(folded(space.tie(term), values))
         else:
             tie = space.value(term).eq_set(space.value(_evaluated(space, term, values)))
         points = points.intersect(tie)
@@ -43,21 +41,9 @@ def _evaluated(space: Space, term: Expr, values: Values) -> Expr:
     """`term` at `values`, and at the constants that they make of the named values in it."""
     known, sources = dict(values), space.sources(term)
     for name, definition in space.definitions.items():  # each follows those that it uses
-        if name in sources and isinstance(found := _folded(definition, known), Const):
+        if name in sources and isinstance(found := folded(definition, known), Const):
             known[name] = found
-    return _folded(term, known)
-
-
-def _folded(expr: Expr, values: Values) -> Expr:
-    """As `normalize`, which keeps integer arithmetic that wraps, as a hash's does."""
-
-    def fold(node: Expr) -> Expr:
-        match node:
-            case Binary(op, Const(a), Const(b)) if op in ("+", "-", "*") and is_integer(node.dtype):
-                return constant(FOLD[op](a, b), node.dtype)
-        return simplify_node(node)
-
-    return normalize(rewrite(expr, fold, dict(values)))
+    return folded(term, known)
 
 
 def _affine_parts(space: Space, bounds: StageBounds, points: Set, values: Values) -> Iterator[Set]:
@@ -68,7 +54,7 @@ def _affine_parts(space: Space, bounds: StageBounds, points: Set, values: Values
     points = at_values(space, points, values)
 
     def is_resolved(term: Expr) -> bool:
-        return normalize(substitute(term, values)) is not term or term in space.definitions
+        return folded(term, values) is not term or term in space.definitions
 
     opaque = [t for t in space.terms_of(points) if not (isinstance(t, Var) or is_resolved(t))]
     culprits = frozenset().union(*(space.sources(t) for t in opaque if not space.is_data(t)))

@@ -7,10 +7,9 @@ from collections.abc import Container, Mapping
 from dataclasses import replace
 from functools import cached_property, reduce
 
-from ...ir.arith.polynomial import normalize
 from ...ir.errors import ArgumentError, LimitError
-from ...ir.expr import Const, Expr, variables
-from ...ir.node import substitute
+from ...ir.exact import evaluate
+from ...ir.expr import Expr, variables
 from ...schedule.frozen.schedule import Loop, LoweredStage
 from ...tensor.compute import ComputeOp
 from ..infer.region import Region, StageBounds
@@ -58,9 +57,8 @@ class Tiles:
         return self._number(self._bounds[loop.stage].loop_ranges.tree.extent(loop.axis))
 
     def _number(self, size: Expr) -> int:
-        value = normalize(substitute(size, self._sizes))
-        if isinstance(value, Const):
-            return max(int(value.value), 0)
+        if isinstance(value := evaluate(size, self._sizes), int):
+            return max(value, 0)
         if not self._bounds.space.is_invariant(value):
             raise ArgumentError(
                 f"stage {self.stage.name}: the number of iterations down to {self._loop} is known "

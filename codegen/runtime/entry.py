@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ...ir.errors import ArgumentError, Error, LimitError, OutOfMemoryError, OutOfRangeError
+from ...ir.exact import evaluate
 from ...ir.memory import Buffer
 from ..memory import address, borrow_scratch, return_scratch
-from ..signature import Bindings, Param, Signature, evaluate
+from ..signature import Bindings, Param, Signature
 from ..source import FIRST_FAILURE, OUT_OF_MEMORY, CSource
 from ..toolchain import compiler
 from ..toolchain.options import Options

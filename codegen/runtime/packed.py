@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ...ir.errors import ArgumentError
+from ...ir.exact import evaluate
 from ...ir.expr import Const, Var
 from ...ir.memory import Buffer
 from ..memory import Array
-from ..signature import Param, Signature, evaluate, format_shape
+from ..signature import Param, Signature, format_shape
 
 
 class PackedArray(np.ndarray):

@@ -12,12 +12,13 @@ from typing import Any
 from ..codegen.target import Target, resolve_target
 from ..ir import dtypes
 from ..ir.errors import ArgumentError
+from ..ir.exact import evaluate
 from ..ir.expr import Cast, Read, Var, maximum, variables
 from ..tensor.sizes import given_sizes
 from ..tensor.tensor import Tensor
 from .contraction import LARGEST_NARROW_SIZE, Contraction, Role, TensorAccess, recognize
 from .epilogues import find_contraction
-from .layout import Layout, OperandLayout, Size, resolved
+from .layout import Layout, OperandLayout, Size
 from .register_tiles import register_tile
 
 _ROUNDED_DIMENSION = 32
@@ -121,7 +122,7 @@ class Encoding:
         sizes: Mapping[Var, int],
     ) -> Layout:
         extents: dict[Role, Size] = {"M": 1, "N": 1}
-        extents |= {role: resolved(n, sizes) for role, n in self.contraction.extents.items()}
+        extents |= {role: evaluate(n, sizes) for role, n in self.contraction.extents.items()}
         operands = zip(_KINDS, (self.lhs, self.rhs, self.result), tiles, strict=True)
         layouts = (OperandLayout(kind, each.access, extents, own) for kind, each, own in operands)
         return Layout(target, tile, self.narrow_n is not None, *layouts)
@@ -170,10 +171,11 @@ class OperandEncoding:
                     f"nbytes of {self.tensor.name} is given a layout of another contraction, which "
                     f"holds {operand}. Use this encoding's own specialize."
                 )
-            totals.append(resolved(operand.nbytes, values))
+            totals.append(evaluate(operand.nbytes, values))
         if not totals:
             raise ArgumentError(f"nbytes of {self.tensor.name} is given no target. List some.")
-        return resolved(reduce(maximum, totals))
+        largest: Size = evaluate(reduce(maximum, totals))
+        return largest
 
     def __repr__(self) -> str:
         return f"{self.tensor.name}: {self.dtype}[{', '.join(map(str, self.access.indexing_map))}]"

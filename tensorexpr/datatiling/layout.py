@@ -17,24 +17,16 @@ from ..codegen.signature import format_shape
 from ..codegen.target import Target
 from ..ir import dtypes
 from ..ir.errors import ArgumentError, ArgumentTypeError
-from ..ir.exact import exact_constant
-from ..ir.expr import Expr, Var, cast, constant, lift
+from ..ir.exact import evaluate, exact_constant
+from ..ir.expr import Expr, Var, cast, lift
 from ..ir.memory import Packing
-from ..ir.node import substitute
 from .contraction import Role, TensorAccess, kind_of
 
 Size: TypeAlias = "int | Expr"
 
 
-def resolved(size: Size, values: Mapping[Var, int] | None = None) -> Size:
-    """An integer, unless `size` depends on a variable that has no value."""
-    expr = substitute(lift(size), {v: constant(n, "int64") for v, n in (values or {}).items()})
-    known = exact_constant(expr)
-    return expr if known is None else known
-
-
 def tile_count(extent: Size, tile: int) -> Size:
-    return extent if tile == 1 else resolved((lift(extent) + (tile - 1)) // tile)
+    return extent if tile == 1 else evaluate((lift(extent) + (tile - 1)) // tile)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +59,7 @@ class OperandLayout:
     def shape(self) -> tuple[Size, ...]:
         """Integers, or expressions where a size is symbolic."""
         if self.is_identity:
-            return tuple(map(resolved, self.access.tensor.shape))
+            return tuple(map(evaluate, self.access.tensor.shape))
         return self._packed_shape([self.extents[role] for role in self.roles])
 
     @property
@@ -75,7 +67,7 @@ class OperandLayout:
         """The exact size, padding included."""
         wide = (n if isinstance(n, int) else cast(n, "int64") for n in self.shape)
         total: Any = math.prod(wide, start=dtypes.itemsize(self.dtype))
-        return total if isinstance(total, int) else resolved(total)
+        return total if isinstance(total, int) else evaluate(total)
 
     @property
     def packing(self) -> Packing:
@@ -157,7 +149,7 @@ class OperandLayout:
         tensor = self.access.tensor
         pairs = list(zip(tensor.shape, shape, strict=False))
         values = {extent: found for extent, found in pairs if isinstance(extent, Var)}
-        expected = ((resolved(extent, values), found) for extent, found in pairs)
+        expected = ((evaluate(extent, values), found) for extent, found in pairs)
         if len(shape) != tensor.ndim or any(isinstance(n, int) and n != m for n, m in expected):
             raise ArgumentError(
                 f"{tensor.name} has shape {format_shape(tensor.shape)}, but the array has shape "
@@ -168,7 +160,7 @@ class OperandLayout:
     def _known_extents(self, values: Mapping[Var, int], action: str) -> tuple[int, ...]:
         extents = []
         for role in self.roles:
-            if not isinstance(extent := resolved(self.extents[role], values), int):
+            if not isinstance(extent := evaluate(self.extents[role], values), int):
                 raise ArgumentError(
                     f"{action}: the size {role} of {self.access.tensor.name} is {extent}, which "
                     "does not follow from the array. Pass sizes= to specialize."

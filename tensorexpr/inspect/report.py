@@ -10,12 +10,11 @@ from typing import Any
 from ..bounds.tables import counting
 from ..codegen.target import Target, resolve_target
 from ..driver import make_program
-from ..ir.arith.polynomial import normalize
 from ..ir.displayable import Displayable
 from ..ir.errors import ArgumentError, UnknownNameError
-from ..ir.expr import Const, Expr, Var
+from ..ir.exact import evaluate
+from ..ir.expr import Expr, Var
 from ..ir.memory import Buffer
-from ..ir.node import substitute
 from ..lowering.program import Program
 from ..passes.memory.scalarize import Verdict
 from ..schedule.frozen.schedule import LoweredStage
@@ -152,8 +151,7 @@ class Report(Mapping[Any, StageReport], Displayable):
         self._stages = {stage: StageReport(self, stage) for stage in program.schedule.stages}
 
     def evaluate(self, size: Expr) -> Any:
-        value = normalize(substitute(self.program.size_names.spelled_out(size), self.sizes))
-        return value.value if isinstance(value, Const) else value
+        return evaluate(self.program.size_names.spelled_out(size), self.sizes)
 
     @cached_property
     def placement(self) -> tuple[Mapping[Buffer, str], Mapping[Buffer, Verdict]]:

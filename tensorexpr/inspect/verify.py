@@ -13,7 +13,6 @@ import numpy as np
 
 from ..driver import Lowered, build
 from ..ir import dtypes
-from ..ir.arith.polynomial import normalize
 from ..ir.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -22,6 +21,7 @@ from ..ir.errors import (
     OutOfMemoryError,
     OutOfRangeError,
 )
+from ..ir.exact import exact_constant
 from ..ir.expr import Const, Expr, Read, Var, index, mentions
 from ..ir.node import postorder, substitute
 from ..lowering.sums import LONGEST_SERIAL_SUM
@@ -240,24 +240,21 @@ def _size_choices(
     frozen: FrozenSchedule, sizes: Mapping[Any, int] | None, rng: np.random.Generator
 ) -> Iterator[dict[Any, int]]:
     given = frozen.size_values(sizes)
-    fixed = {v: _constant(given[e], {}) or 0 for v, e in frozen.variables.items() if e in given}
+    fixed = {v: exact_constant(given[e]) or 0 for v, e in frozen.variables.items() if e in given}
     free = [var for var in frozen.variables if var not in fixed]
     for count, choices in enumerate(_SIZE_CHOICES if free else [()]):
         chosen = fixed | {var: int(rng.choice(choices)) for var in free}
         values: dict[Expr, Expr] = {frozen.variables[v]: index(n) for v, n in chosen.items()}
         tensors = (tensor for tensor in frozen.args if isinstance(tensor, Tensor))
-        shapes = ([_constant(extent, values) or 0 for extent in frozen.shape(t)] for t in tensors)
+        shapes = (
+            [exact_constant(extent, values) or 0 for extent in frozen.shape(t)] for t in tensors
+        )
         if count < 2 or max(map(math.prod, shapes), default=0) <= _MOST_ELEMENTS:
             yield chosen
 
 
-def _constant(size: Expr, values: Mapping[Expr, Expr]) -> int | None:
-    value = normalize(substitute(size, values))
-    return int(value) if isinstance(value, Const) else None
-
-
 def _shape(frozen: FrozenSchedule, tensor: Tensor, values: Mapping[Expr, Expr]) -> tuple[int, ...]:
-    shape = tuple(_constant(extent, values) or 0 for extent in frozen.shape(tensor))
+    shape = tuple(exact_constant(extent, values) or 0 for extent in frozen.shape(tensor))
     if min(shape, default=0) < 0:
         raise ArgumentError(f"{tensor.name} would have the shape {shape}. Use larger sizes.")
     return shape
@@ -278,7 +275,7 @@ def _index_limits(
                 ends = [end for var in ranges if mentions(position, var) for end in ranges[var]]
                 range_ends.update(_integer_inputs(ends))
                 for tensor in _integer_inputs([position, *ends]):
-                    limit = _constant(extent, values) or 0
+                    limit = exact_constant(extent, values) or 0
                     limits[tensor] = min(limit, limits.get(tensor, limit))
     return limits, range_ends
 
@@ -312,7 +309,9 @@ def _tolerance(frozen: FrozenSchedule, values: Mapping[Expr, Expr], strict_fp: b
     terms = 0
     for stage in frozen.stages:
         ranges = stage.sequential_ranges.values()
-        count = math.prod(max(_constant(b - a, values) or _LARGEST_INTEGER, 1) for a, b in ranges)
+        count = math.prod(
+            max(exact_constant(b - a, values) or _LARGEST_INTEGER, 1) for a, b in ranges
+        )
         is_sum = stage.reduction is not None and len(stage.reduction.sum_types) == len(stage.body)
         terms += min(count, LONGEST_SERIAL_SUM) if is_sum and not strict_fp else count
     return min(epsilon * (64 + 4 * math.sqrt(terms)), 0.03)

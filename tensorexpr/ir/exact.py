@@ -1,4 +1,4 @@
-"""Makes the arithmetic on axes and sizes exact where it picks an element.
+"""Makes the arithmetic on axes and sizes exact where it picks an element, and evaluates it.
 
 The DSL types an axis as int32, and an int32 value computed from it wraps. In an index, a shape, a
 comparison of such terms or a conversion to a float or to 64 bits it must not, so there it moves to
@@ -7,16 +7,36 @@ the `index` type.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import numbers
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, TypeAlias
 
 from . import dtypes
 from .arith.magnitudes import can_overflow
 from .arith.polynomial import simplify_node
 from .dtypes import INDEX
-from .expr import COMPARISONS, Binary, Cast, Const, Expr, Read, Select, Var, cast, index
+from .expr import (
+    COMPARISONS,
+    FOLD,
+    Binary,
+    Cast,
+    Const,
+    Expr,
+    Read,
+    Select,
+    Var,
+    cast,
+    constant,
+    index,
+)
 from .memory import Address, Load
-from .node import postorder
+from .node import postorder, rewrite, substitute
 
+Values: TypeAlias = Mapping[Any, Any]
+"""A number or a constant for some variables."""
+
+_NO_VALUES: Values = MappingProxyType({})
 _WIDE = ("int32", "int64", INDEX)
 _ARITHMETIC = frozenset({"+", "-", "*", "//", "%", "min", "max"})
 
@@ -127,7 +147,42 @@ def _magnitude(value: Expr) -> Expr:
     return simplify_node(Binary("max", value, simplify_node(-value)))
 
 
-def exact_constant(expr: Expr) -> int | None:
-    """The value of an integer expression that has no variables, without wrapping."""
-    result = ExactIndices(lambda var: None).index(expr)
-    return int(result.value) if isinstance(result, Const) else None
+def folded(expr: Expr, values: Values) -> Expr:
+    """`expr` with `values` in the place of variables, and all that they decide worked out."""
+    known: dict[Expr, Expr] = {
+        var: value if isinstance(value, Expr) else constant(value, var.dtype)
+        for var, value in values.items()
+        if var in expr.symbols
+    }
+    return rewrite(expr, _folded_node, known)
+
+
+def _folded_node(node: Expr) -> Expr:
+    match node:
+        case Binary("+" | "-" | "*" as op, Const(a), Const(b)) if dtypes.is_integer(node.dtype):
+            return constant(FOLD[op](a, b), node.dtype)  # a value wraps, as a hash does
+    return simplify_node(node)
+
+
+def evaluate(size: Expr | int, values: Values = _NO_VALUES) -> Any:
+    """The number that `size` comes to, or the expression that remains. It does not wrap.
+
+    It is an index or a condition, or the user's own arithmetic on sizes.
+    """
+    if isinstance(size, Var):  # as most are, in each call of a kernel
+        size = values.get(size, size)
+    elif isinstance(size, Expr) and size.operands:
+        size = _exactly(size, values) if size.dtype in ("int32", "int64") else folded(size, values)
+    return size.value if isinstance(size, Const) else size
+
+
+def _exactly(size: Expr, values: Values) -> Expr:
+    size = substitute(size, {var: constant(value, "int64") for var, value in values.items()})
+    exact = ExactIndices(lambda var: None).index(size)
+    return exact if isinstance(exact, Const) else size
+
+
+def exact_constant(size: Expr, values: Values = _NO_VALUES) -> int | None:
+    """As `evaluate`, with None for all but an integer."""
+    value = evaluate(size, values)
+    return int(value) if isinstance(value, numbers.Integral) else None

@@ -10,7 +10,8 @@ from tensorexpr.bounds.sets import expressions
 from tensorexpr.bounds.sets.expressions import affine_expr, condition_expr, piecewise_expr
 from tensorexpr.bounds.sets.space import PARAM, Space, TooHard, Unexpected, integer
 from tensorexpr.bounds.tables.counting import count
-from tensorexpr.ir.arith.polynomial import evaluate_index, normalize
+from tensorexpr.ir.arith.polynomial import normalize
+from tensorexpr.ir.exact import exact_constant
 from tensorexpr.ir.expr import Var
 from tests.support.counted import whole_numbers
 
@@ -55,7 +56,7 @@ def test_an_existential_variable_and_nested_divisions_are_spelled_out(space):
     text = "[p0] -> { [] : exists e : 0 <= 3 * floor(p0 / 2) - 7e <= 1 and e mod 2 = 0 }"
     test = condition_expr(space, isl.Set.read_from_str(space.context, text))
     for a in range(-30, 30):
-        assert evaluate_index(test, {space.variables[0]: a}) == (3 * (a // 2) % 14 <= 1)
+        assert exact_constant(test, {space.variables[0]: a}) == (3 * (a // 2) % 14 <= 1)
 
 
 def test_a_division_that_isl_leaves_in_a_bound_costs_only_the_bound(monkeypatch):

@@ -6,7 +6,8 @@ import random
 import pytest
 
 from tensorexpr.ir.arith.intervals import Intervals, SymbolicIntervals
-from tensorexpr.ir.arith.polynomial import evaluate_index, normalize
+from tensorexpr.ir.arith.polynomial import normalize
+from tensorexpr.ir.exact import exact_constant
 from tensorexpr.ir.expr import Binary, Select, Var, cast, index
 
 x, y, n = Var("x"), Var("y"), Var("n")
@@ -31,8 +32,8 @@ def test_intervals_hold_every_value(seed):
         symbolic = SymbolicIntervals(moving.get).of(expr)
         for point in itertools.product(*(range(low, high + 1) for low, high in ranges.values())):
             values = dict(zip(ranges, point, strict=True))
-            at_n = [end if end is None else evaluate_index(end, {n: values[n]}) for end in symbolic]
-            value = evaluate_index(expr, values)
+            at_n = [end if end is None else exact_constant(end, {n: values[n]}) for end in symbolic]
+            value = exact_constant(expr, values)
             for low, high in (Intervals(ranges).of(expr), Intervals(open_ended).of(expr), at_n):
                 assert (low is None or low <= value) and (high is None or value <= high), expr
 

@@ -33,7 +33,7 @@ from ..expr import (
     mentions,
     select,
 )
-from ..node import postorder, rewrite
+from ..node import postorder
 
 Monomial: TypeAlias = tuple[Expr, ...]
 Terms: TypeAlias = dict[Monomial, int]
@@ -312,10 +312,3 @@ def _rejoin_digits(polynomial: Terms) -> Terms:
                 rest = add(add(polynomial, multiples, -1), {monomial: coefficient}, -1)
                 return _rejoin_digits(add(rest, _multiply(scale, terms(atom.a))))
     return polynomial
-
-
-def evaluate_index(expr: Expr, values: dict[Var, int]) -> int | None:
-    """The value of an index expression or condition, if `values` decide it."""
-    known: dict[Expr, Expr] = {var: index(value) for var, value in values.items()}
-    result = rewrite(expr, simplify_node, known)
-    return int(result.value) if isinstance(result, Const) else None

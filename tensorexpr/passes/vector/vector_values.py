@@ -8,8 +8,9 @@ from typing import TypeAlias
 
 from ...ir import dtypes
 from ...ir.arith.intervals import Interval, Intervals
-from ...ir.arith.polynomial import constant_stride, evaluate_index, from_terms, simplify_node, terms
+from ...ir.arith.polynomial import constant_stride, from_terms, simplify_node, terms
 from ...ir.dtypes import INDEX
+from ...ir.exact import exact_constant
 from ...ir.expr import (
     COMPARISONS,
     FALSE,
@@ -104,7 +105,7 @@ class VectorValues:
             return base, [linear[0] * lane for lane in range(self.lanes)]
         if len(variables(rest)) > 1 or not is_pure(rest):
             return None
-        steps = [evaluate_index(rest, {self.lane: lane}) for lane in range(self.lanes)]
+        steps = [exact_constant(rest, {self.lane: lane}) for lane in range(self.lanes)]
         return None if None in steps else (base, [step or 0 for step in steps])
 
     def split(self, offset: Expr) -> tuple[Expr, Expr]:

@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import pytest
 
-from tensorexpr.ir.arith.polynomial import evaluate_index
 from tensorexpr.ir.errors import LimitError
+from tensorexpr.ir.exact import exact_constant
 from tensorexpr.ir.expr import Var, index
 from tensorexpr.ir.stmt import Allocate, For, Function, If, block
 from tensorexpr.passes.memory.plan_storage import (
@@ -49,7 +49,7 @@ def placed(body):
 
 def offsets(function):
     heap = [each for each in statements_in(function.body, Allocate) if each.storage == "heap"]
-    return [evaluate_index(each.offset, {n: 100}) for each in heap]
+    return [exact_constant(each.offset, {n: 100}) for each in heap]
 
 
 def test_buffers_rise_to_the_entry_or_to_their_parallel_loop():
@@ -82,8 +82,8 @@ def test_a_long_chain_takes_turns_in_two_staggered_areas(size):
     function = placed(stages([size] * 200))
     first, second = sorted(set(offsets(function)))
     assert 256 <= (second - first) % 4096 <= 4096 - 256
-    needed = second + 4 * evaluate_index(as_index(size), {n: 100})
-    assert needed <= evaluate_index(function.shared_scratch, {n: 100}) < needed + 2 * 4096
+    needed = second + 4 * exact_constant(as_index(size), {n: 100})
+    assert needed <= exact_constant(function.shared_scratch, {n: 100}) < needed + 2 * 4096
 
 
 def test_stages_inside_one_loop_share_memory_too():
@@ -101,7 +101,7 @@ def test_a_buffer_declared_outside_a_loop_lives_through_all_of_it():
 
 def test_negative_sizes_count_as_empty():
     function = placed(stages([n - 90, n]))
-    assert 0 <= evaluate_index(function.shared_scratch, {n: -(10**6)}) < 4096
+    assert 0 <= exact_constant(function.shared_scratch, {n: -(10**6)}) < 4096
 
 
 def test_a_buffer_beyond_the_address_space_is_refused():
