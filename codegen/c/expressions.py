@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...ir.dot_product import DotProduct
-from ...ir.dtypes import BOOL, INDEX
+from ...ir.dtypes import BOOL, INDEX, is_stored_as_bits
 from ...ir.expr import (
     COMPARISONS,
     Binary,
@@ -98,7 +98,11 @@ class Expressions:
             case Var():
                 name = self._scope[node].code
                 # A parameter is a _Float16, whose own arithmetic differs between compilers.
-                return c_cast("float", name) if node.dtype == "float16" and t.lanes == 1 else name
+                return (
+                    c_cast("float", name)
+                    if is_stored_as_bits(node.dtype) and t.lanes == 1
+                    else name
+                )
             case Binary():
                 return self._binary(node, t)
             case Not(a):
@@ -194,7 +198,7 @@ class Expressions:
         return infix(c_cast("int", left), "!=" if op == "^" else op, c_cast("int", right))
 
     def _rounded(self, node: Expr, op: str, code: str) -> str:
-        if node.dtype != "float16" or op in _EXACT_IN_FLOAT16:
+        if not is_stored_as_bits(node.dtype) or op in _EXACT_IN_FLOAT16:
             return code
         return float16.rounded(self._c, self._types[node], code)
 
@@ -210,7 +214,7 @@ class Expressions:
         if value.dtype == BOOL and t.lanes > 1:
             one = lanes.broadcast(c, t, "1")
             return lanes.select(c, t, self._as(value, t.signed), one, lanes.broadcast(c, t, "0"))
-        if dtype == "float16":
+        if is_stored_as_bits(dtype):
             return float16.rounded(c, source, code)
         if dtype == INDEX and t.lanes == 1 and source == t:
             return c_cast("int64_t", code)  # an int64 may have been spelled as an `int`
@@ -229,13 +233,15 @@ class Expressions:
         if buffer.dtype == BOOL:
             t = Type.stored(BOOL, count)
             return arithmetic.compare(self._c, "!=", t, code, lanes.broadcast(self._c, t, "0"))
-        return float16.from_bits(self._c, count, code) if buffer.dtype == "float16" else code
+        return float16.from_bits(self._c, count, code) if is_stored_as_bits(buffer.dtype) else code
 
     def _to_memory(self, value: Expr) -> str:
         if value.dtype == BOOL and value.lanes > 1:
             return self._cast(value, "uint8", Type.stored(BOOL, value.lanes))
         code = self._code[value]
-        return float16.to_bits(self._c, value.lanes, code) if value.dtype == "float16" else code
+        return (
+            float16.to_bits(self._c, value.lanes, code) if is_stored_as_bits(value.dtype) else code
+        )
 
     def _mask(self, mask: Expr, t: Type) -> vector_memory.MaskCode:
         """The mask for a load or a store of `t`."""

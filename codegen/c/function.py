@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ...ir.dtypes import is_float
+from ...ir.dtypes import is_float, is_stored_as_bits
 from ...ir.expr import Cast, Expr, ExternCall, Var, logical_not
 from ...ir.memory import Buffer
 from ...ir.stmt import Function, Scalar, all_nodes, walk
@@ -136,7 +136,7 @@ def _round_halves(c: Prelude, parameters: Scope) -> Lines:
     return [
         f"{name} = {float16.rounded(c, t, name)};"
         for param, (name, t) in parameters.items()
-        if isinstance(param, Var) and param.dtype == "float16"
+        if isinstance(param, Var) and is_stored_as_bits(param.dtype)
     ]
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Sequence
-from functools import cache
 from itertools import combinations
 from typing import Any
 
@@ -58,7 +57,7 @@ def _as_number(title: str, scalar: Scalar, value: Any) -> float:
             f"{title}: {scalar.var.name} is a scalar of type {dtype}, but was given "
             f"a {type(value).__name__}. Pass {'a number' if is_float else 'an integer'}."
         )
-    low, high = limits(dtype)
+    low, high = dtypes.limits(dtype)
     if is_float and not high < abs(value) < math.inf:
         return float(value)
     if not is_float and low <= value <= high:
@@ -67,14 +66,6 @@ def _as_number(title: str, scalar: Scalar, value: Any) -> float:
         f"{title}: {scalar.var.name} is {value}, outside the range of {dtype}, "
         f"{low} to {high}. Declare the variable with a wider dtype."
     )
-
-
-@cache
-def limits(dtype: str) -> tuple[float, float]:
-    """The least and the greatest finite value."""
-    if dtypes.is_float(dtype):
-        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
-    return dtypes.integer_range(dtype)
 
 
 def _as_array(title: str, buffer: Buffer, value: Any, is_output: bool) -> Array:

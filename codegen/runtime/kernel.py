@@ -10,6 +10,7 @@ from typing import Any
 from numpy import ndarray
 
 from ...ir.displayable import Displayable, SourceText
+from ...ir.dtypes import limits
 from ...ir.errors import ArgumentError, Error, ToolchainError
 from ...ir.expr import variables
 from ...ir.memory import Buffer
@@ -253,7 +254,7 @@ class Kernel(Displayable):
         is_dense = all(map(arguments.is_dense, arrays.values()))
         in_shapes = set(variables(*(n for p in params if isinstance(p, Buffer) for n in p.shape)))
         ranges = [
-            (at, values[at], values[at]) if p.var in in_shapes else (at, *arguments.limits(p.dtype))
+            (at, values[at], values[at]) if p.var in in_shapes else (at, *limits(p.dtype))
             for at, p in enumerate(params)
             if isinstance(p, Scalar)
         ]

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from ..codegen.target import Target
 from ..ir import dtypes
+from ..ir.dtypes import working_type
 from ..ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from ..ir.expr import TRUE, Expr, all_of, cast, constant, lift, select
 from ..schedule.history import recorded
@@ -179,7 +180,7 @@ def _sum_stage(
 def _mmt4d(layout: Layout, rows: Tensor, columns: Tensor, skips_padding: bool) -> Tensor:
     """The sums of float16 products stay float32 until the unpack, which rounds them once."""
     dtype = layout.result.dtype
-    wide = "float32" if dtype == "float16" else dtype
+    wide = working_type(dtype)
 
     def term(at: Position) -> Expr:
         left, right = _read(rows, at, layout.rows), _read(columns, at, layout.columns)

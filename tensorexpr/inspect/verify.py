@@ -305,7 +305,7 @@ def _tolerance(frozen: FrozenSchedule, values: Mapping[Expr, Expr], strict_fp: b
     """Rounding errors in the coarsest float add up as a random walk over the longest sum."""
     used = {node.dtype for stage in frozen.stages for node in postorder(stage.body)}
     used |= {arg.dtype for arg in frozen.args}
-    epsilon = max((float(np.finfo(each).eps) for each in used if dtypes.is_float(each)), default=0)
+    epsilon = max((dtypes.epsilon(each) for each in used if dtypes.is_float(each)), default=0)
     terms = 0
     for stage in frozen.stages:
         ranges = stage.sequential_ranges.values()

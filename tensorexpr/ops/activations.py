@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+from ..ir.dtypes import working_type
 from ..ir.expr import Expr, cast, maximum
 from ..tensor import math
 from ..tensor.scalar import if_then_else
 from ..tensor.tensor import Tensor
 from .elementwise import apply
-from .precision import working_type
 from .shapes import check_float
 
 # fmt: off

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
+from ..ir.dtypes import working_type
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import Expr, cast
 from ..tensor import reduction
 from ..tensor.axis import reduce_axis
 from ..tensor.extents import Preconditions, known
 from ..tensor.tensor import Tensor
-from .precision import result_type, rounded, working_type
+from .precision import result_type, rounded
 from .shapes import check_tensor, common_extent, describe, stage
 
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..ir import dtypes, expr
+from ..ir.dtypes import working_type
 from ..ir.errors import ArgumentTypeError
 from ..ir.expr import Expr, is_weak_integer, lift
 from ..tensor import math, scalar
 from ..tensor.broadcast import elementwise
 from ..tensor.tensor import Tensor, as_shape
-from .precision import fill, is_integer_literal, real_type, with_typed_literals, working_type
+from .precision import fill, is_integer_literal, real_type, with_typed_literals
 from .shapes import check_tensor, stage
 
 

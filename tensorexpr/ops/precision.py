@@ -24,11 +24,6 @@ def result_type(owner: str, out_dtype: Any, *tensors: Tensor) -> str:
     return dtypes.canonical(out_dtype)
 
 
-def working_type(dtype: str) -> str:
-    """The type of the steps toward a result. In float16, 300 * 300 overflows."""
-    return "float32" if dtype == "float16" else dtype
-
-
 def real_type(dtype: str) -> str:
     """The float type in which to work on values of `dtype`, so that integers keep their digits."""
     if dtypes.is_float(dtype):

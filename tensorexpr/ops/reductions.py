@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..ir import dtypes
+from ..ir.dtypes import working_type
 from ..ir.expr import FALSE, TRUE, Expr, cast, constant
 from ..tensor import reduction
 from ..tensor.axis import IterVar, reduce_axis
@@ -14,7 +15,7 @@ from ..tensor.extents import Preconditions, known
 from ..tensor.math import isnan
 from ..tensor.scalar import if_then_else, max_value
 from ..tensor.tensor import Tensor
-from .precision import rounded, working_type
+from .precision import rounded
 from .shapes import check_tensor, describe, linearize, product, replaced, several_axes, stage
 
 _product = reduction.Reducer(lambda x, y: x * y, lambda dtype: constant(1, dtype), "prod")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ..ir.dtypes import working_type
 from ..ir.errors import ArgumentError
 from ..ir.expr import Expr, cast, lift, maximum, minimum
 from ..tensor import reduction
@@ -13,7 +14,7 @@ from ..tensor.extents import Preconditions, known
 from ..tensor.scalar import ceildiv
 from ..tensor.tensor import Tensor
 from . import reductions
-from .precision import result_type, rounded, working_type
+from .precision import result_type, rounded
 from .shapes import as_list, check_float, check_tensor, describe, integer, replaced, stage
 from .transforms import pad
 

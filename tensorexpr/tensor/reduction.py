@@ -102,7 +102,7 @@ class Reduce(Expr):
             others = (*self.combined[:at], *self.combined[at + 1 :])
             if self.operator(at) == "+" and dtypes.is_float(value.dtype):
                 if not any(mentions(other, *own) for other in others):
-                    found[at] = dtypes.promote(value.dtype, "float32")
+                    found[at] = dtypes.working_type(value.dtype)
         return found
 
     def widened(self) -> Reduce:

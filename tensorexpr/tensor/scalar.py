@@ -66,9 +66,7 @@ def max_value(dtype: Any, span: Any = None) -> Const:
 
 
 def _extreme(dtype: str, end: int) -> Const:
-    if dtypes.is_float(dtype):
-        return constant(float(np.finfo(dtype).max) * (-1, 1)[end], dtype)
-    return constant(dtypes.integer_range(dtype)[end], dtype)
+    return constant(dtypes.limits(dtype)[end], dtype)
 
 
 def as_condition(value: Any, what: str) -> Expr:

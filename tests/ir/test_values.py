@@ -9,6 +9,7 @@ import pytest
 
 import tensorexpr as tx
 from tensorexpr import te
+from tensorexpr.ir import dtypes
 from tensorexpr.ir.dtypes import FLOATS, SIGNED, UNSIGNED
 from tests.support.te_checks import refused, schedule_of
 
@@ -318,3 +319,17 @@ def test_whole_tensors_take_powers_and_magnitudes():
     A, x = te.placeholder((4,)), np.float32([3, -2, 0, 1])
     B = abs(A) ** 2 + 2**A
     assert tx.build(schedule_of(B), [A, B]).apply(x).tolist() == [17, 4.25, 1, 3]
+
+
+@pytest.mark.parametrize("dtype", dtypes.FLOATS)
+def test_the_table_of_types_rounds_as_numpy_does(dtype):
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    assert dtypes.limits(dtype) == (info.min, info.max) and dtypes.epsilon(dtype) == info.eps
+    ends = map(float, (1, info.max, info.tiny, info.smallest_subnormal))
+    near = (0.25, 0.5, 0.75, 1, 1.5, *(1 + float(info.eps) * n / 4 for n in range(-4, 8)))
+    floats = [sign * end * step for end in ends for step in near for sign in (1, -1)]
+    floats += np.ldexp(rng.normal(size=300), rng.integers(-160, 140, 300)).tolist()
+    with np.errstate(over="ignore"):
+        for value in (*floats, 0.0, -0.0, 65519, 65520, 2**63 - 1, 2**62 + 2**38 + 1):
+            expected = float(np.asarray(value).astype(dtype))
+            assert repr(dtypes.convert(value, dtype)) == repr(expected)

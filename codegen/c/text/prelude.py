@@ -11,9 +11,6 @@ from ...target import AARCH64, Target
 from .syntax import Lines, call, declare, define, guarded
 
 _OUR_NAMES = re.compile(r"\b(?:tx|TX)_\w+")
-_SCALAR_NAMES = {dtypes.BOOL: "bool", "float32": "float", "float64": "double"}
-_HELD_AS = {dtypes.INDEX: "int64", "float16": "float32"}
-_STORED_AS = {dtypes.INDEX: "int64", "float16": "uint16", dtypes.BOOL: "uint8"}
 
 _WITHOUT_MMX = """\
 #if defined(__MMX__) && __GNUC__ < 10 && !defined(__clang__)
@@ -31,14 +28,18 @@ class Type(NamedTuple):
     @staticmethod
     def held(dtype: str, lanes: int = 1) -> Type:
         """In a variable, where a float16 is a float that has been rounded."""
-        return Type(
-            "int8" if dtype == dtypes.BOOL and lanes > 1 else _HELD_AS.get(dtype, dtype), lanes
-        )
+        if dtype == dtypes.BOOL and lanes > 1:
+            return Type("int8", lanes)
+        if dtypes.is_stored_as_bits(dtype):
+            return Type(dtypes.working_type(dtype), lanes)
+        return Type("int64" if dtype == dtypes.INDEX else dtype, lanes)
 
     @staticmethod
     def stored(dtype: str, lanes: int = 1) -> Type:
         """In memory, where a float16 is its bits, and a bool is any byte."""
-        return Type(_STORED_AS.get(dtype, dtype), lanes)
+        if dtype == dtypes.BOOL or dtypes.is_stored_as_bits(dtype):
+            return Type(f"uint{dtypes.bits(dtype)}", lanes)
+        return Type.held(dtype, lanes)
 
     @property
     def bits(self) -> int:
@@ -120,9 +121,7 @@ class Prelude:
 
     def type(self, t: Type) -> str:
         if t.lanes == 1:
-            return (
-                "void *" if t.dtype == dtypes.HANDLE else _SCALAR_NAMES.get(t.dtype, f"{t.dtype}_t")
-            )
+            return dtypes.TYPES[t.dtype].c_type
         name = f"tx_{t.tag}"
         if name in self._definitions:
             return name
