@@ -1,4 +1,4 @@
-"""Scalar expression nodes, and the Python operators that build them."""
+"""Scalar expression nodes, and how they are built from operands of one type."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, reduce
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
@@ -37,6 +37,8 @@ class Operand:
     """Anything that stands for an expression: an expression, an axis or a tensor element."""
 
     __array_ufunc__ = None  # makes `np.float32(2) * x` call our __rmul__
+    by_type_rules: ClassVar[Callable[..., Expr]]
+    """An operator on operands of any types. `arith/type_rules.py` attaches it."""
 
     def as_expr(self) -> Expr:
         raise NotImplementedError
@@ -59,10 +61,10 @@ class Operand:
     __hash__ = object.__hash__
 
     def __neg__(self) -> Expr:
-        return in_common_type(_negate, self)
+        return Operand.by_type_rules("neg", self)
 
     def __abs__(self) -> Expr:
-        return in_common_type(_magnitude, self)
+        return Operand.by_type_rules("abs", self)
 
     def __invert__(self) -> Expr:
         value = self.as_expr()
@@ -297,7 +299,7 @@ def lift(value: Any) -> Expr:
 
 
 def cast(value: Any, dtype: str) -> Expr:
-    if (weak := _as_weak(value)) is not None:
+    if (weak := as_weak(value)) is not None:
         if weak.single is None or dtype == "float64":
             # A choice between literals is made among converted ones, at no cost in the kernel.
             return map_branches(weak.double, lambda branch: cast(branch, dtype))
@@ -312,14 +314,14 @@ def cast(value: Any, dtype: str) -> Expr:
     return constant(expr.value, dtype) if isinstance(expr, Const) else Cast(dtype, expr)
 
 
-def _branches(node: Expr) -> tuple[Expr, ...]:
+def branches(node: Expr) -> tuple[Expr, ...]:
     return node.operands[1:] if isinstance(node, Select) else ()
 
 
 def map_branches(value: Expr, change: Callable[[Expr], Expr]) -> Expr:
     """`value` with `change` made to each expression that its selects may come to."""
     done: dict[Expr, Expr] = {}
-    for node in postorder([value], operands=_branches):
+    for node in postorder([value], operands=branches):
         if isinstance(node, Select):
             done[node] = Select(node.condition, done[node.true_value], done[node.false_value])
         else:
@@ -327,7 +329,7 @@ def map_branches(value: Expr, change: Callable[[Expr], Expr]) -> Expr:
     return done[value]
 
 
-def _as_weak(value: Any) -> Weak | None:
+def as_weak(value: Any) -> Weak | None:
     if isinstance(value, Node):
         return value if isinstance(value, Weak) else None
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
@@ -343,58 +345,13 @@ def is_weak_integer(value: Any) -> bool:
     def parts(node: Expr) -> tuple[Expr, ...]:
         if not may_be(node):
             return ()
-        return _branches(node) or node.operands
+        return branches(node) or node.operands
 
     def may_be(node: Expr) -> bool:
         is_term = isinstance(node, Const | Var | Binary | Cast | Select)
         return is_term and node.dtype in ("int32", "int64")
 
     return all(map(may_be, postorder([lift(value)], operands=parts)))
-
-
-def _adopts(value: Any, dtype: str) -> bool:
-    """Whether the integer `value` takes the unsigned type `dtype` of an operand beside it."""
-    expr = lift(value)
-    is_wider = dtypes.bits(expr.dtype) > dtypes.bits(dtype) and not isinstance(value, numbers.Real)
-    if dtypes.bits(dtype) < 32 or is_wider or not is_weak_integer(value):
-        return False
-    choices = postorder([expr], operands=_branches)
-    return all(dtypes.fits(each.value, dtype) for each in choices if isinstance(each, Const))
-
-
-def common_type(*values: Any) -> str:
-    """The type in which `values` are combined."""
-    weak = [found for value in values if (found := _as_weak(value)) is not None]
-    kinds = [lift(value).dtype for value in values if _as_weak(value) is None]
-    if floats := list(filter(dtypes.is_float, kinds)):
-        floats += ["float32" for each in weak if each.single is not None]
-        return reduce(dtypes.promote, floats)
-    if weak:
-        return "float32"
-    if unsigned := [dtype for dtype in kinds if dtype in dtypes.UNSIGNED]:
-        widest = max(unsigned, key=dtypes.bits)
-        kinds = [widest if _adopts(v, widest) else t for v, t in zip(values, kinds, strict=True)]
-    return reduce(dtypes.promote, kinds)
-
-
-def promoted(*values: Any) -> list[Expr]:
-    """The values, converted to their common type."""
-    dtype = common_type(*values)
-    return [cast(value, dtype) for value in values]
-
-
-def in_common_type(function: Callable[..., Expr], *values: Any) -> Expr:
-    """`function` of the promoted values. Among weak floats and integers, it is a weak float."""
-    weak = [found for value in values if (found := _as_weak(value)) is not None]
-    others = [lift(value) for value in values if _as_weak(value) is None]
-    if not weak or any(dtypes.is_float(each.dtype) for each in others):
-        return function(*promoted(*values))
-    double = function(*(cast(value, "float64") for value in values))
-    has_single = any(each.single is not None for each in weak)
-    if not has_single and (double.dtype == BOOL or all(map(is_weak_integer, others))):
-        return double if double.dtype == BOOL else Weak(double, None)
-    single = function(*promoted(*values))
-    return single if single.dtype == BOOL else Weak(double, single)
 
 
 def _truncdiv(a: int, b: int) -> int:
@@ -411,32 +368,22 @@ FOLD: dict[str, Callable[[Any, Any], Any]] = {
 }  # fmt: skip
 """Each operator on exact integers."""
 
-_SIZED_INTEGERS = frozenset(dtypes.SIGNED + dtypes.UNSIGNED)
-_MODULAR = frozenset("+-*&|^")
-"""Their low bits depend on the operands' low bits alone, whatever the signs."""
 _ON_BOOLS = {"+": "|", "max": "|", "*": "&", "min": "&", "-": "^"}
 _RIGHT_IDENTITY = {"+": 0, "-": 0, "*": 1, "//": 1}
 
 
 def binary(op: str, left: Any, right: Any) -> Expr:
     """`left op right` in the operands' common type, folded where that changes no value."""
-    if op == "**":
-        return _power(left, right)
-    if isinstance(left, Expr) and type(left) is not Weak:  # what lowering does most
+    if isinstance(left, Expr) and type(left) is not Weak and op != "**":  # what lowering does most
         if type(right) is int and left.dtype == INDEX:
-            return _folded(op, left, index(right))
+            return same_typed(op, left, index(right))
         if isinstance(right, Expr) and right.dtype == left.dtype and type(right) is not Weak:
-            return _folded(op, left, right)
-    a, b = lift(left), lift(right)
-    if a.dtype != b.dtype and {a.dtype, b.dtype} <= _SIZED_INTEGERS:
-        if op in ("<<", ">>"):
-            return _shift(op, left, right)
-        if dtypes.is_signed(a.dtype) != dtypes.is_signed(b.dtype):
-            return _of_mixed_signs(op, left, right)
-    return in_common_type(partial(_folded, op), left, right)
+            return same_typed(op, left, right)
+    return Operand.by_type_rules(op, left, right)
 
 
-def _folded(op: str, a: Expr, b: Expr) -> Expr:
+def same_typed(op: str, a: Expr, b: Expr) -> Expr:
+    """As `binary`, for operands of one type."""
     dtype = a.dtype
     if dtype != INDEX or op == "/":
         _check_operand_types(op, a, b)
@@ -458,71 +405,6 @@ def _folded(op: str, a: Expr, b: Expr) -> Expr:
     return Binary(op, a, b)
 
 
-def _shift(op: str, left: Any, right: Any) -> Expr:
-    """In the type of `left`, unless a literal, an axis or a size on either side widens that."""
-    value, count = lift(left), lift(right)
-    dtype = value.dtype
-    if is_weak_integer(right):
-        dtype = dtype if dtypes.bits(dtype) >= 32 else "int32"
-    elif is_weak_integer(left) and dtypes.bits(count.dtype) >= dtypes.bits(dtype):
-        is_literal = isinstance(value, Const) and dtypes.fits(value.value, count.dtype)
-        dtype = count.dtype if is_literal or dtypes.is_signed(count.dtype) else dtype
-    if dtypes.bits(count.dtype) > dtypes.bits(dtype):  # a count that is too long must stay so
-        count = minimum(cast(count, f"uint{dtypes.bits(count.dtype)}"), dtypes.bits(dtype))
-    return _folded(op, cast(value, dtype), cast(count, dtype))
-
-
-def _of_mixed_signs(op: str, left: Any, right: Any) -> Expr:
-    """Comparisons, min and max go by value, also where neither type has the other's values."""
-    is_left_signed = dtypes.is_signed(lift(left).dtype)
-    given = (left, right) if is_left_signed else (right, left)
-    signed, unsigned = map(lift, given)
-    is_wide = unsigned.dtype == "uint64"
-    is_literal = isinstance(signed, Const) and _adopts(given[0], unsigned.dtype)
-
-    def ordered(a: Expr, b: Expr) -> Expr:
-        return _folded(op, a, b) if is_left_signed else _folded(op, b, a)
-
-    if is_literal or op not in (*COMPARISONS, "min", "max"):
-        if is_wide and op in _MODULAR and any(isinstance(e, numbers.Integral) for e in given):
-            return ordered(cast(signed, "uint64"), unsigned)  # as in x & ~255, or a hash's factor
-        return _folded(op, *promoted(left, right))
-    if op == "max" and (is_wide or _adopts(maximum(given[0], 0), unsigned.dtype)):
-        return ordered(cast(maximum(signed, constant(0, signed.dtype)), unsigned.dtype), unsigned)
-    if not is_wide:
-        dtype = dtypes.promote(signed.dtype, unsigned.dtype)
-        return ordered(cast(signed, dtype), cast(unsigned, dtype))
-    if op == "min":
-        lowered = minimum(unsigned, dtypes.integer_range("int64")[1])
-        return ordered(cast(signed, "int64"), cast(lowered, "int64"))
-    is_negative, as_unsigned = signed < 0, ordered(cast(signed, "uint64"), unsigned)
-    if FOLD[op](*((-1, 0) if is_left_signed else (0, -1))):
-        return is_negative | as_unsigned
-    return ~is_negative & as_unsigned
-
-
-def _power(base: Any, exponent: Any) -> Expr:
-    def raised(x: Expr, y: Expr) -> Expr:
-        if x.dtype == BOOL:
-            raise ArgumentTypeError("** needs numbers, not bools. Cast with astype.")
-        if not isinstance(y, Const):
-            return Call(x.dtype, "pow", (x, y))
-        if dtypes.is_float(x.dtype):
-            root = Call(x.dtype, "sqrt", (x,))
-            quick = {1: x, 2: x * x, 3: x * x * x, -1: 1 / x, 0.5: root}  # as in NumPy or torch
-            return quick.get(y.value, Call(x.dtype, "pow", (x, y)))
-        if y.value < 0:
-            raise ArgumentError(
-                f"({x}) ** {y} is a negative power of an integer. Cast it to a float with astype."
-            )
-        result: Expr = constant(1, x.dtype)
-        for bit in f"{y.value:b}":
-            result = result * result * x if bit == "1" else result * result
-        return result
-
-    return in_common_type(raised, base, exponent)
-
-
 def _check_operand_types(op: str, a: Expr, b: Expr) -> None:
     if dtypes.is_float(a.dtype):
         if op in DIVISIONS or op in BIT_OPERATORS:
@@ -537,20 +419,6 @@ def _check_operand_types(op: str, a: Expr, b: Expr) -> None:
         )
     elif a.dtype == BOOL and (op in DIVISIONS or op in ("<<", ">>")):
         raise ArgumentTypeError(f"{op} needs integers, not bools. Cast with astype.")
-
-
-def _negate(value: Expr) -> Expr:
-    if not dtypes.is_float(value.dtype):
-        return binary("-", constant(0, value.dtype), value)
-    if isinstance(value, Const):
-        return Const(-value.value, value.dtype)
-    return Call(value.dtype, "neg", (value,))
-
-
-def _magnitude(value: Expr) -> Expr:
-    if dtypes.is_float(value.dtype):
-        return Call(value.dtype, "fabs", (value,))
-    return maximum(value, -value) if dtypes.is_signed(value.dtype) else value
 
 
 def minimum(a: Any, b: Any) -> Expr:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import dtypes, expr
+from ..ir.arith.type_rules import promoted
 from ..ir.dtypes import working_type
 from ..ir.errors import ArgumentTypeError
 from ..ir.expr import Expr, is_weak_integer, lift
@@ -64,7 +65,7 @@ def _numeric(
     """A function of several steps, which rounds once. Two bools count as int8, as in NumPy."""
 
     def function(lhs: Any, rhs: Any) -> Expr:
-        a, b = expr.promoted(*with_typed_literals(lhs, rhs))
+        a, b = promoted(*with_typed_literals(lhs, rhs))
         dtype = "int8" if a.dtype == dtypes.BOOL else a.dtype
         steps = of_floats if dtypes.is_float(dtype) else of_integers
         return expr.cast(steps(*(expr.cast(each, working_type(dtype)) for each in (a, b))), dtype)

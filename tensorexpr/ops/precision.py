@@ -8,8 +8,9 @@ from functools import reduce
 from typing import Any
 
 from ..ir import dtypes
+from ..ir.arith.type_rules import common_type
 from ..ir.errors import ArgumentError
-from ..ir.expr import Expr, cast, common_type, constant
+from ..ir.expr import Expr, cast, constant
 from ..tensor.broadcast import elementwise
 from ..tensor.tensor import Tensor
 from .shapes import check_tensor

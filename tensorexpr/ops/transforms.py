@@ -7,8 +7,9 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from ..ir import dtypes
+from ..ir.arith.type_rules import promoted
 from ..ir.errors import ArgumentError, ArgumentTypeError
-from ..ir.expr import Expr, all_of, cast, lift, promoted
+from ..ir.expr import Expr, all_of, cast, lift
 from ..tensor.broadcast import broadcast_read
 from ..tensor.extents import Preconditions, difference, known
 from ..tensor.scalar import if_then_else

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ..ir.arith.type_rules import promoted
 from ..ir.dtypes import INDEX
 from ..ir.exact import ExactIndices
-from ..ir.expr import Binary, Cast, Const, Expr, Select, Var, binary, cast, lift, promoted
+from ..ir.expr import Binary, Cast, Const, Expr, Select, Var, binary, cast, lift
 from ..ir.node import rewrite
 
 

@@ -10,21 +10,9 @@ from functools import partial
 from typing import Any
 
 from ..ir import dtypes
+from ..ir.arith.type_rules import common_type, in_common_type, promoted
 from ..ir.errors import ArgumentTypeError
-from ..ir.expr import (
-    FALSE,
-    Call,
-    Const,
-    Expr,
-    Weak,
-    binary,
-    cast,
-    common_type,
-    in_common_type,
-    is_weak_integer,
-    lift,
-    promoted,
-)
+from ..ir.expr import FALSE, Call, Const, Expr, Weak, binary, cast, is_weak_integer, lift
 
 
 def _named(function: Callable[..., Expr], name: str, doc: str) -> Callable[..., Expr]:

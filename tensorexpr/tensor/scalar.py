@@ -12,6 +12,7 @@ import numpy as np
 
 from ..ir import dtypes
 from ..ir.arith.polynomial import simplify_node
+from ..ir.arith.type_rules import common_type, in_common_type
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import (
     CallSite,
@@ -22,9 +23,7 @@ from ..ir.expr import (
     Text,
     Var,
     binary,
-    common_type,
     constant,
-    in_common_type,
     lift,
     select,
 )

@@ -1,1 +1,1 @@
-"""The algebra of indices: their normal form, and bounds on their values."""
+"""Arithmetic: the operators' type rules, the normal form of indices, and bounds on their values."""
