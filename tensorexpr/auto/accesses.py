@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from ..ir.expr import Binary, Cast, Const, Expr, Var
-from ..ir.node import postorder
+from ..ir.arith.polynomial import Monomial, terms
+from ..ir.dtypes import INDEX
+from ..ir.exact import ExactIndices, exact_constant
+from ..ir.expr import Binary, Const, Expr, Var, variables
 from ..tensor.tensor import Tensor
 
 Span: TypeAlias = tuple[float, float]
@@ -67,11 +71,12 @@ def _sum(parts: Sequence[tuple[float, Index]]) -> Index:
     )
 
 
-class IndexedRead(NamedTuple):
+@dataclass(frozen=True)
+class IndexedRead:
     tensor: Tensor
     indices: tuple[Index, ...]
 
-    @property
+    @cached_property
     def loops(self) -> frozenset[int]:
         return frozenset().union(*(index.loops for index in self.indices))
 
@@ -122,37 +127,40 @@ def corners(accesses: Iterable[IndexedRead]) -> list[IndexedRead]:
 
 
 class IndexReader:
-    """Turns expressions of `loops` into `Index`es, with `sizes` for the other variables."""
+    """Views an index's normal form as an `Index` of `loops`, with `sizes` for other variables."""
 
     def __init__(self, loops: Sequence[Var], sizes: Mapping[Expr, int]) -> None:
         self._sizes = sizes
-        self._known: dict[Expr, Index] = {var: own_index(at) for at, var in enumerate(loops)}
+        self._loops: dict[Expr, int] = {var: at for at, var in enumerate(loops)}
+        self._original: dict[Var, Var] = {}
+        self._exact = ExactIndices(self._exact_variable)
 
     def __call__(self, expr: Expr) -> Index:
-        for node in postorder([expr], self._known):
-            self._known[node] = self._read(node, [self._known[each] for each in node.operands])
-        return self._known[expr]
+        if isinstance(expr, Const):
+            return Index(expr.value)
+        is_loop = expr in self._loops
+        return own_index(self._loops[expr]) if is_loop else self._view(self._exact.index(expr))
 
-    def _read(self, node: Expr, parts: list[Index]) -> Index:
-        is_fixed = not any(part.loops for part in parts)
-        match node:
-            case Const(value):
-                return Index(value if math.isfinite(value) else 0)
-            case Var():
-                return Index(self._sizes.get(node, UNKNOWN_SIZE))
-            case Cast():
-                return parts[0]
-            case Binary("+" | "-" as op):
-                return _sum([(1, parts[0]), (1 if op == "+" else -1, parts[1])])
-            case Binary("*", a, b) if is_fixed or isinstance(a, Const) or isinstance(b, Const):
-                scale, scaled = sorted(parts, key=lambda part: bool(part.loops))
-                return _sum([(scale.offset, scaled)])
-            case Binary("//" | "truncdiv" | "%" | "truncmod" as op) if is_fixed and parts[1].offset:
-                return Index(divmod(parts[0].offset, parts[1].offset)[op in ("%", "truncmod")])
-            case Binary("//" | "truncdiv", _, Const(divisor)) if divisor:
-                return _sum([(1 / divisor, parts[0])])
-            case Binary("min" | "max" as op) if is_fixed:
-                return Index((min if op == "min" else max)(part.offset for part in parts))
-            case Binary("min" | "max") if not all(part.loops for part in parts):
-                return parts[0] if parts[0].loops else parts[1]  # a clamp: right but at the borders
-        return Index(UNKNOWN_SIZE) if is_fixed else _scattered(parts)
+    def _exact_variable(self, var: Var) -> Var:
+        self._original[exact := Var(var.name, INDEX)] = var
+        return exact
+
+    def _view(self, expr: Expr) -> Index:
+        return _sum([(scale, self._term(monomial)) for monomial, scale in terms(expr).items()])
+
+    def _term(self, monomial: Monomial) -> Index:
+        read = {var: self._original.get(var, var) for var in variables(*monomial)}
+        loops = frozenset(self._loops[var] for var in read.values() if var in self._loops)
+        if not loops:
+            sizes = {exact: self._sizes.get(var, UNKNOWN_SIZE) for exact, var in read.items()}
+            values = (exact_constant(atom, sizes) for atom in monomial)
+            return Index(math.prod(UNKNOWN_SIZE if value is None else value for value in values))
+        match monomial:
+            case (Var(),):
+                return own_index(*loops)
+            case (Binary("//", value, Const(divisor)),):
+                return _sum([(1 / divisor, self._view(value))])
+            case (Binary("min" | "max") as clamp,):  # it is right but at the borders
+                moving = [each for each in map(self._view, clamp.operands) if each.loops]
+                return moving[0] if len(moving) == 1 else _scattered(moving)
+        return Index(0, (), loops)

@@ -12,7 +12,7 @@ from ..datatiling.register_tiles import register_tile
 from ..ir.expr import Const
 from .accesses import IndexedRead
 from .choices import Choices
-from .graph import Graph, StageNode
+from .graph import CALL_COST, Graph, StageNode
 from .machine import Machine
 
 LONGEST_WINDOW = 64
@@ -20,6 +20,9 @@ LONGEST_WINDOW = 64
 MOST_VECTORS = 8
 """A wider block is a loop over vectors."""
 _ROWS_TO_REPAY_TRANSPOSING = 12
+_MOST_UNROLLED_STENCILS = 16
+"""Unrolling gains a stencil a tenth or so, for five times the code. A long pipeline forgoes it."""
+_LONGEST_PERIOD = 4
 
 
 class Style(Enum):
@@ -74,7 +77,8 @@ def outline(node: StageNode, box: Sequence[int], machine: Machine) -> RegisterTi
         return RegisterTile(Style.SCALAR)
     extents = [*box, *node.reduce_extents]
     loops = [axis for axis in axes[-1:] if axis not in node.ragged]
-    if node.is_orderless:
+    # Each lane of a loaded range is tested by itself, which only much arithmetic repays.
+    if node.is_orderless and not (node.has_loaded_range and node.cost < CALL_COST):
         loops += [loop for loop in range(node.rank, len(extents)) if extents[loop] >= lanes // 2]
     best = min(loops, key=lambda loop: _lane_cost(node, loop, extents[loop], lanes), default=None)
     pairs = [(r, c) for r in axes for c in axes if _is_contraction(node, box, r, c)]
@@ -92,8 +96,24 @@ def outline(node: StageNode, box: Sequence[int], machine: Machine) -> RegisterTi
     free = [None, None, *(axis for axis in axes if axis not in node.ragged)]
     if best >= node.rank:
         return RegisterTile(Style.ALONG, lanes, free[-2], free[-1], along=best - node.rank)
+    if period := _resampling_period(node, best):
+        return RegisterTile(Style.SCALAR, 1, free[-2], best, columns=period)
     crossing = _crossing_axis(node, axes, best)
     return RegisterTile(Style.ACROSS, lanes, free[-2] if crossing is None else crossing, best)
+
+
+def _resampling_period(node: StageNode, column: int) -> int | None:
+    """After how many columns a light stage's reads repeat, if vectors would load them by the lane.
+
+    With one period unrolled each read has a constant stride, which the C compiler vectorizes.
+    """
+    if node.reducer or node.cost >= CALL_COST:
+        return None
+    steps = {abs(each.indices[-1].step(column)) for each in node.accesses if each.indices} - {0}
+    is_clamped = node.is_conditional and not node.has_constant_rows
+    if 1 / _LONGEST_PERIOD <= min(steps, default=1) < 1 and (math.inf in steps or is_clamped):
+        return round(1 / min(steps))
+    return 1 if is_clamped and 1 < min(steps, default=1) <= _LONGEST_PERIOD else None
 
 
 def _has_channels(node: StageNode, box: Sequence[int], lanes: int) -> bool:
@@ -132,7 +152,7 @@ def _crossing_axis(node: StageNode, axes: Sequence[int], column: int) -> int | N
 
 
 def _is_contraction(node: StageNode, box: Sequence[int], row: int, column: int) -> bool:
-    if node.ragged or node.depth < 2 or row == column:
+    if node.has_loaded_range or node.depth < 2 or row == column:
         return False
     terms = node.terms
     vectors = [access for access in terms if column in access.loops]
@@ -196,8 +216,9 @@ def _sized(
     options = [1, 2, 3, 4, 6, 8]
     column = block.column or 0
     is_crossing = any(
-        access.stride(column) == math.inf and not access.walks_pixels(column, block.lanes)
+        index.step(column) and not access.walks_pixels(column, block.lanes)
         for access in node.accesses
+        for index in access.indices[:-1]
     )
     if block.style is Style.CONTRACTION:
         rows, vectors = _register_tile(node, height, across, machine)
@@ -214,12 +235,14 @@ def _sized(
         options += [16, 32, 64, 128]
     elif is_crossing:
         rows, vectors = 8, 1
-    elif not all(isinstance(extent, Const) for extent in node.op.shape[-2:]):
+    elif not node.has_constant_rows:
         # Tails of unknown size take a copy of the body each, so a large one compiles slowly.
         rows, vectors = 1, 4 if node.reducer else 1
+    elif node.is_stencil and graph.stencils > _MOST_UNROLLED_STENCILS:
+        rows, vectors = 1, 1
     elif _rows_share_reads(node, block.row) or _producer_rows_share_reads(graph, node, block.row):
         rows, vectors = (8 if node.reducer else 4 if node.cost < 40 else 2), 1
-    elif not node.reducer and len(node.accesses) > len({each.tensor for each in node.accesses}):
+    elif node.is_stencil:
         rows, vectors = 1, 2 if node.cost < 48 else 1  # a stencil's taps need registers too
     else:
         # Several vectors, so that one's operations run while another's wait for their operands.
@@ -267,10 +290,7 @@ def _rows_share_reads(node: StageNode, row: int | None) -> bool:
     rows = range(4)
     moving = [access for access in node.accesses if row in access.loops]
     loads = {
-        (
-            access.tensor,
-            *(i._replace(offset=i.offset + at * (i.step(row) == 1)) for i in access.indices),
-        )
+        (access.tensor, *((i.offset + at * (i.step(row) == 1), i.steps) for i in access.indices))
         for access in moving
         for at in rows
     }

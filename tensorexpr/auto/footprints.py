@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from .accesses import Span
 from .graph import Graph, StageNode
@@ -16,28 +16,31 @@ class Footprints:
         self, graph: Graph, node: StageNode, box: Sequence[int], part: Sequence[int]
     ) -> None:
         self._graph = graph
-        self._spans: dict[StageNode, list[Span]] = {}
         # Off the diagonal, where a read and its transpose would seem to be the same.
         starts = [(n - part[at]) * (at + 1) // (len(box) + 2) for at, n in enumerate(box)]
-        self.add(node, [(start, start + n - 1) for start, n in zip(starts, part, strict=True)])
+        own = [(start, start + n - 1) for start, n in zip(starts, part, strict=True)]
+        self._spans: dict[StageNode, Sequence[Span]] = {node: own}
+        self._boxes: dict[StageNode, tuple[int, ...]] = {}
 
-    def add(self, reader: StageNode, spans: Sequence[Span] | None = None) -> None:
-        """Counts the reads of a stage whose own footprint is complete."""
-        loops = [*(self._spans[reader] if spans is None else spans), *reader.ranges]
-        for access in reader.corners:
-            if producer := self._graph.producer(access):
-                new = [
-                    (0, extent - 1) if index.scattered else index.span(loops)
-                    for index, extent in zip(access.indices, producer.shape, strict=True)
-                ]
-                old = self._spans.get(producer, new)
-                self._spans[producer] = [
-                    (min(a[0], b[0]), max(a[1], b[1])) for a, b in zip(old, new, strict=True)
-                ]
+    def box(self, node: StageNode, readers: Iterable[StageNode]) -> tuple[int, ...]:
+        """What `readers` read of a stage. Their own boxes must have been asked for."""
+        if node not in self._boxes:
+            reads = [spans for reader in readers for spans in self._reads(reader, node)]
+            hull = self._spans[node] = [
+                (min(spans)[0], max(last for _, last in spans))
+                for spans in zip(*reads, strict=True)
+            ]
+            extents = (math.ceil(last - first) + 1 for first, last in hull)
+            self._boxes[node] = tuple(map(min, extents, node.shape))
+        return self._boxes[node]
 
-    def __iter__(self) -> Iterator[StageNode]:
-        return iter(self._spans)
-
-    def box(self, node: StageNode) -> tuple[int, ...]:
-        extents = (math.ceil(last - first) + 1 for first, last in self._spans[node])
-        return tuple(map(min, extents, node.shape))
+    def _reads(self, reader: StageNode, node: StageNode) -> list[list[Span]]:
+        loops = [*self._spans[reader], *reader.ranges]
+        return [
+            [
+                (0, extent - 1) if index.scattered else index.span(loops)
+                for index, extent in zip(access.indices, node.shape, strict=True)
+            ]
+            for access in reader.corners
+            if self._graph.producer(access) is node
+        ]

@@ -7,10 +7,13 @@ twice. Both follow from its footprint: the box that one tile reads of it.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cache, partial
+from typing import NamedTuple
 
+from ..tensor.tensor import Tensor
 from .blocks import LONGEST_WINDOW, MOST_VECTORS, RegisterTile, Style, outline, padded
 from .choices import Choices
 from .footprints import Footprints
@@ -19,6 +22,7 @@ from .machine import WORTH_THREADS, Machine
 
 _MOST_MEMBERS, _MOST_WINDOWS = 16, 6
 """Lowering takes longer with each stage in a chain, and more so with each sliding window."""
+_MOST_CANDIDATES = 2 * _MOST_MEMBERS
 _MOST_PRICES = 12_000
 """Of candidates, over all stages. A large graph gets a coarser search, to stay quick."""
 _ROW_START = 12
@@ -60,6 +64,22 @@ class Group:
     """Over that of computing each stage by itself."""
 
 
+class Alone(NamedTuple):
+    """What a stage that may join a group costs by itself."""
+
+    style: Style
+    work: float
+    elements: int
+    reads: dict[Tensor, int]
+    """With the bytes of each."""
+
+    @classmethod
+    def of(cls, graph: Graph, node: StageNode, machine: Machine) -> Alone:
+        reads = {access.tensor: graph.bytes(access.tensor) for access in node.corners}
+        style = outline(node, node.shape, machine).style
+        return cls(style, work(node, node.shape, machine), math.prod(node.shape), reads)
+
+
 def work(node: StageNode, box: Sequence[int], machine: Machine) -> float:
     """The cycles that computing `box` takes, memory aside."""
     lanes = machine.lanes(node.itemsize)
@@ -81,13 +101,15 @@ class Grouper:
         node: StageNode,
         box: tuple[int, ...],
         machine: Machine,
-        free: Collection[StageNode],
+        free: Mapping[StageNode, Alone],
         is_outermost: bool,
     ) -> None:
         self._graph, self._node, self._box, self._machine = graph, node, box, machine
-        self._free, self._is_outermost = free, is_outermost
+        self._is_outermost = is_outermost
         self._is_far = machine.is_far(math.prod(box) * node.element_bytes)
-        self._styles: dict[StageNode, Style] = {}
+        self._work = work(node, box, machine)
+        self._producers = self._joinable(free)
+        self._footprints = cache(partial(Footprints, graph, node, box))
 
     def choose(self, block: RegisterTile, choices: Choices) -> Group:
         number, box = self._node.number, self._box
@@ -122,7 +144,7 @@ class Grouper:
         allowed = max(_MOST_PRICES // len(Granularity) // len(self._graph.nodes), 4)
         for tile in tiles[:: -(-len(tiles) // allowed)]:
             yield block, tile, Granularity.TILE
-            if self._free and block.row is not None and block.style is not Style.CONTRACTION:
+            if self._producers and block.row is not None and block.style is not Style.CONTRACTION:
                 if tile[block.row] > block.rows:
                     yield block, tile, Granularity.ROW
                 is_small = block.copies * max(_BLOCK_ROWS) <= self._node.most_copies
@@ -169,49 +191,52 @@ class Grouper:
         node, box, machine = self._node, self._box, self._machine
         tiles = math.prod(-(-n // size) for n, size in zip(box, tile, strict=True))
         group = Group(block, tile, level)
-        own = total = work(node, box, machine)
+        own = total = self._work
         group.cost = tiles * self._tile_cost(block, tile)
         part = tuple(_part(block, level, axis, size) for axis, size in enumerate(tile))
         parts = math.prod(-(-size // n) for size, n in zip(tile, part, strict=True))
-        of_tile, of_part = (Footprints(self._graph, node, box, each) for each in (tile, part))
-        seen: set[StageNode] = set()
-        read = {access.tensor for access in node.accesses}
-        held = windows = 0
-        while len(group.members) < _MOST_MEMBERS and windows < _MOST_WINDOWS:
-            waiting = [each for each in of_tile if each not in seen]
-            if not waiting:
+        read = {access.tensor for access in node.corners}
+        held: dict[StageNode, int] = {}
+        windows = 0
+        for producer, (style, alone, elements, own_reads) in self._producers.items():
+            if len(group.members) == _MOST_MEMBERS or windows == _MOST_WINDOWS:
                 break
-            producer = max(waiting, key=lambda each: each.number)
-            seen.add(producer)
-            whole, piece = of_tile.box(producer), of_part.box(producer)
-            if not self._can_join(producer, group, piece):
+            if not all(each is node or each in group.members for each in producer.readers):
+                continue
+            whole = self._footprints(tile).box(producer, producer.readers)
+            piece = self._footprints(part).box(producer, producer.readers)
+            if level is Granularity.BLOCK and not self._fits_registers(
+                producer, style, group, piece
+            ):
                 continue
             overlaps = math.prod(piece) * parts > math.prod(whole) * 1.05
             slides = (
                 level is Granularity.ROW and overlaps and self._can_slide(block, tile, whole, piece)
             )
-            alone = work(producer, producer.shape, machine)
             if level is Granularity.BLOCK:
-                fused = alone * tiles * parts * math.prod(piece) / math.prod(producer.shape)
+                fused = alone * tiles * parts * math.prod(piece) / elements
             else:
                 runs, each = (tiles, whole) if slides else (tiles * parts, piece)
-                fused = runs * (work(producer, each, machine) + self._packing(producer, each))
-            size = math.prod(producer.shape) * producer.element_bytes
+                fused = runs * work(producer, each, machine)
+                if style is Style.CONTRACTION:  # it goes through a whole panel for however few rows
+                    fused += runs * producer.depth * max(each[-1], 16) * 1.5
+            size = elements * producer.element_bytes
             local = math.prod(piece) * producer.element_bytes
-            trip = 0 if level is Granularity.BLOCK else machine.round_trip(held + local)
+            # Windows all stay in use, but a tile's buffer is dead once its readers have run.
+            live = held if level is Granularity.ROW else producer.readers
+            working_set = local + sum(held.get(each, 0) for each in live)
+            trip = 0 if level is Granularity.BLOCK else machine.round_trip(working_set)
             extra = (fused - alone) + size * (trip - machine.round_trip(size) - 0.02)
-            own_reads = {access.tensor for access in producer.corners}
             # What the group reads anyway need not be fetched twice, if a piece's share is cached.
-            share = math.prod(piece) / math.prod(producer.shape)
-            shared = map(self._graph.bytes, own_reads & read)
+            share = math.prod(piece) / elements
+            shared = (each for tensor, each in own_reads.items() if tensor in read)
             cached = (each for each in shared if not machine.is_far(each * share))
             extra -= sum(each * machine.round_trip(each) / 2 for each in cached)
             if decide(producer, extra < 0):
                 group.members[producer] = Member(piece, slides)
-                group.cost, total, held = group.cost + extra, total + fused, held + local
-                read, windows = read | own_reads, windows + slides
-                of_tile.add(producer)
-                of_part.add(producer)
+                group.cost, total, held[producer] = group.cost + extra, total + fused, local
+                read.update(own_reads)
+                windows += slides
         if group.members and self._is_far and level is Granularity.TILE:
             # Whole passes over a tile take turns at waiting for memory and at computing.
             group.cost += math.prod(box) * node.element_bytes * 0.05
@@ -236,31 +261,32 @@ class Grouper:
         rows = math.prod(tile) // width
         return _TILE_START + rows * (_FAR_ROW_START if self._is_far else _ROW_START)
 
-    def _style(self, node: StageNode) -> Style:
-        if node not in self._styles:
-            self._styles[node] = outline(node, node.shape, self._machine).style
-        return self._styles[node]
+    def _joinable(self, free: Mapping[StageNode, Alone]) -> dict[StageNode, Alone]:
+        """The stages that only the group would read, each after its readers."""
+        graph = self._graph
+        found: dict[StageNode, Alone] = {}
+        waiting = set(filter(None, map(graph.producer, self._node.corners))) if free else set()
+        while waiting and len(found) < _MOST_CANDIDATES:
+            node = max(waiting, key=lambda each: each.number)
+            waiting.remove(node)
+            is_private = all(each is self._node or each in found for each in node.readers)
+            if node in free and is_private and self._can_join(node):
+                found[node] = free[node]
+                waiting.update(filter(None, map(graph.producer, node.corners)))
+        return found
 
-    def _packing(self, node: StageNode, box: Sequence[int]) -> float:
-        """A contraction goes through the whole of a panel for however few rows."""
-        if self._style(node) is not Style.CONTRACTION:
-            return 0
-        return node.depth * max(box[-1], 16) * 1.5
+    def _can_join(self, producer: StageNode) -> bool:
+        if producer.is_pinned or not producer.is_pure or producer.scan is not self._node.scan:
+            return False
+        reads = (access for reader in producer.readers for access in reader.corners)
+        is_affine = all(each.is_affine for each in reads if self._graph.producer(each) is producer)
+        # A packed product's tiles start where its layout's do, and its packs read whole operands.
+        return is_affine and not (producer.packed or self._node.packed)
 
-    def _can_join(self, producer: StageNode, group: Group, piece: tuple[int, ...]) -> bool:
-        if producer not in self._free or producer.is_pinned or not producer.is_pure:
-            return False
-        if producer.scan is not self._node.scan or producer.packed or self._node.packed:
-            return False
-        for reader in producer.readers:
-            if reader is not self._node and reader not in group.members:
-                return False
-            reads = (a for a in reader.corners if self._graph.producer(a) is producer)
-            if not all(access.is_affine for access in reads):
-                return False
-        if group.level is not Granularity.BLOCK:
-            return True
-        # It has to live in registers: a few whole vectors, read where they were written.
+    def _fits_registers(
+        self, producer: StageNode, style: Style, group: Group, piece: tuple[int, ...]
+    ) -> bool:
+        """Whether it is a few whole vectors, which are read where they were written."""
         block = group.block
         vectors = math.prod(piece) // block.lanes
         return (
@@ -268,7 +294,7 @@ class Grouper:
             and block.columns <= MOST_VECTORS * block.lanes
             and producer.depth <= LONGEST_WINDOW
             and vectors * producer.depth <= producer.most_copies
-            and self._style(producer) is Style.ACROSS
+            and style is Style.ACROSS
             and vectors * (len(group.members) + 1) <= self._machine.target.registers
         )
 

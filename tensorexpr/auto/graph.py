@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from ..datatiling.layout import Layout
 from ..ir import dtypes
-from ..ir.expr import Binary, Call, Const, Expr, ExternCall, Read, Select, Var, variables
+from ..ir.expr import TRUE, Binary, Call, Const, Expr, ExternCall, Read, Select, Var, variables
 from ..ir.limits import MAX_EXPRESSION_NODES
 from ..ir.node import postorder
 from ..schedule.placement import Placement
@@ -21,12 +21,12 @@ from ..schedule.stage import AttachType, Stage
 from ..tensor.compute import ComputeOp
 from ..tensor.reduction import Reduce
 from ..tensor.tensor import Operation, Tensor, tensors_read
-from .accesses import UNKNOWN_SIZE, IndexedRead, IndexReader, Span, corners
+from .accesses import UNKNOWN_SIZE, Index, IndexedRead, IndexReader, Span, corners
 from .choices import Choices
 from .commutativity import is_orderless
 
 _COSTS = {"*": 0.5, "/": 8, "//": 8, "%": 8, "neg": 0.5, "abs": 1, "floor": 1, "ceil": 1}
-_CALL_COST = 14
+CALL_COST = 14
 _STORING_COST = 8
 """An element is computed again wherever that takes fewer operations than this."""
 _LARGEST_BODY = 2000
@@ -67,12 +67,16 @@ class StageNode:
     is_pure: bool
     ragged: frozenset[int]
     """The loops on which the range of a reduce axis depends."""
+    has_loaded_range: bool
+    """Whether that depends on them by way of data, or of anything else that is not affine."""
     reducer: Stage | None
     """The stage that reduces: this one, or one whose epilogue this is."""
     is_orderless: bool
     """Whether its terms may be taken in any order."""
     testing_stages: int
     """How many of the stages in its body, itself included, choose a branch by their data."""
+    is_conditional: bool
+    """Whether a test, a clamp or a varying range may keep it from reading all that it seems to."""
     scan: Stage | None = None
     """The scan in each of whose steps it runs."""
     is_pinned: bool = False
@@ -100,7 +104,7 @@ class StageNode:
     def reduce_extents(self) -> list[int]:
         return [_plausible(last - first + 1) for first, last in self.ranges]
 
-    @property
+    @cached_property
     def depth(self) -> int:
         """The terms in one element."""
         return math.prod(self.reduce_extents)
@@ -114,15 +118,26 @@ class StageNode:
     def corners(self) -> list[IndexedRead]:
         return corners(self.accesses)
 
+    @property
+    def is_stencil(self) -> bool:
+        """Whether it reads some tensor at several places, in no reduction."""
+        return not self.reducer and len(self.accesses) > len(
+            {each.tensor for each in self.accesses}
+        )
+
+    @property
+    def has_constant_rows(self) -> bool:
+        return all(isinstance(extent, Const) for extent in self.op.shape[-2:])
+
     def is_term(self, access: IndexedRead) -> bool:
         return max(access.loops, default=-1) >= self.rank
 
-    @property
+    @cached_property
     def terms(self) -> list[IndexedRead]:
         """The reads that move with a reduce axis."""
         return list(filter(self.is_term, self.accesses))
 
-    @property
+    @cached_property
     def element_bytes(self) -> int:
         return sum(dtypes.itemsize(tensor.dtype) for tensor in self.op.outputs)
 
@@ -157,6 +172,7 @@ class Graph:
                 self.inlined.append(stage)
                 for reader in {reader for reader, _ in uses[stage]}:
                     reader.testing_stages += node.testing_stages
+                    reader.is_conditional |= node.is_conditional
                 reads = []
                 for (reader, use), copies in uses[stage].items():
                     reader.cost += node.cost - 1
@@ -199,6 +215,10 @@ class Graph:
             dtypes.is_integer(var.dtype) for var in free_variables(self.schedule.stage_map)
         )
 
+    @cached_property
+    def stencils(self) -> int:
+        return sum(node.is_stencil for node in self.nodes.values())
+
     def bytes(self, tensor: Tensor) -> int:
         return math.prod(self.shape(tensor)) * dtypes.itemsize(tensor.dtype)
 
@@ -215,7 +235,9 @@ class Graph:
         """Makes one node of a reduction and of its only reader, which has the same axes."""
         others = [each for each in epilogue.accesses if self.producer(each) is not reduction]
         epilogue.accesses = [*reduction.accesses, *others]
-        epilogue.corners = corners(epilogue.accesses)
+        epilogue.corners, epilogue.terms = corners(epilogue.accesses), reduction.terms
+        epilogue.depth, epilogue.has_loaded_range = reduction.depth, reduction.has_loaded_range
+        epilogue.is_conditional |= reduction.is_conditional
         epilogue.cost = reduction.cost + epilogue.cost / reduction.depth
         epilogue.size += reduction.size
         epilogue.itemsize, epilogue.packed = reduction.itemsize, reduction.packed
@@ -238,16 +260,31 @@ class Graph:
     def _reader(self, op: ComputeOp) -> IndexReader:
         return IndexReader([axis.var for axis in (*op.axis, *op.reduce_axis)], self._sizes)
 
+    def _loaded_length(
+        self, accesses: Sequence[IndexedRead], outer: Sequence[Span], start: Index
+    ) -> int:
+        """Of the loop inside `outer`. Ranges with loaded starts share out what they index."""
+        lengths = [
+            extent
+            for access in accesses
+            for index, extent in zip(access.indices, self.shape(access.tensor), strict=True)
+            if index.step(len(outer)) == 1
+        ]
+        ranges = math.prod(outer[loop][1] - outer[loop][0] + 1 for loop in start.scattered)
+        return _plausible(min(lengths) / ranges) if lengths else UNKNOWN_SIZE
+
     def _node(self, number: int, stage: Stage, op: ComputeOp) -> StageNode:
         shape, read, reduction = self.shape(op.output(0)), self._reader(op), op.reduction
         spans: list[Span] = [(0, extent - 1) for extent in shape]
         ragged: frozenset[int] = frozenset()
+        accesses, is_loaded = self.own_accesses(op), False
         bounds = () if reduction is None else zip(reduction.starts, reduction.stops, strict=True)
         for ends in bounds:
             start, stop = map(read, ends)
             ragged |= start.loops | stop.loops
             if start.scattered or stop.scattered:
-                spans.append((0, UNKNOWN_SIZE - 1))
+                is_loaded = True
+                spans.append((0, self._loaded_length(accesses, spans, start) - 1))
             else:
                 first = start.span(spans)[0]
                 spans.append((first, max(first, stop.span(spans)[1] - 1)))
@@ -257,15 +294,17 @@ class Graph:
             stage,
             shape,
             spans[len(shape) :],
-            self.own_accesses(op),
+            accesses,
             sum(map(_cost, values)),
             len(nodes),
             _itemsize(values, op.body),
             not any(isinstance(node, ExternCall) for node in nodes),
             ragged,
+            is_loaded,
             None if reduction is None else stage,
             reduction is not None and is_orderless(reduction),
             any(isinstance(each, Select) and tensors_read([each.condition]) for each in nodes),
+            bool(ragged) or any(map(_is_condition, nodes)),
         )
 
 
@@ -309,6 +348,12 @@ def _itemsize(values: Sequence[Expr], results: Sequence[Expr]) -> int:
     )
 
 
+def _is_condition(node: Expr) -> bool:
+    if isinstance(node, Binary) and node.op in ("min", "max"):
+        return not dtypes.is_float(node.dtype)
+    return node.dtype == dtypes.BOOL and node is not TRUE
+
+
 def _cost(value: Expr) -> float:
     match value:
         case Binary("/" | "//" | "%", _, Const()):
@@ -316,7 +361,7 @@ def _cost(value: Expr) -> float:
         case Binary(op):
             return _COSTS.get(op, 1)
         case Call(_, name):
-            return _COSTS.get(name, _CALL_COST)
+            return _COSTS.get(name, CALL_COST)
         case Select(condition) if not tensors_read([condition]):
             return 0.5  # a test of indices is left out away from the borders
     return 1

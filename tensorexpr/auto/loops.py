@@ -95,7 +95,7 @@ def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machin
     if block.style is Style.ALONG or last != block.column:
         return Nest(stage, tiles, rows, columns)
     for at, loop in inner.items():
-        if at == last:
+        if at == last and block.style is not Style.SCALAR:
             fill_lanes(stage, loop, block)
         else:
             stage.unroll(loop)

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
-from ..bounds.inference import Bounds
-from ..ir.depth import room_for_deep_nests
 from ..ir.dtypes import INDEX
-from ..ir.expr import Expr, index
+from ..ir.expr import index
 from ..schedule.axis_tree import AxisTree
-from ..schedule.frozen.schedule import FrozenSchedule
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from ..tensor.tensor import Tensor
@@ -19,52 +15,40 @@ from .graph import Graph
 from .loops import compute_op
 
 
-class _Request(NamedTuple):
-    stage: Stage
-    tensors: Collection[Tensor]
-    loops: Sequence[IterVar]
-    distance: int
-
-
 class Prefetches:
-    """They wait until all else is scheduled, since a stage's readers decide how long it loops."""
+    """Lowering refuses one on a loop of one iteration, to which readers may cut a stage's loops."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._requests: list[_Request] = []
 
-    def request(
+    def add(
         self, stage: Stage, tensors: Collection[Tensor], loops: Sequence[IterVar], distance: int
     ) -> None:
-        """Asks for `tensors` so many iterations ahead, in the last of `loops` that has several."""
-        if distance:
-            self._requests.append(_Request(stage, tensors, loops, distance))
-
-    def place(self) -> None:
-        for stage, tensors, loops, distance in self._requests:
-            repeating = (loop for loop in loops[::-1] if self._extent(stage, loop) is not index(1))
-            if (loop := next(repeating, None)) is not None:
-                for tensor in tensors:
-                    stage.prefetch(tensor, loop, distance)
-
-    def _extent(self, stage: Stage, loop: IterVar) -> Expr:
-        """Bound inference takes time, so it is asked only if readers may cut the loop short."""
-        if not (stage.is_output or loop.is_reduction):
-            return self._inferred[stage].extent(loop)
-        op, size = compute_op(stage), self._graph.estimate
-        declared = {
-            axis: index(size(axis.dom.extent)) for axis in (*op.axis, *op.reduce_axis) if axis.dom
-        }
-        return AxisTree(stage.relations, declared, {}, INDEX).extent(loop)
+        """Fetches `tensors` so many iterations ahead, in the last of `loops` that has several."""
+        if not distance:
+            return
+        op = compute_op(stage)
+        extents = dict(zip(op.axis, self._least.get(stage, [1] * len(op.axis)), strict=True))
+        extents |= {k: self._graph.estimate(k.dom.extent) for k in op.reduce_axis if k.dom}
+        tree = AxisTree(stage.relations, {axis: index(n) for axis, n in extents.items()}, {}, INDEX)
+        for loop in [loop for loop in loops if tree.extent(loop) is not index(1)][-1:]:
+            for tensor in tensors:
+                stage.prefetch(tensor, loop, distance)
 
     @cached_property
-    @room_for_deep_nests()
-    def _inferred(self) -> dict[Stage, AxisTree]:
-        schedule = self._graph.schedule
-        bounds = Bounds(FrozenSchedule(schedule, []), checked=False)
-        trees = {
-            stage.source.origin_op: bounds[stage].loop_ranges.tree
-            for stage in bounds.schedule.stages
-            if not stage.is_inlined
+    def _least(self) -> dict[Stage, list[int]]:
+        """For each stage, how many positions along each axis are sure to be computed."""
+        graph = self._graph
+        least = {
+            stage: list(node.shape) if stage.is_output else [1] * node.rank
+            for stage, node in graph.nodes.items()
         }
-        return {each: trees[each.origin_op] for each in schedule.stages if each.origin_op in trees}
+        for stage, reader in graph.nodes.items():
+            counts = [*least[stage], *reader.reduce_extents]
+            for access in () if reader.is_conditional or reader.scan else reader.corners:
+                if (producer := graph.producer(access)) and access.is_affine:
+                    box = least[producer.stage]
+                    for at, position in enumerate(access.indices):
+                        moves = (counts[loop] for loop, step in position.steps if abs(step) >= 1)
+                        box[at] = max(box[at], min(max(moves, default=1), producer.shape[at]))
+        return least

@@ -100,7 +100,7 @@ class ReductionScheduler:
         terms, single = op.reduce_axis, [axes[at] for at in order if block.extent(at) == 1]
         column = sums.fuse(*op.axis[-2:]) if block.channels > 1 else axes[block.column]
         *stretch, lanes = fill_lanes(sums, column, block)
-        has_panel = row and block.style is Style.CONTRACTION
+        has_panel = row and block.style is Style.CONTRACTION and not node.ragged
         depth = self._panel_depth(node.reduce_extents[0], node.itemsize) if has_panel else 0
         if 0 < depth < node.reduce_extents[0]:
             # The tile's sums wait in memory while the panel is replaced.
@@ -234,4 +234,4 @@ class ReductionScheduler:
         )
         if far:
             ahead = self.choices.pick(self.node.number, "ahead", 16, (0, 4, 8, 32, 64))
-            self.prefetches.request(sums, far, terms, ahead)
+            self.prefetches.add(sums, far, terms, ahead)

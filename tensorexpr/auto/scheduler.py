@@ -8,6 +8,7 @@ from typing import Any
 
 from ..codegen.runtime.threads import thread_count
 from ..codegen.target import Target, resolve_target
+from ..driver import _collector_paused
 from ..ir.expr import Expr, lift
 from ..schedule.schedule import Schedule, create_schedule
 from ..tensor.sizes import given_sizes
@@ -16,7 +17,7 @@ from .accesses import Index, own_index
 from .blocks import LONGEST_WINDOW, RegisterTile, Style, choose_block, outline
 from .choices import Choices
 from .footprints import Footprints
-from .fusion import Granularity, Group, Grouper, is_worth_threads
+from .fusion import Alone, Granularity, Group, Grouper, is_worth_threads
 from .graph import Graph, Packed, StageNode, free_variables
 from .loops import Nest, lay_out
 from .machine import Machine
@@ -39,6 +40,7 @@ def auto_schedule(
     return schedule_with(outputs, machine, sizes, Choices())
 
 
+@_collector_paused()
 def schedule_with(
     outputs: Any,
     machine: Machine,
@@ -80,7 +82,6 @@ class _Scheduler:
             self._graph = Graph(schedule, sizes, choices)
             for stage in graph.nodes.keys() & self._graph.nodes.keys():
                 self._graph.nodes[stage].packed = graph.nodes[stage].packed
-        self._prefetches = Prefetches(self._graph)
         self._boxes: dict[StageNode, tuple[int, ...]] = {}
 
     def run(self) -> None:
@@ -91,8 +92,9 @@ class _Scheduler:
         for node in list(graph.nodes.values()):
             if node.packed:
                 graph.inline_operands(node, node.packed.layout)
+        self._prefetches = Prefetches(graph)
         # All is decided before the first call, since calls replace the operations in the graph.
-        free = dict.fromkeys(graph.nodes.values())
+        free = {node: Alone.of(graph, node, self._machine) for node in graph.nodes.values()}
         plans: list[tuple[StageNode, Group, dict[StageNode, Group]]] = []
         for node in graph.nodes.values():
             if node in free:
@@ -120,7 +122,6 @@ class _Scheduler:
                     member.stage.unroll(loop)
                 self._align_rows(member, inner[member].block)
             self._tend_memory(node, group, nest)
-        self._prefetches.place()
 
     def _share_reduction(self, schedule: Schedule, node: StageNode) -> None:
         """Gives each thread a part of a long reduction that has too few results to share."""
@@ -141,7 +142,7 @@ class _Scheduler:
     def _step_box(self, node: StageNode) -> tuple[int, ...]:
         """What one step of a scan computes of a stage."""
         boxes = [
-            Footprints(self._graph, reader, reader.shape, self._boxes[reader]).box(node)
+            Footprints(self._graph, reader, reader.shape, self._boxes[reader]).box(node, [reader])
             for reader in node.readers
         ]
         if node.stage.attach_stage is node.scan or not boxes:
@@ -167,7 +168,7 @@ class _Scheduler:
             if self._choices.flag(node.number, "epilogue", True):
                 self._graph.absorb(reader, node)
 
-    def _plan(self, node: StageNode, free: Mapping[StageNode, None], is_outermost: bool) -> Group:
+    def _plan(self, node: StageNode, free: Mapping[StageNode, Alone], is_outermost: bool) -> Group:
         graph, box, machine = self._graph, self._boxes[node], self._machine
         block = choose_block(graph, node, box, machine, self._choices)
         return Grouper(graph, node, box, machine, free, is_outermost).choose(block, self._choices)
@@ -221,4 +222,4 @@ class _Scheduler:
             ahead = self._choices.pick(
                 node.number, "prefetch", int(bool(group.members) or block.rows > 1), (0, 1, 2, 4)
             )
-            self._prefetches.request(node.stage, far, nest.rows, ahead)
+            self._prefetches.add(node.stage, far, nest.rows, ahead)

@@ -36,13 +36,21 @@ def test_a_single_row_of_a_large_table_is_not_prefetched():
     assert "prefetch" not in str(tx.lower(tx.auto_schedule(y), [table, row, y]))
 
 
-@pytest.mark.parametrize("rows", [1, 64])
-def test_a_stage_is_prefetched_for_only_if_its_readers_need_several_rows(rows):
+@pytest.mark.parametrize(
+    ("read", "is_whole"),
+    [
+        (lambda Y, i, j: Y[i, j], True),
+        (lambda Y, i, j: Y[i // 64, j], False),
+        (lambda Y, i, j: Y[te.min(i, 0), j], False),
+        (lambda Y, i, j: te.if_then_else(i < 1, Y[i, j], 0.0), False),
+    ],
+)
+def test_a_stage_is_prefetched_for_only_if_its_readers_need_several_rows(read, is_whole):
     X = te.placeholder((64, 64), name="X")
     Y = te.compute(X.shape, lambda i, j: te.exp(X[i, j]), name="Y")
-    Z = te.compute(X.shape, lambda i, j: te.if_then_else(i < rows, Y[i, j], 0.0), name="Z")
+    Z = te.compute(X.shape, lambda i, j: read(Y, i, j), name="Z")
     s = insisted([X, Z], inline=0, fuse=0, prefetch=1, rows=1)
-    assert ("prefetch X" in str(tx.lower(s, [X, Z]))) == (rows > 1)
+    assert ("prefetch X" in str(tx.lower(s, [X, Z]))) == is_whole
 
 
 def test_a_pointwise_convolution_prefetches_along_its_channels():

@@ -2,10 +2,12 @@
 
 import re
 
+import numpy as np
 import pytest
 
 import tensorexpr as tx
 from benchmarks.auto_programs import PROGRAMS
+from benchmarks.whole_programs import stencils
 from examples.kernels import EXAMPLES
 from tensorexpr import ops, te
 from tests.support.auto_cases import computed, random_schedule, replayed
@@ -58,6 +60,25 @@ def running_sum():
     return [X, te.compute(X.shape, body)]
 
 
+def triangular(ends):
+    A, B = te.placeholder((37, 37), name="A"), te.placeholder((37, 37), name="B")
+
+    def body(i, j):
+        k = te.reduce_axis(ends(i, j), "k")
+        return te.sum(A[i, k] * B[k, j], k)
+
+    return [A, B, te.compute(A.shape, body, "C")]
+
+
+def resampled(index):
+    X = te.placeholder((3, te.var("n")), name="X")
+
+    def at(i, j):
+        return X[i, te.max(te.min(j, X.shape[1] - 1), 0)]
+
+    return [X, te.compute(X.shape, lambda i, j: at(i, index(j)) + at(i, index(j + 1)))]
+
+
 def around_an_extern():
     def negate(ins, outs):
         ib = te.ir_builder.create()
@@ -101,6 +122,10 @@ GRAPHS = {
     "ordered reducer": first_largest,
     "gather": gather,
     "running sum": running_sum,
+    "between row and column": lambda: triangular(lambda i, j: (j, i + 1)),
+    "few columns": lambda: applied(ops.matmul, (9, 300), (300, 3)),
+    "upsampling": lambda: resampled(lambda j: j // 2),
+    "downsampling": lambda: resampled(lambda j: 2 * j),
 }
 
 
@@ -140,6 +165,35 @@ def test_a_product_gets_a_register_tile_that_fits_and_a_packed_panel(target, reg
     tile = report["T_matmul.local"]
     assert tile.storage == "vectors" and registers // 2 <= tile.variables < registers
     assert report["in1.packed"].box == (512, tile.box[1])
+
+
+@pytest.mark.parametrize("ends", [lambda i, j: (i + 1, 37), lambda i, j: (0, j + 1)])
+def test_a_triangular_product_gets_a_register_tile(ends):
+    args = triangular(ends)
+    s = tx.auto_schedule(args[-1], target="avx2")
+    assert tx.analyze(s, args, target="avx2")["C.local"].variables >= 8
+    tx.verify(s, args)
+
+
+def test_the_short_rows_of_a_sparse_matrix_are_summed_as_they_stand():
+    S, C = te.placeholder((51,), "int32"), te.placeholder((1000,), "int32")
+    V, X = te.placeholder((1000,)), te.placeholder((50,))
+
+    def row(i):
+        k = te.reduce_axis((S[i], S[i + 1]))
+        return te.sum(V[k] * X[C[k]], k)
+
+    s = tx.auto_schedule(Y := te.compute(X.shape, row))
+    assert not re.search("vectorize|parallel", s.to_python())
+    starts, columns = np.arange(0, 1001, 20, "int32"), np.arange(1000, dtype="int32") % 50
+    v, x = np.arange(1000, dtype="float32") % 7, np.arange(50, dtype="float32")
+    result = tx.build(s, [S, C, V, X, Y]).apply(starts, columns, v, x)
+    np.testing.assert_array_equal(result, np.add.reduceat(v * x[columns], starts[:-1]))
+
+
+def test_a_long_pipeline_of_stencils_is_not_unrolled():
+    assert ".unroll(" in tx.auto_schedule(stencils(4).outputs).to_python()
+    assert ".unroll(" not in tx.auto_schedule(stencils(20).outputs).to_python()
 
 
 @pytest.mark.parametrize("name", ["softmax", "layer_norm"])
