@@ -12,8 +12,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 import tensorexpr as tx
 from examples.kernels import EXAMPLES, Example
+from tensorexpr import te
 
 from . import auto_halide
 from .auto_programs import PROGRAMS, Program
@@ -26,7 +29,9 @@ from .harness import (
     Figure,
     Group,
     Run,
+    aligned,
     cache_folder,
+    empty,
     optional,
     random_array,
 )
@@ -37,6 +42,7 @@ HAND = Group("auto-hand", "Automatic against hand schedules", mean_target=0.8)
 TUNED = Group("tuned", f"Tuned for {TUNE_SECONDS:g} s, against hand schedules", mean_target=1.0)
 HALIDE = Group("auto-halide", "Automatic schedules against Halide's", mean_target=1.2)
 NUMPY = Group("auto-numpy", "Automatic schedules against NumPy")
+RAGGED = Group("auto-ragged", "Automatic schedules of sums whose ranges vary")
 DECIDING = Group("auto-time", "Time to choose a schedule", threaded=False)
 
 
@@ -94,6 +100,42 @@ def against_numpy(program: Program, run: Run) -> Comparison:
     args, inputs, expected = _prepare(program, run)
     plain = Contender("NumPy", lambda: program.reference(*inputs))
     return Comparison(_automatic(args, inputs, expected), [plain], expected, target=1.0)
+
+
+@RAGGED.case("CSR product, rows of 5 to 39, against no schedule")
+def sparse_product(run: Run) -> Comparison:
+    rows, random = run.size(20_000, quick=50), np.random.default_rng(0)
+    starts = np.cumsum([0, *random.integers(5, 40, rows)], dtype="int32")
+    columns = random.integers(0, rows, starts[-1], "int32")
+    inputs = [starts, columns, random_array(len(columns)), random_array(rows, seed=1)]
+    S, C, V, X = (te.placeholder(array.shape, array.dtype) for array in inputs)
+
+    def row(i: Any) -> Any:
+        k = te.reduce_axis((S[i], S[i + 1]))
+        return te.sum(V[k] * X[C[k]], k)
+
+    args = [S, C, V, X, te.compute((rows,), row)]
+    expected = np.add.reduceat(inputs[2] * inputs[3][columns], starts[:-1])
+    plain = contender(
+        "no schedule", tx.build(te.create_schedule(args[-1].op), args), inputs, expected
+    )
+    return Comparison(_automatic(args, inputs, expected), [plain], expected, target=0.9)
+
+
+@RAGGED.case("triangular product, against OpenBLAS's full one")
+def triangular_product(run: Run) -> Comparison:
+    """It has half the arithmetic, so a ratio of 2 is level with the peer."""
+    size = run.size(1024, quick=40)
+    a, b = aligned(np.triu(random_array((size, size)), 1)), random_array((size, size), seed=1)
+    A, B = te.placeholder(a.shape), te.placeholder(b.shape)
+
+    def element(i: Any, j: Any) -> Any:
+        k = te.reduce_axis((i + 1, size))
+        return te.sum(A[i, k] * B[k, j], k)
+
+    args, expected, full = [A, B, te.compute(a.shape, element)], a @ b, empty(a.shape)
+    peer = Contender("OpenBLAS", lambda: np.matmul(a, b, out=full), full)
+    return Comparison(_automatic(args, [a, b], expected), [peer], expected, target=1.6)
 
 
 def deciding(case: Example | Program, run: Run) -> Figure:

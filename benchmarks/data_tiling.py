@@ -1,4 +1,7 @@
-"""`tx.data_tile` against OpenBLAS and torch, and its int8 product against its own float32."""
+"""`tx.data_tile` against OpenBLAS and torch, and its int8 product against its own float32.
+
+`tx.auto_schedule` is held against it on the same products.
+"""
 
 from __future__ import annotations
 
@@ -29,6 +32,7 @@ from .harness import (
 MATMUL = Group("tiled", "Data-tiled products, packing included", mean_target=1.05)
 NARROW = Group("narrow", "Narrow products with a prepacked 2048x2048 operand")
 FUSED = Group("tiled-variants", "Batched, fused and int8 products")
+AUTOMATIC = Group("auto-tiled", "Automatic schedules against data tiling, packing included")
 
 SHAPES = [
     *((size, size, size) for size in (256, 512, 1024, 2048)),
@@ -166,3 +170,50 @@ def quantized(run: Run) -> Comparison:
     has_vnni = "vnni" in resolve_target().name
     expected = a.astype("float64") @ b.astype("float64")
     return Comparison(tiled(a, b), [floats], expected, 3.0 if has_vnni else None)
+
+
+def both_ways(out: te.Tensor, arrays: list[Array]) -> tuple[Contender, Contender]:
+    """By `auto_schedule` and by `data_tile`."""
+    plan = tx.data_tile(out)
+
+    def contender(name: str, schedule: te.Schedule) -> Contender:
+        kernel, result = tx.build(schedule, plan.args), empty(tuple(map(int, out.shape)), out.dtype)
+        return Contender(name, lambda: kernel(*arrays, result), result)
+
+    return contender("auto_schedule", tx.auto_schedule(out)), contender("data_tile", plan.schedule)
+
+
+def automatic(run: Run, shape: tuple[int, ...], dtype: str, epilogue: bool = False) -> Comparison:
+    *batch, m, n, k = run.size(shape, quick=tuple(min(size, 24) for size in shape))
+    arrays = [random_array((*batch, m, k), dtype), random_array((*batch, k, n), dtype, seed=1)]
+    out = tx.ops.matmul(*map(like, arrays, "AB"), out_dtype="int32" if dtype == "int8" else None)
+    expected = arrays[0].astype("float64") @ arrays[1].astype("float64")
+    if epilogue:
+        arrays.append(bias := random_array(n, seed=2))
+        out, expected = tx.ops.relu(out + like(bias, "bias")), np.maximum(expected + bias, 0)
+    ours, theirs = both_ways(out, arrays)
+    return Comparison(ours, [theirs], expected, 0.95)
+
+
+for dtype, shape in [
+    *((dtype, shape) for dtype in ("float32", "float64") for shape in SHAPES),
+    *(("float32", (size, 2048, 2048)) for size in (1, 3, 8, 16)),
+    *(("float32", (2048, size, 2048)) for size in (3, 8, 16)),
+    ("float32", (64, 128, 128, 64)),
+    *(("int8", (size, size, size)) for size in (256, 1024)),
+]:
+    label = f"{dtype} {'x'.join(map(str, shape))}"
+    AUTOMATIC.cases[label] = partial(automatic, shape=shape, dtype=dtype)
+AUTOMATIC.cases["512x1024x1024 with bias and ReLU"] = partial(
+    automatic, shape=(512, 1024, 1024), dtype="float32", epilogue=True
+)
+
+
+@FUSED.case("two-layer MLP, against auto_schedule")
+def two_layers(run: Run) -> Comparison:
+    batch, width, hidden = run.size((256, 512, 1024), quick=(19, 35, 70))
+    shapes = (batch, width), (width, hidden), (hidden, width)
+    x, w, v = arrays = [random_array(shape, seed=seed) for seed, shape in enumerate(shapes)]
+    X, W, V = map(like, arrays, "XWV")
+    theirs, ours = both_ways(tx.ops.matmul(tx.ops.relu(tx.ops.matmul(X, W)), V), arrays)
+    return Comparison(ours, [theirs], np.maximum(x @ w, 0) @ v, 0.95)
