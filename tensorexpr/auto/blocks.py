@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from ..datatiling.layout import Layout
-from ..datatiling.register_tiles import register_tile
+from ..datatiling.register_tiles import MOST_ROWS, register_tile
+from ..ir import dtypes
 from ..ir.expr import Const
 from .accesses import IndexedRead
 from .choices import Choices
 from .graph import CALL_COST, Graph, StageNode
-from .machine import Machine
+from .machine import L1_WAY_BYTES, L1_WAYS, Machine
 
 LONGEST_WINDOW = 64
 """A reduction of more terms than this is a loop, not a stencil."""
@@ -221,7 +222,7 @@ def _sized(
         for index in access.indices[:-1]
     )
     if block.style is Style.CONTRACTION:
-        rows, vectors = _register_tile(node, height, across, machine)
+        rows, vectors = _register_tile(node, block.row or 0, height, across, machine)
     elif block.channels > 1:
         rows, vectors, options = 1, 1, [1, 2]
     elif node.depth > LONGEST_WINDOW and is_crossing:
@@ -251,7 +252,7 @@ def _sized(
         node.number, "vectors", min(vectors, across), (n for n in options if n <= across)
     )
     if block.style is Style.CONTRACTION:
-        rows, _ = _register_tile(node, height, across, machine, vectors)
+        rows, _ = _register_tile(node, block.row or 0, height, across, machine, vectors)
     most = height if vectors <= MOST_VECTORS else 1
     heights = (n for n in (1, 2, 3, 4, 5, 6, 7, 8, 12, 14) if n <= most and n * vectors <= 32)
     rows = choices.pick(node.number, "rows", min(rows, most), heights)
@@ -299,11 +300,20 @@ def _rows_share_reads(node: StageNode, row: int | None) -> bool:
 
 
 def _register_tile(
-    node: StageNode, height: int, across: int, machine: Machine, vectors: int | None = None
+    node: StageNode,
+    row: int,
+    height: int,
+    across: int,
+    machine: Machine,
+    vectors: int | None = None,
 ) -> tuple[int, int]:
     registers = machine.target.registers - (1 if node.cost < 4 else 2)
     values = 1 if node.reduction is None else len(node.reduction.source)
-    return register_tile(registers, height, across, values, vectors)
+    pitches = (each.distance(row) * dtypes.itemsize(each.tensor.dtype) for each in node.terms)
+    collide = any(pitch and pitch % L1_WAY_BYTES == 0 for pitch in pitches)
+    return register_tile(
+        registers, height, across, values, vectors, L1_WAYS if collide else MOST_ROWS
+    )
 
 
 def _dot_block(

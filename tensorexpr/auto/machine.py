@@ -8,6 +8,10 @@ from ..codegen.target import CacheSizes, Target, cache_sizes
 
 WORTH_THREADS = 20_000
 """Less work than this is done before a team of threads has started and stopped."""
+L1_WAYS = 8
+"""So many rows can be read side by side, even if they all fall in one set of the L1 cache."""
+L1_WAY_BYTES = 4096
+"""Rows do so if they are a multiple of this apart."""
 
 
 @dataclass(frozen=True)

@@ -21,12 +21,11 @@ from .choices import Choices
 from .fusion import Granularity
 from .graph import Packed, StageNode
 from .loops import Nest, Place, compute_op, reorder
+from .machine import L1_WAYS
 from .reductions import ReductionScheduler
 
 _MOST_DOT_PRODUCTS, _LEAST_DOT_PRODUCT_DEPTH = 4, 256
 """A product this narrow and this deep reads an operand that runs along K where it lies."""
-_MOST_UNPACKED_ROWS = 8
-"""A taller tile of rows is always packed: its rows could all fall in one set of the L1 cache."""
 _WEIGHT_PREFETCH_BYTES = 8192
 _PACK_PREFETCH_ROWS = 8
 
@@ -123,7 +122,7 @@ class PackedScheduler(ReductionScheduler):
         """A few rows are as many sequential streams, but a dot product takes adjacent terms."""
         height, depth = rows.tiles.values()
         is_adjacent = depth == 1 or rows.access.runs_along_k
-        return self._is_stored(rows) and is_adjacent and height <= _MOST_UNPACKED_ROWS
+        return self._is_stored(rows) and is_adjacent and height <= L1_WAYS
 
     def _copy(self, stage: Stage, operand: OperandLayout, place: Place | None, steps: int) -> None:
         """Follows the source's own order, so that each of its cache lines is read once."""

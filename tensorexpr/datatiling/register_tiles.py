@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-_MOST_ROWS = 14
+MOST_ROWS = 14
 
 
 @lru_cache(maxsize=1024)
 def register_tile(
-    registers: int, height: int, across: int, values: int = 1, vectors: int | None = None
+    registers: int,
+    height: int,
+    across: int,
+    values: int = 1,
+    vectors: int | None = None,
+    most_rows: int = MOST_ROWS,
 ) -> tuple[int, int]:
     """The rows and the vectors that cover `height` rows of `across` vectors in the fewest cycles.
 
@@ -31,7 +36,7 @@ def register_tile(
     tiles = [
         (rows, width)
         for width in ((vectors,) if vectors else (1, 2, 3, 4))
-        for rows in range(1, min(height, _MOST_ROWS) + 1)
+        for rows in range(1, min(height, most_rows) + 1)
         if rows == 1 or (rows * values + 1) * width <= registers
     ]
     return min(tiles, key=cycles)

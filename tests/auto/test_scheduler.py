@@ -236,6 +236,13 @@ def test_a_producer_that_every_tile_reads_whole_is_computed_once():
     assert tx.analyze(tx.auto_schedule(y), [A, x, y])["t"].place == "root"
 
 
+@pytest.mark.parametrize(("depth", "collide"), [(1000, False), (1024, True)])
+def test_rows_that_share_a_set_of_the_cache_make_a_lower_tile(depth, collide):
+    args = applied(ops.matmul, (280, depth), (depth, 16))
+    report = tx.analyze(tx.auto_schedule(args[-1], "avx512"), args, target="avx512")
+    assert (report["T_matmul.local"].box[0] <= 8) == collide
+
+
 def test_a_long_filter_keeps_its_sums_in_registers():
     X, W = te.placeholder((2**22 + 127,), name="X"), te.placeholder((128,), name="W")
     k = te.reduce_axis((0, 128), "k")
