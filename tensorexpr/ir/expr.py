@@ -142,6 +142,11 @@ class Var(Expr):
     lanes: int = 1
     serial: int = field(default_factory=_serials.__next__)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """What follows from its fields is worked out anew, since a saved schedule may lack it."""
+        self.__dict__.update(state)
+        self.__post_init__()
+
 
 class SizeVar(Var):
     """A variable that is never negative."""
