@@ -98,6 +98,8 @@ class Bounds:
         added = frozenset(self.space.terms_of(points)) - set(self.space.terms_of(region.points))
         names = added.intersection(self.space.definitions)
         region = replace(region, points=points, hull=box_hull(box, stage.point))
+        if self.domains.sizes:  # the cases of one dimension must not reach the loops of another
+            self.domains.sizes.add(*box.extents)
         loop_ranges = loop_ranges_of(self.space, stage, region, box)
         return StageBounds(stage, region, box, loop_ranges, layout, follows_readers_to, names)
 

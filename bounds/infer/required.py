@@ -205,7 +205,8 @@ class RequiredRegions:
             points = piece if points is space.nothing else simplified(points.union(piece))
             exact = exact if image.reason else exact.union(piece)
         if sizes and isinstance(stage.op, ComputeOp):
-            points = sizes.tidied(points, self._domains.shape(stage.tensors[0]))
+            context = self._domains.shape(stage.tensors[0]).intersect(self._running(loop))
+            points = sizes.tidied(points, context)
         if points.n_basic_set() > 1:
             points = convex_if_possible(points, self._running(loop))
         if sizes and isinstance(stage.op, ComputeOp) and loop is None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...ir.arith.intervals import Intervals, SymbolicIntervals
 from ...ir.arith.polynomial import normalize, simplify_node
-from ...ir.expr import Binary, Expr, index
+from ...ir.expr import Binary, Expr, index, mentions
 from ...ir.node import postorder
 from ...schedule.frozen.schedule import LoweredStage
 from .accesses import Access, accesses, merged
@@ -52,7 +52,7 @@ class StageReads:
 
         def moving_clamps(nodes: Iterable[Any]) -> list[Binary]:
             clamps = (n for n in nodes if isinstance(n, Binary) and n.op in ("min", "max"))
-            return [clamp for clamp in clamps if self._indices.of(clamp)[0] is not clamp]
+            return [clamp for clamp in clamps if mentions(clamp, *self._stage.coordinates.values())]
 
         if not (outermost := moving_clamps([position])):
             return position

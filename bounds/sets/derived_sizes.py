@@ -36,13 +36,12 @@ class DerivedSizes:
                 continue
             try:
                 with space.budget(_MAX_OPERATIONS):
-                    definition = space.parameter(term).eq_set(space.value(term))
+                    definition = space.abstract(term)
                     definition = definition.intersect(self._ranges(space.terms_of(definition)))
                     facts = Set.from_basic_set(simple_hull(definition.remove_divs()))
+                self._definitions[term], space.size_facts[term] = definition, facts
             except TooHard:
-                definition = facts = space.universe
-            self._definitions[term] = definition
-            space.abstract(term, facts)
+                pass  # nothing is known of it
 
     def _ranges(self, sizes: Iterable[Expr]) -> Set:
         ends = [(size, *self._intervals.of(size)) for size in sizes if size.dtype == INDEX]

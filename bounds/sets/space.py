@@ -124,9 +124,11 @@ class Space:
         self.hidden.add(value)
         self._values[value] = self.parameter(value)
 
-    def abstract(self, size: Expr, facts: Set) -> None:
-        """Makes `size` a term of which isl knows only `facts`, and those only on request."""
-        self.size_facts[size], self._values[size] = facts, self.parameter(size)
+    def abstract(self, size: Expr) -> Set:
+        """Makes `size` a parameter. Gives the set that ties that to its value."""
+        value = self.value(size)
+        self.size_facts[size], self._values[size] = self.universe, self.parameter(size)
+        return self._values[size].eq_set(value)
 
     def facts_about(self, points: Set) -> Set:
         """What is known of the derived sizes in `points`."""
