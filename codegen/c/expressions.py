@@ -249,12 +249,17 @@ class Expressions:
         if not vector_memory.takes_bits(c, t.lanes):
             return vector_memory.vector_mask(c, t, self._as(mask, t.signed), not variables(mask))
         first, *rest = (
-            vector_memory.first_bits(c, self._code[term.count], t.lanes)
+            self._first_bits(term.count, t.lanes)
             if isinstance(term, FirstLanes)
             else vector_memory.mask_bits(c, self._types[term], self._code[term])
             for term in chain("&", mask)
         )
         return vector_memory.MaskCode(" & ".join([first, *rest]), in_bits=True)
+
+    def _first_bits(self, count: Expr, lanes: int) -> str:
+        if isinstance(count, Const):
+            return f"{(1 << min(max(count.value, 0), lanes)) - 1:#x}u"
+        return vector_memory.first_bits(self._c, self._code[count], lanes)
 
     def store(self, store: Store) -> str:
         c, value, mask = self._c, store.value, store.mask

@@ -25,6 +25,12 @@ class Stmt:
         own = [type(self), *filter(None, tags)]
         return join_symbols(own, [*expressions(self), *children(self)])
 
+    @cached_property
+    def defined(self) -> frozenset[Expr]:
+        """The variables of the loops and the `Let`s in and under it."""
+        own = frozenset([self.var] if isinstance(self, (For, Let)) else [])
+        return own.union(*(child.defined for child in children(self)))
+
     def __str__(self) -> str:
         return as_text(self)
 
@@ -269,4 +275,9 @@ def rewrite_expressions(
 def specialize(statement: Stmt, values: Mapping[Any, Expr]) -> Stmt:
     """`statement` with variables or terms replaced, and the arithmetic on them simplified."""
     only = frozenset().union(*(term.symbols for term in values))
-    return rewrite_expressions(statement, simplify_node, dict(values), only)
+    return rewrite_expressions(statement, simplify_scalar, dict(values), only)
+
+
+def simplify_scalar(node: Expr) -> Expr:
+    """The normal form of indices knows nothing of vectors."""
+    return simplify_node(node) if node.lanes == 1 else node

@@ -11,8 +11,8 @@ from ..ir.expr import Var
 from ..ir.memory import Buffer
 from ..ir.stmt import Function, Stmt
 from .loops.partition import partition
-from .loops.unfuse import unfuse, unfuse_vectors
-from .loops.unroll import unroll
+from .loops.unfuse import unfuse, unfuse_lanes, unfuse_vectors
+from .loops.unroll import unroll, unroll_irregular
 from .memory.batch_streams import batch_streams
 from .memory.flatten import flatten
 from .memory.plan_storage import plan_storage
@@ -59,6 +59,10 @@ def _plain(change: Callable[[Stmt], Stmt]) -> Pass:
     return _on_body(lambda body, context: change(body))
 
 
+def _unroll_irregular(body: Stmt, context: PassContext) -> Stmt:
+    return simplify(unroll_irregular(unroll_lane_reductions(body)), context.analyzer)
+
+
 def _scalarize(body: Stmt, context: PassContext) -> Stmt:
     if not context.scalarize:
         return body
@@ -80,13 +84,13 @@ PASSES: list[tuple[str, Pass]] = [
     ("unfuse", _on_body(lambda body, c: unfuse(body, c.analyzer))),
     # Before unroll and vectorize, so that full tiles have constant bounds.
     ("partition", _on_body(lambda body, c: partition(body, c.analyzer, c.is_parameter))),
-    (
-        "unroll",
-        _on_body(lambda body, c: simplify(unroll(unroll_lane_reductions(body)), c.analyzer)),
-    ),
+    # Before vectorize, so that each copy has its own masks, and no test that it decides.
+    ("unroll_irregular", _on_body(_unroll_irregular)),
     # Once a padded term is a bare product, and before a uniform one is parted from its addition.
     ("fuse_products", _on_body(lambda body, c: body if c.strict_fp else fuse_products(body))),
+    ("unfuse_lanes", _plain(unfuse_lanes)),
     ("vectorize", _plain(vectorize)),
+    ("unroll", _plain(unroll)),
     # Before any pass hides which elements the lanes of a vector come from.
     ("dot_products", _plain(form_dot_products)),
     # Once each loop has its last shape, and before loads are shared between taps.

@@ -20,7 +20,7 @@ from tensorexpr.ir.expr import (
 )
 from tensorexpr.ir.memory import Buffer, Fail, Failure, Load
 from tensorexpr.ir.stmt import NOTHING, Allocate, For, If, Let, Store, all_nodes, block, walk
-from tensorexpr.passes.loops.unroll import unroll
+from tensorexpr.passes.loops.unroll import unroll, unroll_irregular
 from tensorexpr.passes.memory.flatten import flatten
 from tensorexpr.passes.memory.promote import promote_accumulators
 from tensorexpr.passes.memory.scalarize import scalarize
@@ -123,7 +123,8 @@ def late_passes(vector_bytes):
 
 
 def to_vectors(body, vector_bytes=64):
-    return vectorize(unroll(unroll_lane_reductions(legalize_vectors(flatten(body), vector_bytes))))
+    body = unroll_lane_reductions(legalize_vectors(flatten(body), vector_bytes))
+    return unroll(vectorize(unroll_irregular(body)))
 
 
 class RandomProgram:

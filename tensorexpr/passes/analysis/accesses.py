@@ -21,7 +21,6 @@ from ...ir.stmt import (
     expressions,
     rewrite_expressions,
     transform,
-    walk,
 )
 from ...ir.vector import VectorLoad, reach
 
@@ -50,14 +49,13 @@ class MemoryAccess(NamedTuple):
 
 def access_of(item: Expr | Stmt) -> MemoryAccess | None:
     """The memory that one node or statement touches. A register is not memory."""
-    match item:
-        case Load(buffer, (offset,)):
-            return MemoryAccess(buffer, offset, 1, None)
-        case VectorLoad(buffer, offset, lanes, mask):
-            return MemoryAccess(buffer, offset, lanes, mask)
-        case Store(buffer, (offset,), value, mask):
-            return MemoryAccess(buffer, offset, value.lanes, mask)
-    return None
+    if isinstance(item, VectorLoad):
+        return MemoryAccess(item.buffer, item.offset, item.lanes, item.mask)
+    if not isinstance(item, (Load, Store)) or len(item.indices) != 1:
+        return None
+    if isinstance(item, Load):
+        return MemoryAccess(item.buffer, item.indices[0], 1, None)
+    return MemoryAccess(item.buffer, item.indices[0], item.value.lanes, item.mask)
 
 
 def own_nodes(statement: Stmt) -> list[Expr]:
@@ -71,11 +69,11 @@ def own_parts(statement: Stmt, only: Collection[object] | None = None) -> list[E
 
 
 def certain_nodes(statement: Stmt) -> list[Expr]:
-    """The nodes that `statement` itself evaluates whichever way its selects go."""
+    """The nodes with a load that `statement` itself evaluates whichever way its selects go."""
 
-    def eager(node: Expr) -> tuple[Expr, ...]:
+    def eager(node: Expr) -> list[Expr]:
         lazy = isinstance(node, Select) and node.condition.lanes == 1
-        return node.operands[:1] if lazy else node.operands
+        return [each for each in node.operands[: 1 if lazy else None] if not is_pure(each)]
 
     return postorder(expressions(statement), operands=eager)
 
@@ -102,7 +100,7 @@ def freeze(name: str, value: Expr, lets: list[Stmt]) -> Expr:
 
 
 def defined_variables(statement: Stmt) -> set[Expr]:
-    return {inner.var for inner in walk(statement) if isinstance(inner, For | Let)}
+    return set(statement.defined)
 
 
 def dependents(nodes: Iterable[Expr], sources: Iterable[Expr]) -> set[Expr]:

@@ -6,14 +6,13 @@ from collections.abc import Callable
 
 from ...ir.expr import Expr
 from ...ir.stmt import Stmt
-from .accesses import defined_variables, is_pure
+from .accesses import is_pure
 
 
 def invariance(scope: Stmt) -> Callable[..., bool]:
     """The test of whether expressions may be evaluated before `scope`, instead of inside it."""
-    defined = defined_variables(scope)
 
     def is_invariant(*exprs: Expr) -> bool:
-        return is_pure(*exprs) and all(defined.isdisjoint(expr.symbols) for expr in exprs)
+        return is_pure(*exprs) and all(scope.defined.isdisjoint(expr.symbols) for expr in exprs)
 
     return is_invariant

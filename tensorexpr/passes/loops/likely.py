@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ...ir.arith.inequalities import as_constraint, conjuncts, split_constraint
-from ...ir.arith.polynomial import constant_stride, normalize, simplify_node, split_constant
+from ...ir.arith.intervals import SymbolicInterval, SymbolicIntervals
+from ...ir.arith.polynomial import normalize, simplify_node, split_constant
 from ...ir.dtypes import INDEX
 from ...ir.expr import Binary, Const, Expr, Select, Var, chain, index, logical_not, variables
-from ...ir.node import postorder, substitute
-from ...ir.stmt import NOTHING, For, If, Stmt, Store, expressions, walk
-from ..analysis.accesses import defined_variables, is_pure, walk_nested
+from ...ir.node import nodes_with, postorder
+from ...ir.stmt import NOTHING, For, If, Stmt, Store, expressions
+from ..analysis.accesses import is_pure, walk_nested
 
 _LONGEST_WINDOW = 8
 """A serial loop this short, such as over a filter's taps, is left whole."""
@@ -29,17 +30,16 @@ def likely_conditions(
     body: Stmt, own: set[Expr], is_parameter: Callable[[Var], bool]
 ) -> list[Likely]:
     """Those that the variables `own` decide, whatever the loops in `body` do. Tiles come first."""
-    inner = defined_variables(body)
     strongest: dict[Expr, tuple[int, bool]] = {}
-    for statement, around in walk_nested(body):
-        loops = [each for each in around if isinstance(each, For)]
+    for statement, around in walk_nested(body, own):
         for constraint, is_tile in _likely_in(statement, is_parameter):
-            for part in split_constraint(constraint) if is_pure(constraint) else ():
-                relaxed = _for_all_iterations(part, loops)
-                if relaxed is None:
+            if own.isdisjoint(constraint.symbols) or not is_pure(constraint):
+                continue
+            for part in split_constraint(constraint):
+                relaxed = _for_all_iterations(part, around)
+                if relaxed is None or own.isdisjoint(relaxed.symbols):
                     continue
-                names = variables(relaxed)
-                if inner.isdisjoint(names) and not own.isdisjoint(names):
+                if body.defined.isdisjoint(relaxed.symbols):
                     base, offset = split_constant(relaxed)
                     least, was_tile = strongest.get(base, (offset, False))
                     strongest[base] = min(least, offset), was_tile or is_tile
@@ -47,14 +47,14 @@ def likely_conditions(
     return sorted(found, key=lambda each: not each.is_tile)
 
 
-def _for_all_iterations(constraint: Expr, loops: list[For]) -> Expr | None:
-    """The least that `constraint` can be over the short loops among `loops`."""
-    for loop in reversed(loops):
-        if (ends := _short_range(loop)) is not None:
-            if (linear := constant_stride(constraint, loop.var)) is None:
-                return None
-            constraint = normalize(substitute(constraint, {loop.var: index(ends[linear[0] < 0])}))
-    return constraint
+def _for_all_iterations(constraint: Expr, around: tuple[For | If, ...]) -> Expr | None:
+    """The least that `constraint` can be over the short loops among `around`."""
+    ranges: dict[Expr, SymbolicInterval] = {
+        loop.var: (index(ends[0]), index(ends[1]))
+        for loop in around
+        if isinstance(loop, For) and loop.var in constraint.symbols and (ends := _short_range(loop))
+    }
+    return SymbolicIntervals(ranges.get).of(constraint)[0] if ranges else constraint
 
 
 def _short_range(loop: For) -> tuple[int, int] | None:
@@ -71,18 +71,18 @@ def _likely_in(statement: Stmt, is_parameter: Callable[[Var], bool]) -> Iterator
     if isinstance(statement, If) and statement.otherwise is NOTHING:
         yield from (Likely(constraint, False) for constraint in _constraints(statement.condition))
     if isinstance(statement, Store):
-        for node in postorder(expressions(statement)):
+        for node in nodes_with({Select, "min", "max"}, expressions(statement)):
             yield from (Likely(constraint, False) for constraint in _interior(node, is_parameter))
 
 
 def _full_trip(loop: For) -> Iterator[Expr]:
+    if isinstance(loop.start, Const) and isinstance(loop.stop, Const):
+        return
     lowest = [end.value for end in chain("max", loop.start) if isinstance(end, Const)]
     highest = [end.value for end in chain("min", loop.stop) if isinstance(end, Const)]
     if loop.width is not None:
         lowest, highest = [*lowest, 0], [*highest, loop.width]
-    elif min(highest, default=0) > _LONGEST_TILE and any(
-        isinstance(s, For) for s in walk(loop.body)
-    ):
+    elif min(highest, default=0) > _LONGEST_TILE and For in loop.body.symbols:
         return
     if lowest:
         yield normalize(max(lowest) - loop.start)

@@ -12,27 +12,53 @@ from functools import reduce
 
 from ...bounds.sets.analyzer import Analyzer
 from ...ir.arith.inequalities import nonnegative
-from ...ir.arith.polynomial import ceil_div, constant_stride, normalize, simplify_node
+from ...ir.arith.polynomial import ceil_div, constant_stride, difference, normalize, simplify_node
 from ...ir.dtypes import INDEX
-from ...ir.expr import Expr, Var, all_of, index, logical_not, maximum, mentions, minimum
-from ...ir.stmt import Block, For, Let, Stmt, block, children, statements_of, transform, walk, when
+from ...ir.expr import (
+    Expr,
+    Select,
+    Var,
+    all_of,
+    index,
+    logical_not,
+    maximum,
+    mentions,
+    minimum,
+)
+from ...ir.stmt import (
+    Allocate,
+    Block,
+    For,
+    If,
+    Let,
+    Stmt,
+    block,
+    children,
+    statements_of,
+    transform,
+    walk,
+    when,
+)
 from ..analysis.accesses import own_nodes
+from ..memory.scalarize import may_fit_registers
 from ..scalar.simplify import map_with_analyzer, simplify
+from .edges import serialize_gathers
 from .likely import Likely, likely_conditions
 
 _GROWTH = 40_000
 """How many expression nodes the copies may add, counted as unrolled."""
 _COPIES = 8
 """How many copies may be made, beyond two for each loop."""
-_EDGE_DEPTH = 2
-"""An edge of an edge of an edge runs too rarely to be worth its code."""
+_RARE = 2
+"""The depth of an edge of an edge. From there on, only innermost loops are worth their copies."""
+_LONG_LOOP = 12
+"""The edge of a loop with this many iterations is as rare as that."""
 _SEPARATE_TAILS = 2
+_CONDITIONAL = frozenset({For, If, Select, "min", "max"})
 
 
 def partition(body: Stmt, analyzer: Analyzer, is_parameter: Callable[[Var], bool]) -> Stmt:
-    return _Partitioner(is_parameter, sum(isinstance(each, For) for each in walk(body))).visit(
-        body, analyzer, 0
-    )
+    return _Partitioner(body, is_parameter).visit(body, analyzer, 0)
 
 
 def _size(statement: Stmt) -> int:
@@ -41,9 +67,12 @@ def _size(statement: Stmt) -> int:
 
 
 class _Partitioner:
-    def __init__(self, is_parameter: Callable[[Var], bool], loops: int) -> None:
+    def __init__(self, body: Stmt, is_parameter: Callable[[Var], bool]) -> None:
         self._is_parameter = is_parameter
+        loops = sum(isinstance(each, For) for each in walk(body))
         self._budget, self._copies = _GROWTH, _COPIES + 2 * loops
+        buffers = (each.buffer for each in walk(body) if isinstance(each, Allocate))
+        self._tiles = set(filter(may_fit_registers, buffers))
 
     def _afford(self, body: Stmt, copies: int) -> bool:
         cost = copies * _size(body)
@@ -55,9 +84,10 @@ class _Partitioner:
 
     def visit(self, statement: Stmt, analyzer: Analyzer, depth: int) -> Stmt:
         """`depth` counts the edges that `statement` stands in."""
-        if depth > _EDGE_DEPTH:
+        if statement.symbols.isdisjoint(_CONDITIONAL):
             return statement
-        if not (isinstance(statement, For) and statement.width is None):
+        is_open = depth < _RARE or not any("serial" in s.symbols for s in children(statement))
+        if not (isinstance(statement, For) and statement.width is None and is_open):
             return map_with_analyzer(statement, analyzer, lambda s, f: self.visit(s, f, depth))
         loop, inside = statement, analyzer.in_loop(statement.var, statement.start, statement.stop)
         names, rest = _leading_names(loop.body)
@@ -74,8 +104,14 @@ class _Partitioner:
         ]
         if linear and self._afford(loop.body, min(len(linear), 2)):
             return self._cut(loop, linear, analyzer, depth)
-        body = self._versions(rest, _with_names(inside, names), likely, depth)
+        body = self._versions(rest, _with_names(inside, names), likely, depth, self._step(loop))
         return replace(loop, body=block([*names, body]))
+
+    def _step(self, loop: For) -> int:
+        """How much deeper an edge of `loop` is. With unknown sizes, a tile's may be all it has."""
+        count = difference(loop.stop, loop.start)
+        is_long = loop.symbols.isdisjoint(self._tiles) if count is None else count >= _LONG_LOOP
+        return _RARE if is_long else 1
 
     def _cut(self, loop: For, constraints: list[Expr], analyzer: Analyzer, depth: int) -> Stmt:
         starts, stops = [loop.start], [loop.stop]
@@ -94,11 +130,13 @@ class _Partitioner:
             replace(loop, start=normalize(maximum(first, end))) if stops[1:] else block([]),
         ]
         steady = self._inside(steady, loop.var, analyzer, depth, is_steady=True)
-        prologue, epilogue = (
-            self._inside(simplify(edge, analyzer), loop.var, analyzer, depth + 1, is_steady=False)
-            for edge in edges
-        )
-        return block([prologue, steady, epilogue])
+        deeper = depth + self._step(loop)
+
+        def finished(edge: Stmt) -> Stmt:
+            edge = self._inside(simplify(edge, analyzer), loop.var, analyzer, deeper, False)
+            return serialize_gathers(edge, self._tiles)
+
+        return block([finished(edges[0]), steady, finished(edges[1])])
 
     def _inside(
         self, part: Stmt, var: Var, analyzer: Analyzer, depth: int, is_steady: bool
@@ -110,11 +148,13 @@ class _Partitioner:
         inside = _with_names(analyzer.in_loop(var, part.start, part.stop), names)
         own: set[Expr] = {var, *(name.var for name in names)}
         likely = likely_conditions(rest, own, self._is_parameter) if is_steady else []
-        body = self._versions(rest, inside, _undecided(likely, inside), depth)
+        body = self._versions(rest, inside, _undecided(likely, inside), depth, self._step(part))
         return replace(part, body=block([*names, body]))
 
-    def _versions(self, body: Stmt, analyzer: Analyzer, likely: list[Likely], depth: int) -> Stmt:
-        if not likely or depth > _EDGE_DEPTH or not self._afford(body, 1):
+    def _versions(
+        self, body: Stmt, analyzer: Analyzer, likely: list[Likely], depth: int, step: int
+    ) -> Stmt:
+        if not likely or depth >= _RARE or not self._afford(body, 1):
             return self.visit(body, analyzer, depth)
         # A tail is decided by itself, so that its remainder is a constant in its own version.
         tiles = [each for each in likely if each.is_tile]
@@ -126,12 +166,11 @@ class _Partitioner:
             analyzer.assuming(simplify_node(logical_not(condition))),
         )
         steady = self._versions(
-            simplify(_assume(body, constraints), held), held, _undecided(left, held), depth
+            simplify(_assume(body, constraints), held), held, _undecided(left, held), depth, step
         )
         left = _undecided([each for each in left if each.is_tile], failed)
-        return when(
-            condition, steady, self._versions(simplify(body, failed), failed, left, depth + 1)
-        )
+        edge = self._versions(simplify(body, failed), failed, left, depth + step, step)
+        return when(condition, steady, serialize_gathers(edge, self._tiles))
 
 
 def _leading_names(body: Stmt) -> tuple[list[Let], Stmt]:
@@ -175,4 +214,4 @@ def _assume(body: Stmt, constraints: list[Expr]) -> Stmt:
             statement, start=start, stop=index(statement.width) if is_full else statement.stop
         )
 
-    return transform(body, fill)
+    return transform(body, fill, only={For})

@@ -9,10 +9,36 @@ from functools import partial
 from ...bounds.sets.analyzer import Analyzer
 from ...ir.arith.polynomial import ceil_div, constant_stride, normalize
 from ...ir.dtypes import INDEX
-from ...ir.expr import TRUE, Binary, Const, Expr, ExternCall, Var, index, maximum, mentions, minimum
-from ...ir.stmt import NOTHING, For, If, Let, Stmt, all_nodes, children, specialize, walk, when
-from ..analysis.accesses import defined_variables, is_pure
+from ...ir.expr import (
+    TRUE,
+    Binary,
+    Const,
+    Expr,
+    ExternCall,
+    Var,
+    all_of,
+    index,
+    maximum,
+    mentions,
+    minimum,
+)
+from ...ir.node import nodes_with
+from ...ir.stmt import (
+    NOTHING,
+    For,
+    If,
+    Let,
+    Stmt,
+    children,
+    expressions,
+    specialize,
+    transform,
+    walk,
+    when,
+)
+from ..analysis.accesses import is_pure
 from ..analysis.invariance import invariance
+from ..scalar.inline_lets import with_lane_indices_inlined
 from ..scalar.simplify import map_with_analyzer, simplify
 
 _SHORTEST_ROW = 2
@@ -22,6 +48,7 @@ _STRIP, _FEWEST_STRIPS = 128, 16
 _STRIP_ELEMENTS, _SHORTEST_STRIP = 2048, 4
 """Strips are shorter where they would hold more elements than a thread is worth waking for."""
 
+_DIGITS = frozenset({"//", "%"})
 _ByRows = Callable[[For, Analyzer], Stmt | None]
 
 
@@ -35,7 +62,17 @@ def unfuse_vectors(body: Stmt, analyzer: Analyzer) -> Stmt:
     return _change_innermost(body, analyzer, _vectors_by_rows)
 
 
+def unfuse_lanes(body: Stmt) -> Stmt:
+    """Gives a vector that still divides its position a version for when it lies in one row.
+
+    Most do when rows are long, and their accesses are then dense rather than gathered.
+    """
+    return transform(body, _lanes_in_one_row, only=_DIGITS)
+
+
 def _change_innermost(body: Stmt, analyzer: Analyzer, by_rows: _ByRows) -> Stmt:
+    if body.symbols.isdisjoint(_DIGITS):
+        return body
     loop = map_with_analyzer(body, analyzer, partial(_change_innermost, by_rows=by_rows))
     if not isinstance(loop, For) or loop.width is not None:
         return loop
@@ -58,7 +95,7 @@ def _change_innermost(body: Stmt, analyzer: Analyzer, by_rows: _ByRows) -> Stmt:
 def _in_strips(loop: For, analyzer: Analyzer, by_rows: _ByRows) -> Stmt | None:
     """Few or long iterations, and those that call the user's C, may each need a thread."""
     size = min(_STRIP, _STRIP_ELEMENTS // _elements(loop.body))
-    if size < _SHORTEST_STRIP or any(isinstance(node, ExternCall) for node in all_nodes(loop)):
+    if size < _SHORTEST_STRIP or ExternCall in loop.symbols:
         return None
     strips = ceil_div(loop.stop - loop.start, index(size))
     if isinstance(strips, Const) and strips.value < _FEWEST_STRIPS:
@@ -78,18 +115,22 @@ def _elements(body: Stmt) -> int:
     return max(inner * (body.width or 1 if isinstance(body, For) else 1), 1)
 
 
-def _divisions(loop: For, analyzer: Analyzer, shortest_row: int, *lanes: Var) -> Iterator[Binary]:
+def _divisions(loop: For, shortest_row: int, *lanes: Var) -> Iterator[Binary]:
     """Those by a fixed length, of a position that moves with the loop or with `lanes` alone."""
-    inner = defined_variables(loop.body).difference(lanes)
-    inside = analyzer.in_loop(loop.var, loop.start, loop.stop)
-    for node in all_nodes(loop.body):
-        if not (isinstance(node, Binary) and node.op in ("//", "%") and node.dtype == INDEX):
+    inner = loop.body.defined.difference(lanes)
+    for node in nodes_with(_DIGITS, (e for each in walk(loop.body) for e in expressions(each))):
+        if not (isinstance(node, Binary) and node.op in _DIGITS and node.dtype == INDEX):
             continue
         if not is_pure(node) or mentions(node, *inner) or mentions(node.b, loop.var, *lanes):
             continue
         is_long = not isinstance(node.b, Const) or node.b.value > shortest_row
-        if is_long and mentions(node.a, loop.var) and inside.implies(normalize(node.b > 0)):
+        if is_long and mentions(node.a, loop.var):
             yield node
+
+
+def _has_rows(loop: For, division: Binary, analyzer: Analyzer) -> bool:
+    inside = analyzer.in_loop(loop.var, loop.start, loop.stop)
+    return inside.implies(normalize(division.b > 0))
 
 
 def _digits(division: Binary, row: Expr, column: Expr) -> dict[Expr, Expr]:
@@ -97,10 +138,10 @@ def _digits(division: Binary, row: Expr, column: Expr) -> dict[Expr, Expr]:
 
 
 def _elements_by_rows(loop: For, analyzer: Analyzer) -> Stmt | None:
-    for division in _divisions(loop, analyzer, _SHORTEST_ROW):
+    for division in _divisions(loop, _SHORTEST_ROW):
         position, length = division.a, division.b
         base = normalize(position - loop.var)
-        if mentions(base, loop.var):
+        if mentions(base, loop.var) or not _has_rows(loop, division, analyzer):
             continue
         row, column = Var(f"{loop.var.name}.row"), Var(f"{loop.var.name}.column")
         before = normalize(row * length - base)
@@ -118,11 +159,11 @@ def _vectors_by_rows(loop: For, analyzer: Analyzer) -> Stmt | None:
         return None
     if not is_pure(lanes.start, lanes.stop):
         return None
-    for division in _divisions(loop, analyzer, _SHORTEST_ROW * width, lanes.var):
+    for division in _divisions(loop, _SHORTEST_ROW * width, lanes.var):
         position, length = division.a, division.b
         first = normalize(position - lanes.var)
         stride, base = constant_stride(first, loop.var) or (0, first)
-        if stride < width or mentions(first, lanes.var):
+        if stride < width or mentions(first, lanes.var) or not _has_rows(loop, division, analyzer):
             continue
         if stride > width and not analyzer.implies(normalize(stride <= length)):
             continue  # most rows would hold no vector
@@ -135,6 +176,22 @@ def _vectors_by_rows(loop: For, analyzer: Analyzer) -> Stmt | None:
         ends = base + loop.start * stride, base + (loop.stop - 1) * stride + width - 1
         return _rows(row, *ends, length, along)
     return None
+
+
+def _lanes_in_one_row(loop: Stmt) -> Stmt:
+    if not (isinstance(loop, For) and loop.kind == "vectorized" and is_pure(loop.stop)):
+        return loop
+    loop = with_lane_indices_inlined(loop)
+    width = loop.stop.value if isinstance(loop.stop, Const) else loop.width or 1
+    conditions: list[Expr] = []
+    digits: dict[Expr, Expr] = {}
+    for division in _divisions(loop, width):
+        first, length = normalize(division.a - loop.var), division.b
+        if not mentions(first, loop.var):
+            column = normalize(first % length)
+            conditions.append(normalize(column + loop.stop <= length))
+            digits |= _digits(division, normalize(first // length), normalize(column + loop.var))
+    return when(all_of(conditions), specialize(loop, digits), loop)
 
 
 def _clipped(loop: For, start: Expr, stop: Expr) -> For:

@@ -2,46 +2,99 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from ...ir.arith.polynomial import simplify_node
+from ...ir.arith.polynomial import simplify_node, terms
 from ...ir.dtypes import INDEX
 from ...ir.errors import LimitError
-from ...ir.expr import Const, all_of, index
+from ...ir.expr import Const, Expr, Select, all_of, index
 from ...ir.limits import MAX_EXPRESSION_NODES, MAX_UNROLLED_STATEMENTS
+from ...ir.memory import Load
+from ...ir.node import join_symbols, postorder, rewrite
 from ...ir.stmt import (
+    Block,
     Evaluate,
     For,
+    Let,
+    Prefetch,
     Stmt,
     Store,
     block,
     children,
+    expressions,
     map_children,
+    map_own_expressions,
+    simplify_scalar,
     specialize,
     walk,
     when,
 )
-from ..analysis.accesses import freeze, own_nodes
+from ..analysis.accesses import freeze, is_pure, own_nodes
 
 
 def unroll(body: Stmt) -> Stmt:
     """Copies that may lie outside a loop's bounds are guarded."""
+    return _expand(body, {}, lambda loop: True)
+
+
+def unroll_irregular(body: Stmt) -> Stmt:
+    """Unrolls the loops whose copies differ in more than their addresses.
+
+    The others can wait until their bodies are vectorized, which is then done once for all copies.
+    """
     _unrolled_size(body)
-    return _expand(body)
+    opaque: set[object] = {Select, "min", "max"}
+    for each in walk(body):
+        if isinstance(each, Let) or (isinstance(each, For) and each.kind == "vectorized"):
+            opaque.add(each.var)
+    return _expand(body, {}, lambda loop: not _is_regular(loop, opaque))
 
 
-def _expand(statement: Stmt) -> Stmt:
-    if not (isinstance(statement, For) and statement.kind == "unrolled"):
-        return map_children(statement, _expand)
+def _expand(statement: Stmt, values: dict[Expr, Expr], is_due: Callable[[For], bool]) -> Stmt:
+    """`values` are those of the unrolled loops around `statement`."""
+    if "unrolled" not in statement.symbols:
+        return specialize(statement, values)
+    if not isinstance(statement, Block):
+        done = dict(values)
+        statement = map_own_expressions(
+            statement, lambda expr: rewrite(expr, simplify_scalar, done, values)
+        )
+    if not (isinstance(statement, For) and statement.kind == "unrolled" and is_due(statement)):
+        return map_children(statement, lambda child: _expand(child, values, is_due))
     var = statement.var
     result: list[Stmt] = []
     start = freeze(f"{var.name}.start", statement.start, result)
     stop = freeze(f"{var.name}.stop", statement.stop, result)
     for value in map(index, _possible_values(statement)):
         inside = all_of([simplify_node(start <= value), simplify_node(value < stop)])
-        # Outer loops first, so that the bounds of inner ones can become constants.
-        result.append(when(inside, _expand(specialize(statement.body, {var: value}))))
+        result.append(when(inside, _expand(statement.body, values | {var: value}, is_due)))
     return block(result)
+
+
+def _is_regular(loop: For, opaque: set[object]) -> bool:
+    """Whether it has constant bounds, and its variable only shifts addresses.
+
+    A term of an address that also has one of the symbols `opaque` may do more than that.
+    """
+    if not (isinstance(loop.start, Const) and isinstance(loop.stop, Const)):
+        return False
+    var = loop.var
+
+    def only_shifts(offset: Expr) -> bool:
+        symbols = (join_symbols((), monomial) for monomial in terms(offset))
+        return is_pure(offset) and all(var not in s or opaque.isdisjoint(s) for s in symbols)
+
+    def uses(part: Expr | Stmt) -> list[Expr]:
+        """The operands that take `var` for more than that."""
+        found = expressions(part) if isinstance(part, Stmt) else list(part.operands)
+        if isinstance(part, (Load, Store, Prefetch)) and all(map(only_shifts, part.indices)):
+            found = found[len(part.indices) :]
+        return [each for each in found if var in each.symbols]
+
+    return var not in set(
+        postorder((e for each in walk(loop.body) for e in uses(each)), operands=uses)
+    )
 
 
 def _possible_values(loop: For) -> range:

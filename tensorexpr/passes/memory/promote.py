@@ -66,6 +66,8 @@ def promote_accumulators(body: Stmt, analyzer: Analyzer | None = None) -> Stmt:
 
 
 def _visit(statement: Stmt, analyzer: Analyzer, may_test: bool) -> Stmt:
+    if "serial" not in statement.symbols:
+        return statement
     if isinstance(statement, For) and statement.kind == "serial":
         cells, apart = _accumulators(statement, may_test)
         if cells:
@@ -173,8 +175,11 @@ def _promote(
             return Store(registers[access.load()], (), statement.value)
         return statement
 
+    buffers = {cell.access.buffer for cell, _ in cells.values()}
     reads: dict[Expr, Expr] = {key: Load(register, ()) for key, register in registers.items()}
-    body = transform(rewrite_expressions(loop.body, lambda node: node, reads), write)
+    body = transform(
+        rewrite_expressions(loop.body, lambda node: node, reads, buffers), write, buffers
+    )
     bounds: list[Stmt] = []
     start = freeze(f"{loop.var.name}.start", loop.start, bounds)
     stop = freeze(f"{loop.var.name}.stop", loop.stop, bounds)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from ...ir.errors import OutOfRangeError
 from ...ir.expr import Const, Expr, Select, all_of, chain, variables
-from ...ir.memory import Address, Buffer
+from ...ir.memory import ALIGNMENT, Address, Buffer
 from ...ir.node import rewrite
 from ...ir.stmt import (
     NOTHING,
@@ -78,6 +78,11 @@ def scalarize(body: Stmt) -> tuple[Stmt, dict[Buffer, Verdict]]:
     }
     arrays = (local for local in reversed(found) if local.reason)
     return body, verdicts | {a.buffer.original: Verdict(None, reason=a.reason) for a in arrays}
+
+
+def may_fit_registers(buffer: Buffer) -> bool:
+    size = buffer.constant_bytes
+    return size is not None and size <= MAX_VARIABLES * ALIGNMENT
 
 
 class _Use(NamedTuple):

@@ -16,7 +16,7 @@ from ...ir.expr import FALSE, TRUE, Binary, Const, Expr, Not, Select, Var, const
 from ...ir.guards import evaluation_guards
 from ...ir.limits import MAX_EXPRESSION_NODES
 from ...ir.memory import Address
-from ...ir.node import postorder, rewrite
+from ...ir.node import nodes_with, postorder, rewrite
 from ...ir.stmt import (
     Block,
     Let,
@@ -36,7 +36,8 @@ _MAX_INLINE_INDEX_NODES = 24
 def eliminate_common_subexpressions(body: Stmt) -> Stmt:
     result: list[Stmt] = []
     for group in _groups(statements_of(body)):
-        lets, trees = _Sharing([e for statement in group for e in expressions(statement)]).run()
+        roots = [expr for statement in group for expr in expressions(statement)]
+        lets, trees = ([], {}) if _is_small_tree(roots) else _Sharing(roots).run()
         result += lets
         for statement in group:
             changed = map_own_expressions(statement, trees.__getitem__) if lets else statement
@@ -48,14 +49,22 @@ def eliminate_common_subexpressions(body: Stmt) -> Stmt:
     return block(result)
 
 
+def _is_small_tree(roots: list[Expr]) -> bool:
+    """Whether no term repeats, and none can lie deep. That is so of most statements."""
+    order = postorder(roots)
+    terms = {node for node in order if node.operands or node.impure}
+    uses = [each for each in (*roots, *(o for n in order for o in n.operands)) if each in terms]
+    return len(uses) == len(terms) < _MAX_DEPTH
+
+
 def _groups(statements: Sequence[Stmt]) -> Iterator[list[Stmt]]:
     """Runs that share terms: independent Lets, as of a tuple compute, and the statement after."""
     group: list[Stmt] = []
     defined: set[Expr] = set()
     for statement in statements:
-        nodes = postorder(expressions(statement)) if group or isinstance(statement, Let) else []
-        may_write = any(isinstance(node, Address) for node in nodes)
-        if group and (may_write or not defined.isdisjoint(nodes)):
+        may_write = any(Address in expr.symbols for expr in expressions(statement))
+        reads = (expr.symbols for expr in expressions(statement))
+        if group and (may_write or not all(map(defined.isdisjoint, reads))):
             yield group
             group, defined = [], set()
         group.append(statement)
@@ -98,7 +107,7 @@ class _Sharing:
         self._roots = roots
         self._marked = roots
         self._guards: dict[Expr, Expr] = {}
-        if any(map(_is_lazy, postorder(roots))):
+        if any(map(_is_lazy, nodes_with({Select}, roots))):
             done: dict[Expr, Expr] = {}
             self._marked = [rewrite(root, _mark_test, done) for root in roots]
             self._guards = _guards_known_in_time(self._marked)

@@ -8,7 +8,7 @@ from ...ir.stmt import Stmt, rewrite_expressions
 
 
 def fuse_products(body: Stmt) -> Stmt:
-    return rewrite_expressions(body, _fused)
+    return rewrite_expressions(body, _fused, only={Fusable})
 
 
 def _fused(node: Expr) -> Expr:

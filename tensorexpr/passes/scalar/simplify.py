@@ -9,7 +9,18 @@ from dataclasses import replace
 from ...bounds.sets.analyzer import Analyzer
 from ...ir.arith.polynomial import from_terms, normalize, simplify_node, terms
 from ...ir.dtypes import INDEX
-from ...ir.expr import COMPARISONS, FALSE, TRUE, Binary, Const, Expr, Var, index, logical_not
+from ...ir.expr import (
+    COMPARISONS,
+    FALSE,
+    TRUE,
+    Binary,
+    Const,
+    Expr,
+    Select,
+    Var,
+    index,
+    logical_not,
+)
 from ...ir.node import rewrite
 from ...ir.stmt import (
     NOTHING,
@@ -19,35 +30,38 @@ from ...ir.stmt import (
     Let,
     Stmt,
     block,
+    children,
     map_children,
     map_own_expressions,
     when,
+    with_children,
 )
 from ..analysis.accesses import has_effect
 from .dce import eliminate_dead_code
 
 Recurse = Callable[[Stmt, Analyzer], Stmt]
 
+_DECIDABLE = frozenset[object]({*COMPARISONS, "min", "max", "//", "%", Select})
+
 
 def map_with_analyzer(statement: Stmt, analyzer: Analyzer, change: Recurse) -> Stmt:
     """As `map_children`, giving each child what is known inside it."""
-    match statement:
-        case For(var, start, stop):
-            inside = analyzer.in_loop(var, start, stop)
-            return map_children(statement, lambda child: change(child, inside))
-        case If(condition, body, otherwise):
-            failed = analyzer.assuming(simplify_node(logical_not(condition)))
-            return when(
-                condition, change(body, analyzer.assuming(condition)), change(otherwise, failed)
-            )
-        case Block(body):
-            changed = []
-            for inner in body:
-                changed.append(change(inner, analyzer))
-                if isinstance(inner, Let):
-                    analyzer = analyzer.given(inner.var, inner.value)
-            return block(changed)
-    return statement
+    if not (parts := children(statement)):
+        return statement
+    changed = []
+    if isinstance(statement, For):
+        changed.append(
+            change(parts[0], analyzer.in_loop(statement.var, statement.start, statement.stop))
+        )
+    elif isinstance(statement, If):
+        conditions = statement.condition, simplify_node(logical_not(statement.condition))
+        changed += map(change, parts, map(analyzer.assuming, conditions))
+    else:
+        for inner in parts:
+            changed.append(change(inner, analyzer))
+            if isinstance(inner, Let):
+                analyzer = analyzer.given(inner.var, inner.value)
+    return with_children(statement, changed)
 
 
 def simplify(body: Stmt, analyzer: Analyzer) -> Stmt:
@@ -59,12 +73,13 @@ class _Simplifier:
     def __init__(self, analyzer: Analyzer, values: dict[Expr, Expr]) -> None:
         self._analyzer, self._values = analyzer, values
         self._done = dict(values)
+        self._concerns = _DECIDABLE.union(values) if values else _DECIDABLE
 
     def _with(self, analyzer: Analyzer, values: dict[Expr, Expr] | None = None) -> _Simplifier:
         return _Simplifier(analyzer, self._values | values if values else self._values)
 
     def expression(self, expr: Expr) -> Expr:
-        return rewrite(expr, self._node, self._done)
+        return rewrite(normalize(expr), self._node, self._done, self._concerns)
 
     def statement(self, statement: Stmt) -> Stmt:
         match statement:
@@ -72,21 +87,24 @@ class _Simplifier:
                 return self._loop(statement)
             case If(condition, body, otherwise):
                 return self._branch(self.expression(condition), body, otherwise)
-            case Block(body):
+            case Block(body) if any(isinstance(inner, Let) for inner in body):
                 return self._block(body)
+            case Block():
+                return map_children(statement, self.statement)
         return map_own_expressions(statement, self.expression)
 
     def _loop(self, loop: For) -> Stmt:
         analyzer = self._analyzer
         start, stop = (self._settled(self.expression(end)) for end in (loop.start, loop.stop))
-        count = normalize(stop - start)
-        least, most = analyzer.range(count)
+        least, most = analyzer.range(stop if start is index(0) else normalize(stop - start))
         if most is not None and most <= 0:
             return NOTHING
         if least == most == 1:
             return self._block((Let(loop.var, start), loop.body))
         body = self._with(analyzer.in_loop(loop.var, start, stop)).statement(loop.body)
-        return NOTHING if body is NOTHING else replace(loop, start=start, stop=stop, body=body)
+        if start is not loop.start or stop is not loop.stop:
+            loop = replace(loop, start=start, stop=stop)
+        return with_children(loop, [body])
 
     def _settled(self, value: Expr) -> Expr:
         least, most = self._analyzer.range(value)
@@ -120,6 +138,8 @@ class _Simplifier:
 
     def _node(self, node: Expr) -> Expr:
         node, analyzer = simplify_node(node), self._analyzer
+        if isinstance(node, Select) and node.dtype == INDEX and not has_effect(node):
+            return self._choice(node)
         if not (isinstance(node, Binary) and node.a.dtype == INDEX):
             return node
         op, a, b = node.op, node.a, node.b
@@ -133,6 +153,18 @@ class _Simplifier:
                 if analyzer.implies(simplify_node(smaller <= larger)):
                     return smaller if op == "min" else larger
         return self._division(node) if op in ("//", "%") else node
+
+    def _choice(self, node: Select) -> Expr:
+        """isl sees only the value of a select. Between two constants, that may tell which it is."""
+        taken = self._with(self._analyzer.assuming(node.condition))._settled(node.true_value)
+        node = Select(node.condition, taken, node.false_value)
+        if isinstance(a := taken, Const) and isinstance(b := node.false_value, Const):
+            low, high = sorted((a, b), key=int)
+            if self._analyzer.implies(low < node):
+                return high
+            if self._analyzer.implies(node < high):
+                return low
+        return node
 
     def _division(self, node: Binary) -> Expr:
         op, a, b, analyzer = node.op, node.a, node.b, self._analyzer

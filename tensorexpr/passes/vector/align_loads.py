@@ -14,21 +14,23 @@ from ...ir import dtypes
 from ...ir.arith.polynomial import simplify_node, split_constant, terms
 from ...ir.expr import Expr, Var
 from ...ir.memory import ALIGNMENT, Address, Buffer
+from ...ir.node import nodes_with
 from ...ir.stmt import (
     Allocate,
     Block,
     Let,
-    Prefetch,
     Stmt,
     Store,
     block,
+    children,
+    expressions,
     map_children,
     rewrite_expressions,
     statements_of,
     walk,
 )
 from ...ir.vector import VectorLoad
-from ..analysis.accesses import certain_nodes, is_pure, own_nodes
+from ..analysis.accesses import certain_nodes, is_pure, own_parts
 from .shuffles import rearrange
 
 _MIN_ELEMENT_BYTES = 4  # shuffles of smaller elements across a whole register are slow
@@ -41,8 +43,10 @@ def align_loads(body: Stmt, vector_bytes: int) -> Stmt:
     local = {statement.buffer for statement in walk(body) if isinstance(statement, Allocate)}
 
     def visit(statement: Stmt) -> Stmt:
+        if VectorLoad not in statement.symbols or local.isdisjoint(statement.symbols):
+            return statement
         result: list[Stmt] = []
-        for straight, group in groupby(statements_of(statement), _is_straight):
+        for straight, group in groupby(statements_of(statement), lambda s: not children(s)):
             if straight:
                 result += _share(list(group), local)
             else:
@@ -52,10 +56,6 @@ def align_loads(body: Stmt, vector_bytes: int) -> Stmt:
         return block(result)
 
     return visit(body)
-
-
-def _is_straight(statement: Stmt) -> bool:
-    return isinstance(statement, Store | Let | Prefetch | Allocate)
 
 
 def _share(run: list[Stmt], local: set[Buffer]) -> list[Stmt]:
@@ -78,8 +78,12 @@ def _share(run: list[Stmt], local: set[Buffer]) -> list[Stmt]:
         return run
     result: list[Stmt] = []
     for statement in run:
-        statement = rewrite_expressions(statement, lambda node: node, shared)
-        result += (pending.pop(node) for node in own_nodes(statement) if node in pending)
+        statement = rewrite_expressions(statement, lambda node: node, shared, {VectorLoad})
+        result += (
+            pending.pop(node)
+            for node in nodes_with(pending, expressions(statement))
+            if node in pending
+        )
         result.append(statement)
     return result
 
@@ -87,7 +91,7 @@ def _share(run: list[Stmt], local: set[Buffer]) -> list[Stmt]:
 def _rows(run: list[Stmt], local: set[Buffer]) -> dict[tuple[Buffer, Expr], dict[int, Expr]]:
     """The loads that `run` is sure to make of what it does not write, by base and by distance."""
     written = {statement.buffer for statement in run if isinstance(statement, Store)}
-    written |= {n.buffer for s in run for n in own_nodes(s) if isinstance(n, Address)}
+    written |= {n.buffer for s in run for n in own_parts(s, {Address}) if isinstance(n, Address)}
     rows: dict[tuple[Buffer, Expr], dict[int, Expr]] = defaultdict(dict)
     for node in (node for statement in run for node in certain_nodes(statement)):
         if isinstance(node, VectorLoad) and node.buffer in local and node.buffer not in written:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -31,7 +32,7 @@ from ...ir.expr import (
 )
 from ...ir.guards import evaluation_guards
 from ...ir.memory import Load
-from ...ir.node import postorder, rewrite
+from ...ir.node import rewrite
 from ...ir.vector import Broadcast, FirstLanes, Pack
 from ..analysis.accesses import is_pure
 from .masks import Mask, only_if
@@ -75,24 +76,20 @@ class VectorValues:
         self.lane, self.lanes = lane, lanes
         self._intervals = Intervals({**ranges, lane: (0, lanes - 1)})
         self._variables: dict[Var, Var] = {}
-        self._varies: dict[Expr, bool] = {lane: True}
+        self._varying: set[object] = {lane, ExternCall}
 
     def declare(self, var: Var, lanes: int) -> Var:
         """The variable, of one lane or of all, that stands for `var` from now on."""
-        if self._varies.get(var, lanes > 1) != (lanes > 1):  # another copy of it was different
-            self._varies = {v: known for v, known in self._varies.items() if isinstance(v, Var)}
-        self._varies[var] = lanes > 1
-        if lanes == 1:
+        if lanes == 1:  # another copy of it may have been a vector
+            self._varying.discard(var)
             self._variables.pop(var, None)
             return var
+        self._varying.add(var)
         return self._variables.setdefault(var, Var(var.name, var.dtype, lanes))
 
     def varies(self, expr: Expr) -> bool:
         """Whether each lane has to evaluate `expr` for itself."""
-        known = self._varies
-        for node in postorder([expr], known):
-            known[node] = isinstance(node, ExternCall) or any(known[o] for o in node.operands)
-        return known[expr]
+        return not self._varying.isdisjoint(expr.symbols)
 
     def uniform(self, expr: Expr, mask: Mask) -> Expr:
         """A scalar that all lanes share. It reads and fails only if some lane is running."""
@@ -120,13 +117,13 @@ class VectorValues:
         if not is_pure(offset) or any(v in self._variables for v in variables(offset)):
             return None
         lane: Expr = self.lane
-        return [rewrite(offset, simplify_node, {lane: index(k)}) for k in range(self.lanes)]
+        return [rewrite(offset, simplify_node, {lane: index(k)}, {lane}) for k in range(self.lanes)]
 
     def vector(self, expr: Expr, mask: Mask) -> Expr:
         """`expr` in every lane. Lanes outside `mask` are unspecified, and have no effect."""
-        guards = evaluation_guards([expr])
+        guards = evaluation_guards([expr]) if Select in expr.symbols else {}
         done: dict[Expr, dict[Mask, Expr]] = {}
-        budget = _MAX_VERSIONS_PER_NODE * (len(guards) + 100)
+        budget = _MAX_VERSIONS_PER_NODE * (len(guards) + 100) if guards else math.inf
         stack = [(expr, mask, self._steps(expr, _Branch(TRUE, mask)))]
         result: Expr | None = None
         while stack:

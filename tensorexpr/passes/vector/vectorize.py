@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...ir import dtypes
 from ...ir.arith.intervals import Interval, Intervals
 from ...ir.arith.polynomial import normalize, simplify_node
 from ...ir.expr import (
-    Binary,
     Const,
     Expr,
     ExternCall,
@@ -17,10 +15,9 @@ from ...ir.expr import (
     chain,
     index,
     mentions,
-    variables,
 )
 from ...ir.memory import Address, Buffer, Load, line_length
-from ...ir.node import postorder
+from ...ir.node import nodes_with
 from ...ir.stmt import (
     NOTHING,
     Allocate,
@@ -40,8 +37,8 @@ from ...ir.stmt import (
     walk,
     when,
 )
-from ..analysis.accesses import bind, defined_variables, freeze, is_pure
-from ..scalar.inline_lets import inline_lets
+from ..analysis.accesses import bind, freeze, is_pure
+from ..scalar.inline_lets import with_lane_indices_inlined
 from .masks import Mask
 from .vector_memory import scatter, store_pattern
 from .vector_values import NotVectorizable, VectorValues, lane_offsets
@@ -51,6 +48,8 @@ def vectorize(body: Stmt) -> Stmt:
     """Lanes are a power of two; those outside the loop's bounds are masked."""
 
     def visit(statement: Stmt, ranges: dict[Expr, Interval]) -> Stmt:
+        if "vectorized" not in statement.symbols:
+            return statement
         if isinstance(statement, For):
             known = Intervals(ranges)
             values = known.of(statement.start)[0], known.of(statement.stop - 1)[1]
@@ -77,50 +76,17 @@ def _vectorize_loop(loop: For, ranges: dict[Expr, Interval]) -> Stmt:
     if width == 1:
         inside = specialize(loop.body, {loop.var: index(0)})
     else:
-        inside = _all_lanes(loop.body, loop.var, Mask.between(start, stop, width), ranges)
+        inside = _all_lanes(
+            with_lane_indices_inlined(loop).body, loop.var, Mask.between(start, stop, width), ranges
+        )
     return block([*result, when(simplify_node(start < stop), inside)])
 
 
 def _all_lanes(body: Stmt, lane: Var, mask: Mask, ranges: dict[Expr, Interval]) -> Stmt:
-    def convert(version: Stmt) -> Stmt:
-        return _VectorStatements(VectorValues(lane, mask.lanes, ranges)).convert(version, mask)
-
     if any(node.lanes > 1 for node in all_nodes(body)):
         raise NotVectorizable
-    body = _give_lanes_their_buffers(_inline_lane_indices(body, lane), lane, mask.lanes)
-    in_one_row, digits = _within_one_row(body, lane, mask)
-    general = convert(body)
-    return when(in_one_row, convert(specialize(body, digits)), general) if digits else general
-
-
-def _within_one_row(body: Stmt, lane: Var, mask: Mask) -> tuple[Expr, dict[Expr, Expr]]:
-    """The condition that the lanes of a fused axis lie in one row, and then its `//` and `%`.
-
-    Most vectors do when rows are long, and their accesses are then dense rather than gathered.
-    """
-    changing = defined_variables(body) | {lane}
-    stop = index(mask.limit) if mask.stop is None else mask.stop
-    conditions: list[Expr] = []
-    digits: dict[Expr, Expr] = {}
-    for node in all_nodes(body):
-        if not (isinstance(node, Binary) and node.op in ("//", "%") and node.dtype == dtypes.INDEX):
-            continue
-        first, row = simplify_node(node.a - lane), node.b
-        is_long = not isinstance(row, Const) or row.value > mask.limit
-        if is_long and changing.isdisjoint(variables(first, row)) and is_pure(first, row):
-            column = simplify_node(first % row)
-            conditions.append(simplify_node(simplify_node(column + stop) <= row))
-            digits[node] = (
-                simplify_node(first // row) if node.op == "//" else simplify_node(column + lane)
-            )
-    return all_of(conditions), digits
-
-
-def _inline_lane_indices(body: Stmt, lane: Var) -> Stmt:
-    """Without the names for index arithmetic on the lane, which would hide dense accesses."""
-    return inline_lets(
-        body, lambda v: v.dtype in (dtypes.INDEX, dtypes.BOOL) and mentions(v, lane) and is_pure(v)
-    )
+    body = _give_lanes_their_buffers(body, lane, mask.lanes)
+    return _VectorStatements(VectorValues(lane, mask.lanes, ranges)).convert(body, mask)
 
 
 def _give_lanes_their_buffers(body: Stmt, lane: Var, lanes: int) -> Stmt:
@@ -172,8 +138,8 @@ class _VectorStatements:
             case Let(var, value):
                 return Let(values.declare(var, 1), values.uniform(value, mask))
             case For(var, start, stop, body) if not (values.varies(start) or values.varies(stop)):
-                bounds = values.uniform(start, mask), values.uniform(stop, mask)
-                return For(var, *bounds, self.convert(body, mask), note=statement.note)
+                start, stop = values.uniform(start, mask), values.uniform(stop, mask)
+                return replace(statement, start=start, stop=stop, body=self.convert(body, mask))
             case If(condition) if values.varies(condition):
                 return self._diverge(statement, mask)
             case If(condition, body, otherwise):
@@ -227,5 +193,5 @@ class _VectorStatements:
 
 
 def _share_a_call(offset: Expr, value: Expr) -> bool:
-    calls = [node for node in postorder([offset]) if isinstance(node, ExternCall)]
+    calls = [node for node in nodes_with({ExternCall}, [offset]) if isinstance(node, ExternCall)]
     return bool(calls) and mentions(value, *calls)

@@ -89,7 +89,7 @@ def test_no_division_is_left_in_an_innermost_loop(shape):
     B = te.compute(shape[::-1], lambda i, j: A[j, i], name="B")
     s = te.create_schedule(B.op)
     s[B].split(s[B].fuse(*B.op.axis), 20)
-    loops = [each for each in walk(after("unroll", s, [A, B])) if isinstance(each, For)]
+    loops = [each for each in walk(after("unroll_irregular", s, [A, B])) if isinstance(each, For)]
     innermost = [loop for loop in loops if not any(isinstance(x, For) for x in walk(loop.body))]
     assert innermost and all(is_plain(loop.body) for loop in innermost)
     a = np.arange(63, dtype="float32").reshape(9, 7)

@@ -6,7 +6,7 @@ from tensorexpr.ir.dtypes import INDEX
 from tensorexpr.ir.errors import LimitError
 from tensorexpr.ir.expr import Var, cast, index, maximum, minimum
 from tensorexpr.ir.stmt import For, If, Prefetch, Store, block
-from tensorexpr.passes.loops.unroll import unroll
+from tensorexpr.passes.loops.unroll import unroll, unroll_irregular
 from tensorexpr.passes.memory.flatten import flatten
 from tensorexpr.passes.vector.legalize import legalize_vectors
 from tests.support.loop_programs import (
@@ -119,4 +119,4 @@ def test_too_many_copies_are_refused_with_a_remedy(extents):
         return unrolled(sizes[0], lambda u: nest(*sizes[1:])) if sizes else store(C, 0, 1)
 
     with pytest.raises(LimitError, match=r"stage C: unrolling axis u.*Split the axis"):
-        unroll(nest(*extents))
+        unroll_irregular(nest(*extents))

@@ -8,6 +8,7 @@ from tensorexpr.ir.expr import CallSite, ExternCall, Select, Var, all_of, cast, 
 from tensorexpr.ir.memory import Address, Load
 from tensorexpr.ir.stmt import Allocate, Evaluate, For, If, Prefetch, all_nodes, block
 from tensorexpr.ir.vector import FirstLanes, Pack, Shuffle, VectorLoad
+from tensorexpr.passes.loops.unfuse import unfuse_lanes
 from tensorexpr.passes.memory.flatten import flatten
 from tensorexpr.passes.vector.align_loads import align_loads
 from tensorexpr.passes.vector.vectorize import vectorize
@@ -31,7 +32,7 @@ n = Var("n")
 
 def checked(body, buffers=(A, out), sizes=(0,)):
     """`body` vectorized, once it is seen to mean the same and to have no loop over the lanes."""
-    result = vectorize(flatten(body))
+    result = vectorize(unfuse_lanes(flatten(body)))
     for size in sizes:
         assert_equivalent(body, result, buffers, {n: size})
     assert all(each.var.name != "x" for each in statements_in(result, For))

@@ -1,0 +1,42 @@
+"""Shorter code for the edges of loops, where gathers are not worth the C compiler's time."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from ...ir.arith.polynomial import constant_stride, terms
+from ...ir.expr import Const, Expr, variables
+from ...ir.memory import Buffer, Load
+from ...ir.stmt import For, Stmt, Store, transform, walk
+from ..analysis.accesses import MEMORY, own_parts
+
+
+def serialize_gathers(edge: Stmt, tiles: Collection[Buffer]) -> Stmt:
+    """Makes serial the vectorized loops that would go lane by lane anyway.
+
+    Not those that accumulate or touch one of `tiles`: registers need constant indices.
+    """
+
+    def change(loop: Stmt) -> Stmt:
+        if not (isinstance(loop, For) and loop.kind == "vectorized"):
+            return loop
+        parts = [part for each in walk(loop) for part in own_parts(each, MEMORY)]
+        loads = [part for part in parts if isinstance(part, Load)]
+        written = {part.buffer for part in parts if isinstance(part, Store)}
+        if any(load.buffer in written for load in loads) or not loop.symbols.isdisjoint(tiles):
+            return loop
+        gathers = any(_is_gathered(load.indices[0], loop) for load in loads)
+        return replace(loop, kind="serial", width=None) if gathers else loop
+
+    return transform(edge, change, only={"vectorized"})
+
+
+def _is_gathered(offset: Expr, loop: For) -> bool:
+    """Whether each lane would test the mask, or clamp its index, for a load of its own."""
+    if constant_stride(offset, loop.var):
+        return False
+    if not (isinstance(loop.start, Const) and isinstance(loop.stop, Const)):
+        return True
+    atoms = (atom for monomial in terms(offset) for atom in monomial if loop.var in atom.symbols)
+    return any(atom.symbols & {"min", "max"} and len(variables(atom)) > 1 for atom in atoms)
