@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ...ir.arith.polynomial import normalize
 from ...ir.errors import ScheduleError
-from ...schedule.axis_tree import descendants
+from ...ir.expr import mentions
+from ...schedule.axis_tree import ancestors, descendants
 from ...schedule.frozen.schedule import Loop, LoweredStage
 from ...schedule.relations import Split
 from ...tensor.scan import ScanOp
@@ -42,6 +43,8 @@ def check_stage(
                     "s.rfactor on it and parallelize the new stage, or parallelize an output axis."
                 )
             )
+        if loop.kind == "vectorized" and loop.axis.is_reduction:
+            _check_lanes_agree(findings, stage, loop)
     _check_unpredicated_splits(domains, required, findings, stage)
     if isinstance(stage.op, ScanOp):
         _check_scan(domains, required, stage, stage.op)
@@ -51,6 +54,23 @@ def check_stage(
         for loop in stage.path:
             if loop.kind in ("parallel", "vectorized"):
                 _check_disjoint(domains.space, required, findings, stage, loop)
+
+
+def _check_lanes_agree(findings: Findings, stage: LoweredStage, loop: Loop) -> None:
+    """The lanes of a reduction must update the same elements, for their results to be joined."""
+    if (reduction := stage.reduction) is None:
+        return
+    inner = ancestors(stage.leaves[loop.position + 1 :], stage.relations)
+    for axis in (each for each in stage.axes if each in inner):
+        limits = (*reduction.starts, *reduction.stops, reduction.condition)
+        if any(mentions(limit, stage.coordinates[axis]) for limit in limits):
+            findings.diagnostics.append(
+                ScheduleError(
+                    f"stage {stage.name}: axis {loop.axis.name} cannot be vectorized outside axis "
+                    f"{axis.name}, on which the reduction's range or where= depends: lanes would "
+                    f"race on elements of {stage.name}. Reorder {loop.axis.name} inside it."
+                )
+            )
 
 
 def _refuse(domains: Domains, findings: Findings, bad: Set, text: str) -> None:

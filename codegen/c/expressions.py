@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ...ir.dot_product import DotProduct
 from ...ir.dtypes import BOOL, INDEX, is_stored_as_bits
 from ...ir.expr import (
     COMPARISONS,
@@ -25,7 +24,16 @@ from ...ir.expr import (
 from ...ir.memory import Address, Buffer, Fail, Load
 from ...ir.node import postorder
 from ...ir.stmt import Store
-from ...ir.vector import Broadcast, FirstLanes, Lane, Pack, Shuffle, VectorLoad
+from ...ir.vector import (
+    Broadcast,
+    DotProduct,
+    FirstLanes,
+    Lane,
+    Pack,
+    Shuffle,
+    VectorLoad,
+    VectorReduce,
+)
 from .operations import arithmetic, float16, lanes, vector_memory
 from .operations.casts import convert, opaque
 from .operations.dot_products import dot_product
@@ -144,6 +152,13 @@ class Expressions:
             case Lane(vector, position):
                 element = lanes.lane(c, self._types[vector], code[vector], position)
                 return infix(element, "!=", "0") if node.dtype == BOOL else element
+            case VectorReduce(op, vector):
+                total = arithmetic.reduced(c, op, self._types[vector], code[vector])
+                return (
+                    infix(total, "!=", "0")
+                    if node.dtype == BOOL
+                    else self._rounded(node, op, total)
+                )
             case Shuffle(a, b, positions):
                 source = Type(t.dtype, a.lanes)
                 return lanes.shuffle(c, source, self._as(a, source), self._as(b, source), positions)

@@ -44,7 +44,7 @@ def schedule(args, target):
     for stage in (total, mean, squares, scale):
         s[stage].compute_at(s[Y], row)
 
-    # A reduction's own axis cannot be vectorized. rfactor makes a stage with a sum per lane.
+    # rfactor makes a stage with a sum per lane, as vectorizing the reduce axis would.
     for reduction in (total, squares):
         _, lane = s[reduction].split(*reduction.op.reduce_axis, CHAINS * lanes)
         partial = s[s.rfactor(reduction, lane, factor_axis=1)]

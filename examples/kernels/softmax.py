@@ -39,7 +39,7 @@ def schedule(args, target):
         s[stage].compute_at(s[Y], row)
     s[powers].vectorize(s[powers].split(powers.op.axis[1], lanes)[1])
 
-    # A reduction's own axis cannot be vectorized. rfactor makes a stage with a result per lane.
+    # rfactor makes a stage with a result per lane, as vectorizing the reduce axis would.
     for reduction in (largest, total):
         _, lane = s[reduction].split(*reduction.op.reduce_axis, CHAINS * lanes)
         partial = s[s.rfactor(reduction, lane, factor_axis=1)]

@@ -27,7 +27,7 @@ from .stmt import (
     Store,
     expressions,
 )
-from .vector import VectorLoad
+from .vector import VectorLoad, VectorReduce
 
 _ATOM = 100
 _PRECEDENCE = {
@@ -152,6 +152,8 @@ class _Printer:
                 text = f"{self.name(buffer)}[{done[offset][0]} :+ {lanes}{masked}]"
             case Address(buffer, offset):
                 text = f"&{self.name(buffer)}[{done[offset][0]}]"
+            case VectorReduce(op, vector):
+                text = f"reduce({op}, {done[vector][0]})"
             case Fail():
                 text = "index_error()"
             case _:

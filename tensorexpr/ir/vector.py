@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
-from .dtypes import BOOL
+from .dtypes import BOOL, bits
 from .expr import Binary, Const, Expr, chain
 from .memory import Buffer
 
@@ -70,6 +70,36 @@ class VectorLoad(Expr):
 
     def _result_dtype(self) -> str:
         return self.buffer.dtype
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class VectorReduce(Expr):
+    """All the lanes combined by a commutative operator, in any order."""
+
+    op: str
+    vector: Expr
+
+    def _result_lanes(self) -> int:
+        return 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DotProduct(Expr):
+    """Adds to each int32 lane of `start` the products of the elements that lie in its 32 bits.
+
+    This is x86's VNNI and pmaddwd, and Arm's sdot.
+    `a` and `b` both hold bytes of either sign, or both int16. One that is only 32 bits long is
+    shared by all lanes. The products are exact, and the sum wraps.
+    """
+
+    a: Expr
+    b: Expr
+    start: Expr
+
+    @property
+    def depth(self) -> int:
+        """How many products go into a lane."""
+        return 32 // bits(self.a.dtype)
 
 
 def reach(mask: Expr | None, lanes: int) -> int:

@@ -10,6 +10,7 @@ from ..ir.arith.magnitudes import Side
 from ..ir.expr import Var
 from ..ir.memory import Buffer
 from ..ir.stmt import Function, Stmt
+from .loops.auto_unroll import unroll_lane_reads
 from .loops.partition import partition
 from .loops.unfuse import unfuse, unfuse_lanes, unfuse_vectors
 from .loops.unroll import unroll, unroll_irregular
@@ -28,8 +29,8 @@ from .scalar.limit_scalars import limit_scalars
 from .scalar.simplify import simplify
 from .vector.align_loads import align_loads
 from .vector.dot_products import form_dot_products
-from .vector.horizontal import reduce_horizontally, unroll_lane_reductions
 from .vector.legalize import legalize_vectors
+from .vector.reductions import split_reductions
 from .vector.vectorize import vectorize
 
 Trace = Callable[[str, Function], None]
@@ -60,7 +61,7 @@ def _plain(change: Callable[[Stmt], Stmt]) -> Pass:
 
 
 def _unroll_irregular(body: Stmt, context: PassContext) -> Stmt:
-    return simplify(unroll_irregular(unroll_lane_reductions(body)), context.analyzer)
+    return simplify(unroll_irregular(unroll_lane_reads(body)), context.analyzer)
 
 
 def _scalarize(body: Stmt, context: PassContext) -> Stmt:
@@ -73,6 +74,11 @@ def _scalarize(body: Stmt, context: PassContext) -> Stmt:
 PASSES: list[tuple[str, Pass]] = [
     # First, so that a fused loop over a dense array has no division left for later passes.
     ("flatten", _plain(flatten)),
+    # Every later pass takes the lanes of a vectorized loop to be independent.
+    (
+        "split_reductions",
+        _on_body(lambda body, c: split_reductions(body, c.vector_bytes, c.strict_fp)),
+    ),
     # While each vectorized loop is still whole.
     ("unfuse_vectors", _on_body(lambda body, c: unfuse_vectors(body, c.analyzer))),
     # Before partition, which then sees the vectors that the machine really has.
@@ -90,6 +96,7 @@ PASSES: list[tuple[str, Pass]] = [
     ("fuse_products", _on_body(lambda body, c: body if c.strict_fp else fuse_products(body))),
     ("unfuse_lanes", _plain(unfuse_lanes)),
     ("vectorize", _plain(vectorize)),
+    # After vectorize, which so converts a register tile's body once.
     ("unroll", _plain(unroll)),
     # Before any pass hides which elements the lanes of a vector come from.
     ("dot_products", _plain(form_dot_products)),
@@ -98,11 +105,6 @@ PASSES: list[tuple[str, Pass]] = [
     ("align_loads", _on_body(lambda body, c: align_loads(body, c.vector_bytes))),
     # Once indices are constants, and while each version of a loop still has its own buffers.
     ("scalarize", _on_body(_scalarize)),
-    # After scalarize, which turns the reads of partial sums into lanes. It reassociates.
-    (
-        "horizontal_reduction",
-        _on_body(lambda body, c: body if c.strict_fp else reduce_horizontally(body)),
-    ),
     ("batch_streams", _plain(batch_streams)),
     ("plan_storage", lambda function, context: plan_storage(function)),
     # Late, because no other pass knows these operators.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..ir import dtypes
+from ..ir.combiner import Step
 from ..ir.errors import ArgumentError, ArgumentTypeError, LimitError, ScheduleError
 from ..ir.exact import exact_constant
 from ..ir.expr import Expr, Var, is_operand, lift
@@ -16,6 +17,7 @@ from ..tensor.compute import ComputeOp
 from ..tensor.intrinsic import TensorComputeOp, TensorIntrin
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor, tensors_read
+from .axis_tree import ancestors
 from .history import recorded
 from .relations import BalancedSplit, Fuse, Relation, Singleton, Split
 
@@ -164,14 +166,10 @@ class StageLoops:
 
     @recorded
     def vectorize(self, var: IterVar) -> None:
-        """Runs a loop of constant extent in vector lanes."""
+        """Runs a loop of constant extent in vector lanes. A reduce axis gets a result in each."""
         self._attributes(var, "vectorize", independent=True)
         if var.is_reduction:
-            raise ScheduleError(
-                f"stage {self.name}: axis {var.name} cannot be vectorized: it is a reduction, so "
-                f"lanes would race on one element of {self.name}. Use s.rfactor on it and "
-                "vectorize the new stage's axis, or vectorize an output axis."
-            )
+            self._check_partial_results(var)
         self.iter_var_attrs[var].iter_type = IterVar.Vectorized
 
     @recorded
@@ -226,6 +224,25 @@ class StageLoops:
         raise ScheduleError(
             f"stage {self.name}: cannot {action}: {cause}. "
             + (remedy or "The stage has no loops; schedule a compute, or add a loop with fuse().")
+        )
+
+    def _check_partial_results(self, axis: IterVar) -> None:
+        op = self.op
+        if not (isinstance(op, ComputeOp) and (reduction := op.reduction) is not None):
+            return
+        if not ancestors([axis], self.relations).isdisjoint(op.axis):
+            cause = "a reduction is fused in it with an output axis, so lanes would race"
+            remedy = "Vectorize an output axis or a reduce axis, and do not fuse the two."
+        elif not Step(reduction.accumulators, reduction.terms, reduction.combined).commutes():
+            cause = "lanes take the terms out of order, and the reducer is not known to commute"
+            remedy = (
+                "Use one operator for each value, or selects that break ties by position. Or "
+                "vectorize an output axis, or use s.rfactor, which takes the reducer on trust."
+            )
+        else:
+            return
+        raise ScheduleError(
+            f"stage {self.name}: axis {axis.name} cannot be vectorized: {cause}. {remedy}"
         )
 
     def _loops(self) -> str:

@@ -1,19 +1,15 @@
-"""What the late passes produce means in C what it means to the interpreter."""
+"""What the passes produce means in C what it means to the interpreter."""
 
 from contextlib import nullcontext
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from tensorexpr.codegen.target import host_lacks, resolve_target
 from tensorexpr.ir.errors import OutOfRangeError
-from tensorexpr.ir.stmt import Function, Scalar
-from tensorexpr.passes.memory.plan_storage import plan_storage
-from tensorexpr.passes.scalar.cse import eliminate_common_subexpressions
 from tests.support.handmade_ir import build
 from tests.support.interpreter import interpret
-from tests.support.loop_programs import EXTERNS, RandomProgram, late_passes, sample_arrays
+from tests.support.loop_programs import EXTERNS, RandomProgram, sample_arrays
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -22,12 +18,7 @@ def test_compiled_random_programs_agree_with_the_interpreter(seed):
     if host_lacks(target):
         pytest.skip(f"this machine cannot run {target}")
     program = RandomProgram(seed)
-    body = program.body
-    for step in late_passes(target.vector_bytes):
-        body = step(body)
-    params = (*program.buffers, Scalar(program.n, "int64"))
-    function = plan_storage(Function("f", params, (), frozenset([program.output]), body))
-    function = replace(function, body=eliminate_common_subexpressions(function.body))
+    *_, (_, function) = program.after_each_pass(target.vector_bytes)
     kernel = build(function, target, optimize=1)
     for n in (0, 3, 11):
         arrays = sample_arrays(program.buffers)

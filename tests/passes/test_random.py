@@ -1,4 +1,4 @@
-"""Random programs keep their meaning through each of the late passes."""
+"""Random programs keep their meaning through each pass of the pipeline."""
 
 import pytest
 
@@ -7,7 +7,6 @@ from tests.support.interpreter import interpret
 from tests.support.loop_programs import (
     EXTERNS,
     RandomProgram,
-    late_passes,
     sample_arrays,
     statements_in,
 )
@@ -23,7 +22,8 @@ def test_each_pass_preserves_results_calls_and_failures(seed):
 
     body = program.body
     expected = outcomes(body)
-    for step in late_passes(vector_bytes=(16, 32, 64)[seed % 3]):
-        before, body = body, step(body)
-        assert outcomes(body) == expected, f"\n{before}\n\n{body}"
+    for name, function in program.after_each_pass(vector_bytes=(16, 32, 64)[seed % 3]):
+        before, body = body, function.body
+        if body is not before:
+            assert outcomes(body) == expected, f"{name}:\n{before}\n\n{body}"
     assert all(loop.kind == "serial" for loop in statements_in(body, For))

@@ -219,10 +219,10 @@ def test_a_parallel_reduction_is_printed_with_a_warning_but_not_built():
         tx.build(s, [A, B])
 
 
-def test_a_vectorized_reduction_is_refused():
+def test_a_reduction_that_is_fused_with_an_output_axis_is_not_vectorized():
     _, B, k, s = row_sums(4, 20)
-    with refused("stage B", "axis k.inner", "race", "rfactor"):
-        s[B].vectorize(s[B].split(k, 4)[1])
+    with refused("stage B", "axis i.k.fused", "race", "do not fuse"):
+        s[B].vectorize(s[B].fuse(B.op.axis[0], k))
 
 
 def test_stages_attached_to_each_other_are_refused():

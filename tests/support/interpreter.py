@@ -6,11 +6,11 @@ for it to reach an argument, an index, a condition, a mask or an external call.
 
 import math
 from collections import Counter
+from functools import partial, reduce
 
 import numpy as np
 
 from tensorexpr.ir import dtypes
-from tensorexpr.ir.dot_product import DotProduct
 from tensorexpr.ir.expr import (
     COMPARISONS,
     FOLD,
@@ -26,7 +26,16 @@ from tensorexpr.ir.expr import (
 )
 from tensorexpr.ir.memory import Address, Fail, Load
 from tensorexpr.ir.stmt import Allocate, Block, Evaluate, For, If, Let, Prefetch, Store
-from tensorexpr.ir.vector import Broadcast, FirstLanes, Lane, Pack, Shuffle, VectorLoad
+from tensorexpr.ir.vector import (
+    Broadcast,
+    DotProduct,
+    FirstLanes,
+    Lane,
+    Pack,
+    Shuffle,
+    VectorLoad,
+    VectorReduce,
+)
 
 _CALLS = {
     "neg": lambda x: -x,
@@ -249,6 +258,9 @@ class Machine:
                     total = None if None in terms else terms[0] + terms[1] * terms[2]
                     sums[at // expr.depth] = total and dtypes.convert(total, "int32")
                 return sums
+            case VectorReduce(op, vector):
+                assert vector.lanes > 1
+                return [reduce(partial(_operate, op, expr.dtype), self.value(vector, done))]
             case FirstLanes(count, lanes):
                 return [lane < self.scalar(count, done) for lane in range(lanes)]
         raise AssertionError(f"{type(expr).__name__} is not part of the loop IR")

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 
+from tensorexpr.bounds.sets.analyzer import Analyzer
 from tensorexpr.ir.arith.polynomial import normalize
 from tensorexpr.ir.dtypes import INDEX
 from tensorexpr.ir.expr import (
@@ -19,14 +20,25 @@ from tensorexpr.ir.expr import (
     minimum,
 )
 from tensorexpr.ir.memory import Buffer, Fail, Failure, Load
-from tensorexpr.ir.stmt import NOTHING, Allocate, For, If, Let, Store, all_nodes, block, walk
+from tensorexpr.ir.stmt import (
+    NOTHING,
+    Allocate,
+    For,
+    Function,
+    If,
+    Let,
+    Scalar,
+    Store,
+    all_nodes,
+    block,
+    walk,
+)
+from tensorexpr.passes.loops.auto_unroll import unroll_lane_reads
 from tensorexpr.passes.loops.unroll import unroll, unroll_irregular
 from tensorexpr.passes.memory.flatten import flatten
-from tensorexpr.passes.memory.promote import promote_accumulators
-from tensorexpr.passes.memory.scalarize import scalarize
-from tensorexpr.passes.vector.align_loads import align_loads
-from tensorexpr.passes.vector.horizontal import reduce_horizontally, unroll_lane_reductions
+from tensorexpr.passes.pipeline import PASSES, PassContext
 from tensorexpr.passes.vector.legalize import legalize_vectors
+from tensorexpr.passes.vector.reductions import split_reductions
 from tensorexpr.passes.vector.vectorize import vectorize
 from tests.support.interpreter import interpret
 
@@ -108,27 +120,14 @@ def assert_equivalent(before, after, buffers, scalars=()):
     return actual
 
 
-def late_passes(vector_bytes):
-    return [
-        flatten,
-        lambda body: legalize_vectors(body, vector_bytes),
-        unroll_lane_reductions,
-        unroll,
-        vectorize,
-        lambda body: align_loads(body, vector_bytes),
-        lambda body: scalarize(body)[0],
-        promote_accumulators,
-        reduce_horizontally,
-    ]
-
-
 def to_vectors(body, vector_bytes=64):
-    body = unroll_lane_reductions(legalize_vectors(flatten(body), vector_bytes))
+    body = split_reductions(flatten(body), vector_bytes, strict_fp=False)
+    body = unroll_lane_reads(legalize_vectors(body, vector_bytes))
     return unroll(vectorize(unroll_irregular(body)))
 
 
 class RandomProgram:
-    """Vectorized loops with independent iterations. Many reads are valid only where guarded."""
+    """Vectorized loops that are independent, or sums. Many reads are valid only where guarded."""
 
     SIZE = 48
 
@@ -140,7 +139,18 @@ class RandomProgram:
         self.output = buffer("out", 3 * self.SIZE, dtype=self.random.choice(types))
         self.buffers = [*self.inputs, self.output]
         self.width = self.random.choice([1, 2, 3, 4, 5, 8, 12, 16, 17, 24])
-        self.body = self._tile() if self.random.random() < 0.4 else self._loop(self.output)
+        kind = self.random.random()
+        self.body = (
+            self._tile() if kind < 0.35 else self._loop(self.output) if kind < 0.8 else self._sums()
+        )
+
+    def after_each_pass(self, vector_bytes):
+        """The name of each pass of the pipeline, and the function that it leaves."""
+        params = (*self.buffers, Scalar(self.n, "int64"))
+        function = Function("f", params, (), frozenset([self.output]), self.body)
+        context = PassContext(Analyzer(), lambda var: var is self.n, vector_bytes)
+        for name, run in PASSES:
+            yield name, (function := run(function, context))
 
     def _bounds(self):
         width, pick = self.width, self.random.choice
@@ -153,6 +163,18 @@ class RandomProgram:
             return self._statement(target, position, [x], 3)
 
         return vectorized(body=body, **self._bounds())
+
+    def _sums(self):
+        """A few totals, whose terms come from a serial loop and a vectorized one."""
+
+        def step(k, u, x):
+            total = update(self.output, u + 5, cast(self._value([x, k, u], 2), self.output.dtype))
+            return self.random.choice([total, If(self._condition([x, k, u], 1), total)])
+
+        def rows(k):
+            return unrolled(2, lambda u: vectorized(body=lambda x: step(k, u, x), **self._bounds()))
+
+        return loop("k", minimum(self.n, 3), rows)
 
     def _tile(self):
         """A local buffer that is filled, updated in a loop, and read in other ways."""
@@ -195,7 +217,7 @@ class RandomProgram:
                 return loop("k", stop, inner, self.random.choice(["serial", "unrolled"]), width=2)
             case 4:
                 var = Var("t")
-                return block([Let(var, self._index(names, 1)), inner(var)])
+                return block([Let(var, self._index(names, 0)), inner(var)])
             case 5:
                 pair = buffer("pair", 2, dtype="int32")
                 fill = unrolled(2, lambda u: store(pair, u, self._value([*names, u], 1)))

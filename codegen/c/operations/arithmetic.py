@@ -7,7 +7,7 @@ from functools import partial
 
 from ....ir.expr import COMPARISONS
 from ..text.prelude import Prelude, Type
-from ..text.syntax import Lines, c_cast, guarded, infix
+from ..text.syntax import Lines, c_cast, call, guarded, infix
 from . import instructions
 from .instructions import CURRENT_ROUNDING, builtin, gcc_only, has_vectors
 from .lanes import broadcast, where
@@ -38,6 +38,19 @@ def binary(c: Prelude, op: str, t: Type, a: str, b: str, known: float | None = N
     if known is not None and known > 0:
         return _divide_by_constant(c, op, t, a, b, int(known))
     return c.apply(_WORDS[op], t, partial(_divide, op), a, b)
+
+
+def reduced(c: Prelude, op: str, t: Type, vector: str) -> str:
+    """All the lanes of `vector` combined by `op`, halving it at each step."""
+
+    def lines() -> Lines:
+        if t.lanes == 2:
+            return [f"return {binary(c, op, t.element, 'a[0]', 'a[1]')};"]
+        halves = binary(c, op, t.half, c.part("low", t, "a"), c.part("high", t, "a"))
+        return [f"return {reduced(c, op, t.half, halves)};"]
+
+    name = f"tx_reduce_{_WORDS.get(op, op)}_{t.tag}"
+    return call(c.function(name, c.type(t.element), {"a": c.type(t)}, lines), vector)
 
 
 def compare(c: Prelude, op: str, t: Type, a: str, b: str) -> str:

@@ -25,6 +25,7 @@ from ...ir.stmt import (
 from ...ir.vector import VectorLoad, reach
 
 MEMORY = frozenset({Load, VectorLoad, Address})
+_SMALL_BUFFER_BYTES = 1024
 _IMPURE = frozenset({Load, VectorLoad, EFFECT})
 
 
@@ -125,6 +126,21 @@ def walk_nested(
         if isinstance(statement, For | If):
             around = (*around, statement)
         stack.extend((child, around) for child in reversed(children(statement)))
+
+
+def small_vector_buffers(body: Stmt) -> set[Buffer]:
+    """The small buffers that vectorized loops write."""
+    depths: dict[Buffer, int] = {}
+    found: set[Buffer] = set()
+    for statement, around in walk_nested(body):
+        if isinstance(statement, Allocate):
+            size = statement.buffer.constant_bytes
+            if size is not None and size <= _SMALL_BUFFER_BYTES:
+                depths[statement.buffer] = len(around)
+        elif isinstance(statement, Store) and (depth := depths.get(statement.buffer)) is not None:
+            if any(isinstance(s, For) and s.kind == "vectorized" for s in around[depth:]):
+                found.add(statement.buffer)
+    return found
 
 
 def replace_buffers(body: Stmt, replacements: Mapping[Buffer, Buffer]) -> Stmt:

@@ -9,8 +9,7 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 from ...ir import dtypes
-from ...ir.arith.polynomial import normalize, split_constant
-from ...ir.dot_product import DotProduct
+from ...ir.arith.polynomial import difference, normalize, split_constant
 from ...ir.expr import Binary, Cast, Const, Expr, cast, constant, index
 from ...ir.memory import Buffer, Load
 from ...ir.node import postorder, rewrite
@@ -19,12 +18,11 @@ from ...ir.stmt import (
     Prefetch,
     Stmt,
     Store,
-    all_nodes,
     block,
     map_own_expressions,
     transform,
 )
-from ...ir.vector import Broadcast, FirstLanes, Pack, Shuffle, VectorLoad
+from ...ir.vector import Broadcast, DotProduct, FirstLanes, Pack, Shuffle, VectorLoad
 from ..analysis.accesses import access_of
 from .shuffles import zero
 
@@ -35,11 +33,10 @@ _MOST_TERMS = 256
 
 
 class _StridedLoad(NamedTuple):
-    """A factor whose lane `l` is the element at `base + first + l * stride`."""
+    """A factor whose lane `l` is the element at `offset + l * stride`."""
 
     buffer: Buffer
-    base: Expr
-    first: int
+    offset: Expr
     stride: int
 
 
@@ -49,16 +46,14 @@ class _Product(NamedTuple):
 
     def key(self, ahead: int = 0) -> tuple[object, ...]:
         """Identifies the product of the elements that are `ahead` further on."""
-        runs = (f for f in self if isinstance(f, _StridedLoad))
-        places = frozenset(
-            (run.buffer, id(run.base), run.first + ahead, run.stride) for run in runs
-        )
+        loads = (factor for factor in self if isinstance(factor, _StridedLoad))
+        places = frozenset(load._replace(offset=normalize(load.offset + ahead)) for load in loads)
         return places, self.b if isinstance(self.b, int) else None
 
 
 def form_dot_products(body: Stmt) -> Stmt:
     """Runs on vectors, while their sums are still in buffers."""
-    if not any(isinstance(n, Cast) and n.value.dtype in _NARROW for n in all_nodes(body)):
+    if not any(isinstance(each, Buffer) and each.dtype in _NARROW for each in body.symbols):
         return body
     return transform(transform(body, _merge_accumulations), _regroup_values)
 
@@ -162,7 +157,7 @@ def _groups(products: dict[int, _Product]) -> Iterator[list[int]]:
     free: dict[tuple[object, ...], list[int]] = defaultdict(list)
     for at, product in products.items():
         free[product.key()].append(at)
-    for product in sorted(products.values(), key=lambda each: each.a.first):
+    for product in sorted(products.values(), key=lambda each: split_constant(each.a.offset)[1]):
         keys = [product.key(ahead) for ahead in range(product.a.stride)]
         if all(free[key] for key in keys):
             yield [free[key].pop() for key in keys]
@@ -175,7 +170,7 @@ def _dot_product(first: _Product, depth: int, start: Expr, live: int | None) -> 
             return Broadcast(constant(factor, dtype), depth)
         lanes = depth * (start.lanes if factor.stride else 1)
         mask = FirstLanes(index(live * depth), lanes) if live and factor.stride else None
-        loaded = VectorLoad(factor.buffer, normalize(factor.base + factor.first), lanes, mask)
+        loaded = VectorLoad(factor.buffer, factor.offset, lanes, mask)
         return cast(loaded, "int16") if depth == 2 else loaded
 
     return DotProduct(operand(first.a), operand(first.b), start)
@@ -204,9 +199,9 @@ def _factor(value: Expr, live: int | None) -> _StridedLoad | int | None:
         case Broadcast(Const(number)):
             return int(number)
         case Broadcast(Cast(_, Load(buffer, (offset,)))) if buffer.dtype in _NARROW:
-            return _StridedLoad(buffer, *split_constant(offset), 0)
+            return _StridedLoad(buffer, offset, 0)
         case Cast(_, narrow) if narrow.dtype in _NARROW:
-            return _run([_element(narrow, lane) for lane in range(narrow.lanes)[:live]])
+            return _strided([_element(narrow, lane) for lane in range(narrow.lanes)[:live]])
     return None
 
 
@@ -220,8 +215,7 @@ def _element(vector: Expr, lane: int) -> _StridedLoad | None:
     access = access_of(vector)
     if access is None or not _is_loaded(access.mask, lane):
         return None
-    base, first = split_constant(access.offset)
-    return _StridedLoad(access.buffer, base, first + lane, 0)
+    return _StridedLoad(access.buffer, normalize(access.offset + lane), 0)
 
 
 def _is_loaded(mask: Expr | None, lane: int) -> bool:
@@ -231,16 +225,16 @@ def _is_loaded(mask: Expr | None, lane: int) -> bool:
     return mask is None
 
 
-def _run(elements: Sequence[_StridedLoad | None]) -> _StridedLoad | None:
+def _strided(elements: Sequence[_StridedLoad | None]) -> _StridedLoad | None:
     first, second, *_ = *elements, None, None
-    if first is None or second is None:
+    if (
+        first is None
+        or second is None
+        or (stride := difference(second.offset, first.offset)) is None
+    ):
         return None
-    stride = second.first - first.first
     is_even = all(
-        each is not None
-        and each.buffer is first.buffer
-        and each.base is first.base
-        and each.first == first.first + lane * stride
-        for lane, each in enumerate(elements)
+        each and each.buffer is first.buffer and difference(each.offset, first.offset) == k * stride
+        for k, each in enumerate(elements)
     )
     return first._replace(stride=stride) if is_even else None

@@ -53,18 +53,23 @@ def legalize_vectors(body: Stmt, vector_bytes: int) -> Stmt:
     return visit(body, may_fork=True)
 
 
+def in_strips(loop: For, vector_bytes: int) -> Stmt:
+    """A very wide loop as a serial one over strips of a few vectors."""
+    lanes = max(vector_bytes // _element_bytes(loop), 1)
+    strip = lanes * _INDEPENDENT_CHAINS
+    return (
+        loop if _width(loop) <= lanes * MAX_UNROLLED_VECTORS else _cut(loop, strip, "serial", strip)
+    )
+
+
 def _settle_kind(loop: For, may_fork: bool) -> For:
     if loop.kind == "parallel" and not may_fork:
         return replace(loop, kind="serial")
-    if loop.kind == "vectorized" and _holds_loop(loop.body, "vectorized"):
+    if loop.kind == "vectorized" and "vectorized" in loop.body.symbols:
         if _width(loop) <= _MAX_UNROLLED_OUTER_WIDTH:
             return replace(loop, kind="unrolled")
         return replace(loop, kind="serial", width=None)
     return loop
-
-
-def _holds_loop(body: Stmt, kind: LoopKind) -> bool:
-    return any(isinstance(inner, For) and inner.kind == kind for inner in walk(body))
 
 
 def _width(loop: For) -> int:
@@ -85,7 +90,7 @@ def _fit(loop: For, lanes: int) -> Stmt:
     if _width(loop) <= lanes:
         return loop
     if _width(loop) > lanes * MAX_UNROLLED_VECTORS:
-        chains = _INDEPENDENT_CHAINS if _holds_loop(loop.body, "serial") else 1
+        chains = _INDEPENDENT_CHAINS if "serial" in loop.body.symbols else 1
         return _cut(loop, lanes * chains, "serial", lanes)
     return _sink(loop, loop.body, lanes)
 
@@ -102,7 +107,7 @@ def _sink(loop: For, body: Stmt, lanes: int) -> Stmt:
         uniform = all(_may_leave(loop, inner) for inner in body.body)
     if isinstance(body, Let):
         return body
-    if isinstance(body, Block | For | If) and uniform and _holds_loop(body, "serial"):
+    if isinstance(body, Block | For | If) and uniform and "serial" in body.symbols:
         return map_children(body, lambda child: _sink(loop, child, lanes))
     return _cut(replace(loop, body=body), lanes, "unrolled", lanes)
 

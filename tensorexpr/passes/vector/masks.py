@@ -20,8 +20,8 @@ from ...ir.expr import (
     minimum,
     select,
 )
-from ...ir.vector import Broadcast, FirstLanes
-from .shuffles import lane_of, power_of_two_from, reduce_lanes, zero
+from ...ir.vector import Broadcast, FirstLanes, VectorReduce
+from .shuffles import lane_of, power_of_two_from, zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +103,7 @@ class Mask:
         if self.occupied:
             return TRUE
         if self.others and self.vector is not None:
-            return reduce_lanes("|", self.vector)
+            return VectorReduce("|", self.vector)
         stops = [index(self.limit), *([] if self.stop is None else [self.stop])]
         return all_of(simplify_node(self.start < stop) for stop in stops)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from ...ir.expr import Binary, Cast, Expr, constant
+from ...ir.expr import Cast, Expr, constant
 from ...ir.vector import Broadcast, Lane, Pack, Shuffle
 
 Pick: TypeAlias = tuple[Expr, int]
@@ -59,12 +59,3 @@ def rearrange(picks: Sequence[Pick | None]) -> Expr:
             result = Shuffle(result, take(source, source, set()), tuple(blend))
         placed.add(source)
     return result
-
-
-def reduce_lanes(op: str, vector: Expr) -> Expr:
-    """All the lanes combined by `op`, halving the vector at each step."""
-    while vector.lanes > 1:
-        picks = [(vector, lane) for lane in range(vector.lanes)]
-        half = vector.lanes // 2
-        vector = Binary(op, rearrange(picks[:half]), rearrange(picks[half:]))
-    return vector

@@ -80,7 +80,8 @@ def tile(scheduler, stage):
 
 def vectorize(scheduler, stage):
     script = scheduler.script
-    if not (axes := _spatial(stage)):
+    reduced = [axis for axis in stage.leaf_iter_vars if axis.is_reduction]
+    if not (axes := reduced if reduced and script.chance(0.4) else _spatial(stage)):
         return
     axis = script.pick(axes) if script.chance(0.15) else axes[-1]
     if scheduler.extent(axis) > 40 or script.chance(0.3):

@@ -6,12 +6,12 @@ from tensorexpr.ir.errors import OutOfRangeError
 from tensorexpr.ir.expr import Binary, CallSite, ExternCall, Select, Var, index, minimum
 from tensorexpr.ir.memory import Address
 from tensorexpr.ir.stmt import Allocate, Evaluate, For, If, Store, block
-from tensorexpr.ir.vector import Lane, Shuffle, VectorLoad
+from tensorexpr.ir.vector import Shuffle, VectorLoad, VectorReduce
+from tensorexpr.passes.loops.auto_unroll import unroll_lane_reads
 from tensorexpr.passes.loops.unroll import unroll
 from tensorexpr.passes.memory.flatten import flatten
 from tensorexpr.passes.memory.promote import promote_accumulators
 from tensorexpr.passes.memory.scalarize import Verdict, scalarize
-from tensorexpr.passes.vector.horizontal import reduce_horizontally, unroll_lane_reductions
 from tests.support.interpreter import interpret
 from tests.support.loop_programs import (
     assert_equivalent,
@@ -234,23 +234,16 @@ def test_elements_that_may_alias_or_not_exist_stay_in_memory(step):
 
 @pytest.mark.parametrize("op", ["+", "*", "min", "max"])
 @pytest.mark.parametrize("width", [4, 32])
-def test_the_last_step_of_an_rfactor_is_a_shuffle_tree(op, width):
+def test_the_last_step_of_an_rfactor_is_a_vector_reduction(op, width):
     partial, total = buffer("partial", width, dtype="int32"), buffer("total", 1, dtype="int32")
     fill = vectorized(width, lambda x: store(partial, x, load(A, 0, x) * 2 + 1))
     finish = loop(
         "r", width, lambda r: store(total, 0, Binary(op, load(total, 0), load(partial, r)))
     )
     body = block([Allocate(partial), fill, finish])
-    result = reduce_horizontally(scalarize(to_vectors(body))[0])
-    assert len(nodes_of(result, Lane)) == 2 and not statements_in(result, For)
+    result = scalarize(to_vectors(body))[0]
+    assert nodes_of(result, VectorReduce) and not statements_in(result, For)
     assert_equivalent(body, result, [A, total])
-
-
-@pytest.mark.parametrize("lanes", [(0, 1, 2), (0, 1, 2, 3, 3)])
-def test_a_chain_that_misses_or_repeats_a_lane_is_not_folded(lanes):
-    vector = VectorLoad(A, index(0), 4, None)
-    body = flatten(store(out, (0, 0), sum(Lane(vector, lane) for lane in lanes)))
-    assert reduce_horizontally(body).value is body.value
 
 
 def test_loops_are_not_unrolled_for_a_buffer_that_stays_in_memory_anyway():
@@ -265,4 +258,4 @@ def test_loops_are_not_unrolled_for_a_buffer_that_stays_in_memory_anyway():
             ]
         )
     )
-    assert unroll_lane_reductions(body) is body
+    assert unroll_lane_reads(body) is body

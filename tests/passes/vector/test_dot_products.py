@@ -6,8 +6,8 @@ import pytest
 
 import tensorexpr as tx
 from tensorexpr import te
-from tensorexpr.ir.dot_product import DotProduct
 from tensorexpr.ir.stmt import all_nodes
+from tensorexpr.ir.vector import DotProduct
 from tests.support.contractions import HOST_TARGETS, INT8, contraction, values
 
 PAIRS = [
