@@ -87,7 +87,8 @@ def _with_room_for_callees(function: Function) -> Function:
             ends.append(start + substitute(callee.shared_scratch, given))
         if callee.thread_scratch is not None:
             parts.append(substitute(callee.thread_scratch, given))
-        return Invoke(node.name, node.args, start, node.site)
+        is_idle = callee.shared_scratch is None and callee.thread_scratch is None
+        return node if is_idle else Invoke(node.name, node.args, start, node.site)
 
     body = rewrite_expressions(function.body, place)
     return replace(
