@@ -21,8 +21,6 @@ LONGEST_WINDOW = 64
 MOST_VECTORS = 8
 """A wider block is a loop over vectors."""
 _ROWS_TO_REPAY_TRANSPOSING = 12
-_MOST_UNROLLED_STENCILS = 16
-"""Unrolling gains a stencil a tenth or so, for five times the code. A long pipeline forgoes it."""
 _LONGEST_PERIOD = 4
 
 
@@ -239,8 +237,8 @@ def _sized(
     elif not node.has_constant_rows:
         # Tails of unknown size take a copy of the body each, so a large one compiles slowly.
         rows, vectors = 1, 4 if node.reducer else 1
-    elif node.is_stencil and graph.stencils > _MOST_UNROLLED_STENCILS:
-        rows, vectors = 1, 1
+    elif node.is_stencil and graph.is_long_pipeline:
+        rows, vectors = 1, 1  # unrolling gains a tenth or so, for five times the code
     elif _rows_share_reads(node, block.row) or _producer_rows_share_reads(graph, node, block.row):
         rows, vectors = (8 if node.reducer else 4 if node.cost < 40 else 2), 1
     elif node.is_stencil:

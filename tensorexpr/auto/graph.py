@@ -35,6 +35,7 @@ _MOST_TESTING_STAGES = 6
 """In one body. A value that is both tested and guarded by the test is computed once for each."""
 _MOST_NODES = MAX_EXPRESSION_NODES // 10
 """In an inlined or unrolled body. The rest is room for the tails and borders that lowering adds."""
+_MANY_STENCILS = 16
 _LONGEST_AXIS = 1 << 30
 
 
@@ -216,8 +217,9 @@ class Graph:
         )
 
     @cached_property
-    def stencils(self) -> int:
-        return sum(node.is_stencil for node in self.nodes.values())
+    def is_long_pipeline(self) -> bool:
+        """Whether it has so many stencils that the time to build them counts."""
+        return sum(node.is_stencil for node in self.nodes.values()) > _MANY_STENCILS
 
     def bytes(self, tensor: Tensor) -> int:
         return math.prod(self.shape(tensor)) * dtypes.itemsize(tensor.dtype)

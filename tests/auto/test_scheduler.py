@@ -191,9 +191,10 @@ def test_the_short_rows_of_a_sparse_matrix_are_summed_as_they_stand():
     np.testing.assert_array_equal(result, np.add.reduceat(v * x[columns], starts[:-1]))
 
 
-def test_a_long_pipeline_of_stencils_is_not_unrolled():
-    assert ".unroll(" in tx.auto_schedule(stencils(4).outputs).to_python()
-    assert ".unroll(" not in tx.auto_schedule(stencils(20).outputs).to_python()
+def test_a_long_pipeline_of_stencils_is_not_unrolled_and_has_no_windows():
+    for count, expected in (4, {"unroll", "store_at"}), (20, set()):
+        source = tx.auto_schedule(stencils(count).outputs).to_python()
+        assert set(re.findall("unroll|store_at", source)) == expected
 
 
 @pytest.mark.parametrize("name", ["softmax", "layer_norm"])
