@@ -94,6 +94,7 @@ PASSES: list[tuple[str, Pass]] = [
     ("unroll_irregular", _on_body(_unroll_irregular)),
     # Once a padded term is a bare product, and before a uniform one is parted from its addition.
     ("fuse_products", _on_body(lambda body, c: body if c.strict_fp else fuse_products(body))),
+    # For the vectors that neither unfuse nor partition has put in one row.
     ("unfuse_lanes", _plain(unfuse_lanes)),
     ("vectorize", _plain(vectorize)),
     # After vectorize, which so converts a register tile's body once.

@@ -88,6 +88,11 @@ def has_effect(*roots: Expr) -> bool:
     return any(EFFECT in root.symbols for root in roots)
 
 
+def is_invariant(scope: Stmt, *exprs: Expr) -> bool:
+    """Whether the expressions may be evaluated before `scope`, instead of inside it."""
+    return is_pure(*exprs) and all(scope.defined.isdisjoint(expr.symbols) for expr in exprs)
+
+
 def bind(name: str, value: Expr, lets: list[Stmt]) -> Expr:
     """A new variable that holds `value`, whose definition is appended to `lets`."""
     var = Var(name, value.dtype, value.lanes)

@@ -52,7 +52,7 @@ _COPIES = 8
 _RARE = 2
 """The depth of an edge of an edge. From there on, only innermost loops are worth their copies."""
 _LONG_LOOP = 12
-"""The edge of a loop with this many iterations is as rare as that."""
+"""An edge is as rare as that if its loop is this many times as long."""
 _SEPARATE_TAILS = 2
 _CONDITIONAL = frozenset({For, If, Select, "min", "max"})
 
@@ -107,11 +107,11 @@ class _Partitioner:
         body = self._versions(rest, _with_names(inside, names), likely, depth, self._step(loop))
         return replace(loop, body=block([*names, body]))
 
-    def _step(self, loop: For) -> int:
+    def _step(self, loop: For, iterations: int = 1) -> int:
         """How much deeper an edge of `loop` is. With unknown sizes, a tile's may be all it has."""
-        count = difference(loop.stop, loop.start)
-        is_long = loop.symbols.isdisjoint(self._tiles) if count is None else count >= _LONG_LOOP
-        return _RARE if is_long else 1
+        if (count := difference(loop.stop, loop.start)) is None:
+            return _RARE if iterations < _LONG_LOOP and self._tiles.isdisjoint(loop.symbols) else 1
+        return _RARE if count >= _LONG_LOOP * iterations else 1
 
     def _cut(self, loop: For, constraints: list[Expr], analyzer: Analyzer, depth: int) -> Stmt:
         starts, stops = [loop.start], [loop.stop]
@@ -130,10 +130,13 @@ class _Partitioner:
             replace(loop, start=normalize(maximum(first, end))) if stops[1:] else block([]),
         ]
         steady = self._inside(steady, loop.var, analyzer, depth, is_steady=True)
-        deeper = depth + self._step(loop)
 
         def finished(edge: Stmt) -> Stmt:
-            edge = self._inside(simplify(edge, analyzer), loop.var, analyzer, deeper, False)
+            edge, most = simplify(edge, analyzer), None
+            if isinstance(edge, For) and edge.var is loop.var:
+                _, most = analyzer.range(normalize(edge.stop - edge.start))
+            deeper = depth + self._step(loop, most or 1)
+            edge = self._inside(edge, loop.var, analyzer, deeper, is_steady=False)
             return serialize_gathers(edge, self._tiles)
 
         return block([finished(edges[0]), steady, finished(edges[1])])

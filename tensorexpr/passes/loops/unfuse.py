@@ -36,8 +36,7 @@ from ...ir.stmt import (
     walk,
     when,
 )
-from ..analysis.accesses import is_pure
-from ..analysis.invariance import invariance
+from ..analysis.accesses import is_invariant, is_pure
 from ..scalar.inline_lets import with_lane_indices_inlined
 from ..scalar.simplify import map_with_analyzer, simplify
 
@@ -80,7 +79,7 @@ def _change_innermost(body: Stmt, analyzer: Analyzer, by_rows: _ByRows) -> Stmt:
         return loop
     test, plain = TRUE, loop
     match loop.body:
-        case If(condition, inside, other) if other is NOTHING and invariance(loop)(condition):
+        case If(condition, inside, other) if other is NOTHING and is_invariant(loop, condition):
             test, plain, analyzer = (
                 condition,
                 replace(loop, body=inside),

@@ -29,9 +29,9 @@ from ..analysis.accesses import (
     MemoryAccess,
     access_of,
     freeze,
+    is_invariant,
     own_parts,
 )
-from ..analysis.invariance import invariance
 from ..scalar.simplify import map_with_analyzer
 from .scalarize import MAX_VARIABLES
 
@@ -104,13 +104,12 @@ def _invariant_cells(loop: For) -> dict[Buffer, dict[Expr, _Cell]]:
     """The cells of each outer buffer that `loop` accesses in no other way."""
     if "parallel" in loop.symbols:
         return {}
-    is_invariant = invariance(loop)
 
     def paths(statement: Stmt, path: _Path) -> Iterator[tuple[Stmt, _Path]]:
         yield statement, path
         for child, condition in zip(children(statement), _entry_conditions(statement), strict=True):
             terms = [term for term in chain("&", condition) if term is not TRUE]
-            yield from paths(child, (*path, *(t if is_invariant(t) else None for t in terms)))
+            yield from paths(child, (*path, *(t if is_invariant(loop, t) else None for t in terms)))
 
     found: dict[Buffer, dict[Expr, _Cell]] = defaultdict(dict)
     excluded: set[Buffer] = set()
@@ -120,7 +119,7 @@ def _invariant_cells(loop: For) -> dict[Buffer, dict[Expr, _Cell]]:
                 excluded.add(item.buffer)
             elif (access := access_of(item)) and access.buffer not in excluded:
                 key = access.load()
-                if not is_invariant(*key.operands):
+                if not is_invariant(loop, *key.operands):
                     excluded.add(access.buffer)
                 cell = found[access.buffer].setdefault(key, _Cell(access))
                 (cell.writes if item is statement else cell.reads).append(path)

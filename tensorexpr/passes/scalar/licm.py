@@ -5,7 +5,6 @@ It moves no division that might trap, nor one in a branch of the loop's body.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from ...ir.dtypes import INDEX
@@ -24,7 +23,7 @@ from ...ir.stmt import (
     statements_of,
     walk,
 )
-from ..analysis.invariance import invariance
+from ..analysis.accesses import is_invariant
 
 _NEVER_TRAPPING = {"truncdiv": "//", "truncmod": "%"}
 _MOVABLE = DIVISIONS | {Prefetch}
@@ -35,25 +34,27 @@ def hoist_invariants(body: Stmt) -> Stmt:
         return body
     if not isinstance(body, For):
         return map_children(body, hoist_invariants)
-    is_invariant = invariance(body)
-    lets, inside = _name_divisions(body.body, is_invariant)
+    lets, inside = _name_divisions(body)
     statements = statements_of(hoist_invariants(inside))
     local = {each.buffer for each in statements if isinstance(each, Allocate)}
     prefetches = [
         each
         for each in (statements if body.kind == "serial" else ())
-        if isinstance(each, Prefetch) and each.buffer not in local and is_invariant(*each.indices)
+        if isinstance(each, Prefetch)
+        and each.buffer not in local
+        and is_invariant(body, *each.indices)
     ]
     rest = block(each for each in statements if each not in prefetches)
     return block([*lets, *prefetches, replace(body, body=rest)])
 
 
-def _name_divisions(body: Stmt, is_invariant: Callable[..., bool]) -> tuple[list[Stmt], Stmt]:
-    """A `Let` for each invariant division, and `body` with their names."""
+def _name_divisions(loop: For) -> tuple[list[Stmt], Stmt]:
+    """A `Let` for each invariant division, and the loop's body with their names."""
+    body = loop.body
     lets: list[Stmt] = []
     names: dict[Expr, Expr] = {}
     for node in nodes_with(DIVISIONS, (e for each in walk(body) for e in expressions(each))):
-        if isinstance(node, Binary) and node.op in DIVISIONS and is_invariant(node):
+        if isinstance(node, Binary) and node.op in DIVISIONS and is_invariant(loop, node):
             if all(map(_is_index_arithmetic, postorder([node]))):
                 a, b = (rewrite(operand, lambda part: part, names) for operand in node.operands)
                 # What is proven of the operands holds inside the loop, which may never run.
