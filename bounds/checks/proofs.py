@@ -190,7 +190,8 @@ class ReadProofs:
 
 def require(domains: Domains, findings: Findings, bad_sizes: Set, kind: str, text: str) -> None:
     """Has the kernel refuse `bad_sizes` on entry."""
-    is_bad = condition_expr(domains.space, gist(bad_sizes, domains.assumed).coalesce())
+    known = domains.assumed.intersect(domains.space.facts_about(bad_sizes))
+    is_bad = condition_expr(domains.space, gist(bad_sizes, known).coalesce())
     findings.preconditions.append(
         (normalize(logical_not(is_bad)), size_failure(kind, text, is_bad))
     )

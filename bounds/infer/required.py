@@ -184,7 +184,12 @@ class RequiredRegions:
             with self._space.budget():
                 for tensor in stage.tensors:
                     images += (self._as_points(stage, tensor, r) for r in self.read(tensor, loop))
-                return self._union(stage, images, loop)
+                region = self._union(images, loop)
+            if self._domains.sizes and isinstance(stage.op, ComputeOp):
+                region = replace(region, points=self._tidied(stage, loop, region.points))
+            if _is_too_intricate(region):
+                raise TooHard
+            return region
         except TooHard:
             self._widened_at.add(loop)
             return self._widened(stage, loop, images)
@@ -197,25 +202,19 @@ class RequiredRegions:
         is_whole = required.intersect(self._domains.shape(tensor)).is_subset(image.points)
         return Region(required, image.reason or ("" if is_whole else RUNS_WHOLE))
 
-    def _union(self, stage: LoweredStage, images: list[Region], loop: Loop | None) -> Region:
-        space, sizes = self._space, self._domains.sizes
-        exact = points = space.nothing
+    def _tidied(self, stage: LoweredStage, loop: Loop | None, points: Set) -> Set:
+        context = self._domains.shape(stage.tensors[0]).intersect(self._running(loop))
+        return with_named_ends(self._domains, stage, self._domains.sizes.tidied(points, context))
+
+    def _union(self, images: list[Region], loop: Loop | None) -> Region:
+        exact = points = self._space.nothing
         for image in images:
-            piece = simplified(image.points)
-            points = piece if points is space.nothing else simplified(points.union(piece))
+            piece = simplified(self._domains.sizes.possible(image.points))
+            points = piece if points is self._space.nothing else simplified(points.union(piece))
             exact = exact if image.reason else exact.union(piece)
-        if sizes and isinstance(stage.op, ComputeOp):
-            context = self._domains.shape(stage.tensors[0]).intersect(self._running(loop))
-            points = sizes.tidied(points, context)
         if points.n_basic_set() > 1:
             points = convex_if_possible(points, self._running(loop))
-        if sizes and isinstance(stage.op, ComputeOp) and loop is None:
-            points = with_named_ends(self._domains, stage, points)
-        if points.n_basic_set() > MAX_PIECES or max(divisions(points), default=0) > _MAX_DIVISIONS:
-            raise TooHard
         reasons = [r.reason for r in images if r.reason and not r.points.is_subset(exact)]
-        if reasons and sum(divisions(points)) > _MAX_ESTIMATE_DIVISIONS:
-            raise TooHard
         reads: dict[Expr, list[SymbolicInterval]] = defaultdict(list)
         for var, found in (item for image in images for item in image.reads.items()):
             reads[var] += found
@@ -244,6 +243,13 @@ class RequiredRegions:
         innermost = {each.stage: each for each in (*loop.stage.path, loop)} if loop else {}
         iterations = [self.iteration(each) for each in innermost.values()]
         return self._space.all(test for each in iterations for test in each.conditions)
+
+
+def _is_too_intricate(region: Region) -> bool:
+    counts = divisions(region.points)
+    if len(counts) > MAX_PIECES or max(counts, default=0) > _MAX_DIVISIONS:
+        return True
+    return bool(region.reason) and sum(counts) > _MAX_ESTIMATE_DIVISIONS
 
 
 def _depth(loop: Loop | None) -> int:

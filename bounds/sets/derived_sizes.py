@@ -8,7 +8,8 @@ exact at the values that these parameters really have, and may say anything at o
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import reduce
 
 from ...ir.arith.intervals import Intervals
 from ...ir.arith.polynomial import terms
@@ -16,8 +17,10 @@ from ...ir.dtypes import INDEX
 from ...ir.expr import Expr, Var
 from .space import Set, Space, TooHard, gist, simple_hull, simplified
 
+_FEW_PIECES = 4
+"""So many cost less to keep than to test."""
 _MAX_PIECES = 16
-_MAX_OPERATIONS = 300_000
+_MAX_OPERATIONS = 500_000
 
 
 class DerivedSizes:
@@ -60,16 +63,25 @@ class DerivedSizes:
         """Whether it is seen to be, at the values that the sizes can have together."""
         if not self._occur_in(points):
             return points.is_empty()
+        return next(self._possible_pieces(points), None) is None
+
+    def possible(self, points: Set) -> Set:
+        """`points` less the pieces that are seen to be empty at those values."""
+        if points.n_basic_set() <= _FEW_PIECES or not self._occur_in(points):
+            return points
+        return reduce(Set.union, self._possible_pieces(points), self._space.nothing)
+
+    def _possible_pieces(self, points: Set) -> Iterator[Set]:
         space = self._space
-        points = points.intersect(space.facts_about(points))
+        facts = space.facts_about(points)
         # The heights and the widths are taken apart, so that their cases do not multiply.
         families: dict[frozenset[Expr], list[Expr]] = defaultdict(list)
-        for size in filter(self._definitions.__contains__, space.terms_of(points)):
+        for size in filter(self._definitions.__contains__, space.terms_of(points & facts)):
             families[space.sources(size)].append(size)
-        return points.is_empty() or all(
-            any(self._defined(f).is_disjoint(piece) for f in families.values())
-            for piece in points.get_basic_sets()
-        )
+        for piece in map(Set.from_basic_set, points.get_basic_sets()):
+            if not (known := piece.intersect(facts)).is_empty():
+                if not any(self._defined(each).is_disjoint(known) for each in families.values()):
+                    yield piece
 
     def _defined(self, sizes: list[Expr]) -> Set:
         """The values that `sizes` can have together, or more if those have too many cases."""
@@ -86,7 +98,7 @@ class DerivedSizes:
         points = points.intersect(context)
         facts = self._space.facts_about(points)
         try:
-            with self._space.budget():
+            with self._space.budget(_MAX_OPERATIONS):
                 possible = simplified(points.intersect(facts))
                 if possible.n_basic_set() > 1:
                     hull = Set.from_basic_set(simple_hull(possible)).intersect(context)
