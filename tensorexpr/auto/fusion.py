@@ -29,6 +29,8 @@ _ROW_START = 12
 _FAR_ROW_START = 150
 """The hardware's prefetcher has to find each new stretch of memory."""
 _TILE_START = 60
+_COPYING, _TRANSPOSING = 0.5, 2.5
+"""For each element of a panel."""
 _BLOCK_ROWS = (2, 3, 4, 6, 8)
 """For a block that has several rows only for the sake of its producers."""
 _SLACK = 0.03
@@ -255,7 +257,9 @@ class Grouper:
         """What starting a tile costs: its rows' first misses, and its panel."""
         width = 1 if block.column is None else tile[block.column]
         if block.style is Style.CONTRACTION:
-            return _TILE_START + self._node.depth * width * 0.5
+            strides = (access.stride(block.column or 0) for access in self._node.terms)
+            per_element = _TRANSPOSING if max(strides, default=0) > 1 else _COPYING
+            return _TILE_START + self._node.depth * width * per_element
         if block.column is None or width == self._box[block.column]:
             return _TILE_START
         rows = math.prod(tile) // width
