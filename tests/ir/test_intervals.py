@@ -49,3 +49,19 @@ def test_a_value_that_may_wrap_has_its_whole_type():
     intervals = Intervals({x: (0, 100)})
     assert intervals.of(narrow) == (0, 100)
     assert intervals.of(narrow + narrow) == (-128, 127)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_what_is_seen_under_assumptions_holds_wherever_they_do(seed):
+    rng, seen = random.Random(seed), 0
+    for _ in range(150):
+        a, b = (normalize(random_index(rng, 2)) for _ in range(2))
+        scales = [(var, rng.choice([-3, -1, 1, 2])) for var in (x, x, y, n)]
+        assumed = [normalize(var * scale < rng.randint(-2, 5)) for var, scale in scales]
+        if Intervals({}).assuming(assumed).never_exceeds(a, b):
+            seen += 1
+            for _ in range(40):
+                values = {var: rng.randint(-5, 5) for var in (x, y, n)}
+                if all(exact_constant(test, values) for test in assumed):
+                    assert exact_constant(a, values) <= exact_constant(b, values), (a, b)
+    assert seen > 5

@@ -7,7 +7,6 @@ polynomials become one object. What needs the ranges of variables is done in `bo
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from .. import dtypes
@@ -244,7 +243,7 @@ def _simplified(expr: Expr) -> Expr:
         case Binary(op, a, b) if a.dtype == INDEX:
             return _simplified_index_operation(expr, op, a, b)
         case Binary("&" | "|" as op, a, b) if a.dtype == BOOL and a.lanes == 1:
-            return _simplified_connective(expr, op, (a, b))
+            return _simplified_connective(expr, op, a, b)
         case Binary(op, Const() as a, Const() as b) if not dtypes.is_float(expr.dtype):
             return binary(op, a, b)
         case Not(Binary("<" | "<=" as op, a, b)) if a.dtype == INDEX:
@@ -258,8 +257,10 @@ def _simplified(expr: Expr) -> Expr:
     return expr
 
 
-def _simplified_connective(expr: Expr, op: str, operands: Iterable[Expr]) -> Expr:
-    folded = all_of(operands) if op == "&" else any_of(operands)
+def _simplified_connective(expr: Expr, op: str, a: Expr, b: Expr) -> Expr:
+    if a is not b and not isinstance(a, Const) and not isinstance(b, Const):
+        return expr
+    folded = all_of((a, b)) if op == "&" else any_of((a, b))
     if isinstance(folded, Const) and any(part.impure for part in postorder([expr])):
         return expr
     return folded
