@@ -51,7 +51,7 @@ class Step(NamedTuple):
         )
 
 
-def neutral(op: str, dtype: str) -> Expr:
+def neutral(op: str, dtype: str) -> Const:
     """What changes no value that it is combined with by `op`."""
     if dtypes.is_float(dtype):
         return constant({"+": -0.0, "*": 1.0, "min": math.inf, "max": -math.inf}[op], dtype)

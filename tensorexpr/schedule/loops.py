@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..ir import dtypes
-from ..ir.combiner import Step
 from ..ir.errors import ArgumentError, ArgumentTypeError, LimitError, ScheduleError
 from ..ir.exact import exact_constant
 from ..ir.expr import Expr, Var, is_operand, lift
@@ -233,7 +232,7 @@ class StageLoops:
         if not ancestors([axis], self.relations).isdisjoint(op.axis):
             cause = "a reduction is fused in it with an output axis, so lanes would race"
             remedy = "Vectorize an output axis or a reduce axis, and do not fuse the two."
-        elif not Step(reduction.accumulators, reduction.terms, reduction.combined).commutes():
+        elif not reduction.combining.commutes():
             cause = "lanes take the terms out of order, and the reducer is not known to commute"
             remedy = (
                 "Use one operator for each value, or selects that break ties by position. Or "

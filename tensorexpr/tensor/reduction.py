@@ -10,10 +10,10 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from ..ir import dtypes
+from ..ir.combiner import Step
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import (
     TRUE,
-    Binary,
     Const,
     Expr,
     Read,
@@ -26,11 +26,8 @@ from ..ir.expr import (
     mentions,
     minimum,
 )
-from ..ir.node import substitute
 from .axis import IterVar
 from .scalar import as_condition, max_value, min_value
-
-_COMMUTATIVE = frozenset({"+", "*", "min", "max", "&", "|", "^"})
 
 
 class Combiner(NamedTuple):
@@ -86,12 +83,13 @@ class Reduce(Expr):
     def start_values(self) -> tuple[Expr, ...]:
         return self.init or self.identity
 
+    @property
+    def combining(self) -> Step:
+        return Step(self.accumulators, self.terms, self.combined)
+
     def operator(self, at: int = 0) -> str | None:
         """The one commutative and associative operator that is a value's whole step, if any."""
-        step, own = self.combined[at], {self.accumulators[at], self.terms[at]}
-        if isinstance(step, Binary) and step.op in _COMMUTATIVE and {*step.operands} == own:
-            return step.op
-        return None
+        return self.combining.operator(at)
 
     @property
     def sum_types(self) -> dict[int, str]:
@@ -124,8 +122,7 @@ class Reduce(Expr):
         )
 
     def step(self, accumulated: Sequence[Expr], terms: Sequence[Expr]) -> tuple[Expr, ...]:
-        bound = dict(zip((*self.accumulators, *self.terms), (*accumulated, *terms), strict=True))
-        return tuple(substitute(value, bound) for value in self.combined)
+        return self.combining.applied(accumulated, terms)
 
     def describe(self) -> str:
         where = "" if self.condition is TRUE else f", where={self.condition}"

@@ -146,7 +146,9 @@ class _Partials:
     def around(self, scope: Stmt, vector_bytes: int) -> Stmt:
         reduction, lane = self._reduction, Var("lane")
         buffers = [*self._buffers, *([self._used] if self._used else [])]
-        starts = [neutral(op, b.dtype) for op, b in zip(reduction.operators, buffers, strict=False)]
+        starts: list[Expr] = [
+            neutral(op, b.dtype) for op, b in zip(reduction.operators, buffers, strict=False)
+        ]
         starts += (constant(0, buffer.dtype) for buffer in buffers[len(starts) :])
         cleared = _assign([self._at(buffer, lane) for buffer in buffers], starts)
         start = For(lane, index(0), index(self._lanes), cleared, "vectorized", self._lanes)
