@@ -33,7 +33,7 @@ from .schedule.schedule import Schedule
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Lowering makes millions of nodes and few cycles, and collections took a third of its time."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -64,7 +64,7 @@ class Lowered(Displayable):
             return self.program
         return Program(NestBuilder(self.program.bounds), self.program.function.name)
 
-    @_collector_paused()
+    @collector_paused()
     def trace(
         self, target: str | Target = "native", *, scalarize: bool = True, strict_fp: bool = False
     ) -> dict[str, Function]:
@@ -91,7 +91,7 @@ def _check(schedule: Schedule, args: Sequence[Any] | None) -> Sequence[Any]:
     return args
 
 
-@_collector_paused()
+@collector_paused()
 @room_for_deep_nests()
 def make_program(
     schedule: Schedule,
@@ -122,7 +122,7 @@ def lower(
     return Lowered(program, program_key(schedule, args, checked))
 
 
-@_collector_paused()
+@collector_paused()
 @room_for_deep_nests()
 def build(
     schedule: Schedule | Lowered,

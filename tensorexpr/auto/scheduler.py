@@ -8,7 +8,7 @@ from typing import Any
 
 from ..codegen.runtime.threads import thread_count
 from ..codegen.target import Target, resolve_target
-from ..driver import _collector_paused
+from ..driver import collector_paused
 from ..ir.expr import Expr, lift
 from ..schedule.schedule import Schedule, create_schedule
 from ..tensor.sizes import given_sizes
@@ -40,7 +40,7 @@ def auto_schedule(
     return schedule_with(outputs, machine, sizes, Choices())
 
 
-@_collector_paused()
+@collector_paused()
 def schedule_with(
     outputs: Any,
     machine: Machine,
