@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...ir.stmt import Function, all_nodes
+from ...ir.stmt import For, Function, Stmt, Store, all_nodes, statements_of, walk
 from . import scratch
 from .entry_points import SCRATCH, TEAM, Parameter, definition
 from .operations.externs import CALLBACK, STATUS, callback_type
 from .statements import Statements, calls_python, may_fail, outlined_attribute
 from .text.prelude import Prelude
 from .text.syntax import call
+
+_LEAST_ACCUMULATORS = 8
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Callee:
         implicit = [parameter for parameter, is_needed in needs.items() if is_needed]
         name, parameters = f"tx_{function.name}", [*parameters, *implicit]
         head = f"{outlined_attribute(c)} void {name}"
+        body.keeps_loops = _has_register_tile(function.body)
         text = definition(head, parameters, body.body())
         return cls(name, head, parameters, implicit, body.outlined, text)
 
@@ -55,3 +58,18 @@ class Callee:
         """`block` is where its scratch starts."""
         implicit = (block if each is SCRATCH else each.name for each in self.implicit)
         return call(self.name, *arguments, *implicit)
+
+
+def _has_register_tile(body: Stmt) -> bool:
+    """Its time then goes to a loop that is unrolled already.
+
+    gcc would spend half of its own on unrolling the loops that feed the tile and store it.
+    """
+
+    def accumulates(each: Stmt) -> bool:
+        return (
+            isinstance(each, Store) and each.buffer.lanes > 1 and each.buffer in each.value.symbols
+        )
+
+    loops = (each for each in walk(body) if isinstance(each, For))
+    return any(sum(map(accumulates, statements_of(x.body))) >= _LEAST_ACCUMULATORS for x in loops)

@@ -41,6 +41,7 @@ _OUTLINED = guarded(
     ["#define TX_OUTLINED __attribute__((noinline))"],
 )
 """Inlined early, a loop loses its restrict. And gcc 12 can miss its stores, and drop the call."""
+_ROLLED = "#pragma GCC unroll 1"
 _OPENMP = guarded(
     "defined(_OPENMP)",
     ["#define TX_OMP(directive) _Pragma(directive)"],
@@ -100,6 +101,8 @@ class Statements:
         self._registers: set[Buffer] = set()
         self._from_data: set[Expr] = set()
         self._fence = [f"{vector_memory.fence(c)};"] if _streams(function.body) else []
+        self.keeps_loops = False
+        """Whether the C compiler is told not to unroll."""
         self.outlined: list[str] = []
         """The functions that the parallel loops became."""
 
@@ -191,7 +194,9 @@ class Statements:
             # Bad data could make the range so long that its error would never be raised.
             if self._is_from_data(loop.start, loop.stop) and may_fail(all_nodes(loop.body)):
                 stop = f"{stop} && !__atomic_load_n({STATUS}, __ATOMIC_RELAXED)"
-            return self._for(loop, code[loop.start] + once, stop)
+            is_rolled = self.keeps_loops and all(isinstance(e, Const) for e in expressions(loop))
+            lines = self._for(loop, code[loop.start] + once, stop)
+            return [_ROLLED, *lines] if is_rolled else lines
 
     def _is_from_data(self, *roots: Expr) -> bool:
         return any(isinstance(node, Load) or node in self._from_data for node in postorder(roots))

@@ -185,6 +185,21 @@ def test_an_export_is_one_file_without_warnings(compiler, tmp_path):
         np.testing.assert_array_equal(copy.apply(a), smoothed(a, 4))
 
 
+def test_the_loops_around_a_register_tile_stay_rolled():
+    A, B, C = (te.placeholder((96, 96), name=name) for name in "ABC")
+    D = ops.matmul(ops.matmul(A, B), C)
+    s, args = te.create_schedule(D.op), [A, B, C, D]
+    assert "#pragma GCC unroll" not in tx.build(s, args).get_source()
+    for stage in (s[D], s[D.op.input_tensors[0]]):
+        rows, columns, i, j = stage.tile(*stage.op.axis, 8, 16)
+        stage.reorder(rows, columns, *stage.op.reduce_axis, i, j)
+        stage.unroll(i)
+        stage.vectorize(j)
+    kernel, a = tx.build(s, args), numbers((96, 96))
+    assert "#pragma GCC unroll 1" in kernel.get_source()
+    np.testing.assert_array_equal(kernel.apply(a, a, a), a @ a @ a)
+
+
 def test_a_network_is_right():
     x = source = te.placeholder((6, 16), name="x")
     weights = [te.placeholder((16, 16), name=f"w{number}") for number in range(4)]
