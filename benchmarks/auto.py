@@ -18,7 +18,7 @@ import tensorexpr as tx
 from examples.kernels import EXAMPLES, Example
 from tensorexpr import te
 
-from . import auto_halide
+from . import auto_halide, harness
 from .auto_programs import PROGRAMS, Program
 from .halide_pipelines import AUTOSCHEDULERS
 from .hand_schedules import contender
@@ -29,6 +29,7 @@ from .harness import (
     Figure,
     Group,
     Run,
+    Unavailable,
     aligned,
     cache_folder,
     empty,
@@ -67,6 +68,8 @@ def against_hand(example: Example, run: Run) -> Comparison:
 
 
 def tuned_against_hand(example: Example, run: Run) -> Comparison:
+    if not harness.with_peers:
+        raise Unavailable("it would tune as long again")
     args, inputs, expected = _prepare(example, run)
     schedule = tx.tune(args[-1], args, 0) if run.quick else _tuned(example.name, args, run)
     ours = contender("tune", tx.build(schedule, args), inputs, expected)

@@ -17,7 +17,6 @@ from tensorexpr.ir.node import postorder
 from tensorexpr.schedule.schedule import upstream
 from tensorexpr.tensor.compute import ComputeOp
 from tensorexpr.tensor.tensor import Tensor
-from tensorexpr.tuner.fingerprint import fingerprints
 
 from .harness import ALIGNMENT, Array, Contender, Unavailable, cache_folder, empty
 
@@ -89,6 +88,8 @@ class Translation:
 def contender(
     scheduler: str, args: Sequence[Tensor], inputs: Sequence[Array], threads: int
 ) -> Contender:
+    from tensorexpr.tuner.fingerprint import fingerprints  # the release imports this module too
+
     program = Translation(args)
     hl, output = program.hl, empty([int(extent) for extent in args[-1].shape])
     target = hl.get_host_target()

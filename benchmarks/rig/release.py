@@ -47,5 +47,7 @@ def contender(module: str, group: str, case: str, run: Run) -> Contender:
         values = vars(importlib.import_module(module)).values()
         found = next(each for each in values if isinstance(each, Group) and each.name == group)
         return found.cases[case](run).ours
+    except Unavailable:
+        raise
     except Exception as error:
         raise Unavailable(f"it cannot run {case}: {type(error).__name__}") from error
