@@ -5,10 +5,9 @@ from __future__ import annotations
 from ..ir.errors import LimitError
 from ..ir.limits import MAX_BUFFER_BYTES
 from ..ir.memory import Buffer
-from ..ir.stmt import Function, walk
+from ..ir.stmt import Function
 from .c import Emitter
 from .c.callees import Callee
-from .c.statements import is_parallel
 from .runtime.kernel import Kernel, obstacle
 from .signature import Signature, title_of
 from .toolchain.options import Options
@@ -29,8 +28,7 @@ class Compilation:
                     "than a process can address. Declare a smaller shape."
                 )
         self._options, self._emitter = options, Emitter(nest, options.target)
-        parallel = any(map(is_parallel, walk(nest.body)))
-        self._units = Units(title_of(nest.name), options, parallel)
+        self._units = Units(title_of(nest.name), options, "parallel" in nest.body.symbols)
         # The user's C may define what must exist only once.
         self._is_divided = not nest.c_sources and obstacle(options) is None
         self._waiting: list[Callee] = []

@@ -1,5 +1,5 @@
 """The loop IR as C11 with GCC vector types and OpenMP."""
 
-from .function import Emitter, emit
+from .function import Emitter
 
-__all__ = ["Emitter", "emit"]
+__all__ = ["Emitter"]

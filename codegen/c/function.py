@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ...ir.dtypes import is_float, is_stored_as_bits
 from ...ir.expr import Cast, Expr, ExternCall, Var, logical_not
 from ...ir.memory import Buffer
-from ...ir.stmt import Function, Scalar, all_nodes, walk
+from ...ir.stmt import Function, Scalar, all_nodes
 from ..source import SUCCESS, CSource
 from ..target import Target
 from . import entry_points, scratch
@@ -16,18 +16,13 @@ from .entry_points import RUN_ON_TEAM, SCRATCH, SIZE_FOR_TEAM, TEAM, Parameter, 
 from .expressions import Scope, Value
 from .operations import float16
 from .operations.externs import CALLBACK, STATUS, Externs, callback_type
-from .statements import Statements, calls_python, is_parallel, may_fail, outlined_attribute
+from .statements import Statements, calls_python, may_fail, outlined_attribute
 from .text.names import Names
 from .text.preamble import preamble
 from .text.prelude import Prelude, Type
 from .text.syntax import Lines
 
 _LINKED = '__attribute__((visibility("hidden")))'
-
-
-def emit(function: Function, target: Target) -> CSource:
-    """The C of a flattened function whose loops are all serial or parallel."""
-    return Emitter(function, target).kernel(function)
 
 
 class Emitter:
@@ -53,7 +48,7 @@ class Emitter:
         return self._callees[function.name]
 
     def kernel(self, function: Function) -> CSource:
-        """One self-contained file."""
+        """One self-contained file, of a flattened function whose loops are serial or parallel."""
         c, externs, nodes = self._c, self._externs, _nodes(function)
         callees = list(map(self.callee, function.callees))
         statements, parameters, scope = self._enter(function, "tx_parallel")
@@ -73,7 +68,6 @@ class Emitter:
         functions = _functions(c, function, self._symbol, parameters, size, run)
         self._own_text = "\n\n".join([*statements.outlined, *functions])
         texts = [*(callee.definition("static") for callee in callees), self._own_text]
-        bodies = (each.body for each in (function, *function.callees))
         return CSource(
             text=self._file(texts, any(is_float(node.dtype) for node in nodes)),
             symbol=self._symbol,
@@ -81,7 +75,7 @@ class Emitter:
             failures=tuple(externs.failures),
             callbacks=tuple(externs.callbacks),
             externs=_externs(nodes),
-            parallel=any(is_parallel(each) for body in bodies for each in walk(body)),
+            parallel=any("parallel" in each.body.symbols for each in (function, *function.callees)),
         )
 
     def unit(self, callees: Iterable[Callee]) -> str:

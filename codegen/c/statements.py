@@ -23,8 +23,10 @@ from ...ir.stmt import (
     Store,
     all_nodes,
     expressions,
+    is_parallel,
     statements_of,
     walk,
+    written_buffers,
 )
 from ...ir.vector import VectorLoad
 from . import scratch
@@ -53,10 +55,6 @@ def outlined_attribute(c: Prelude) -> str:
     return c.define("TX_OUTLINED", "\n".join(_OUTLINED))
 
 
-def is_parallel(statement: Stmt) -> bool:
-    return isinstance(statement, For) and statement.kind == "parallel"
-
-
 def _named_in(nodes: Iterable[Expr]) -> dict[Var | Buffer, None]:
     """The variables and buffers that `nodes` name, in order."""
     return {
@@ -76,10 +74,6 @@ def may_fail(nodes: list[Expr]) -> bool:
 
 def _streams(statement: Stmt) -> bool:
     return any(isinstance(inner, Store) and inner.streaming for inner in walk(statement))
-
-
-def _uses_heap(statement: Stmt) -> bool:
-    return any(isinstance(s, Allocate) and s.storage == "heap" for s in walk(statement))
 
 
 class Statements:
@@ -230,10 +224,8 @@ class Statements:
 
     def _captures(self, loop: For) -> Iterator[tuple[str, str]]:
         """The parameter and the argument for each thing from outside that the body uses."""
-        c, nodes, inside = self._c, all_nodes(loop.body), list(walk(loop))
-        touched = {s.buffer: None for s in inside if isinstance(s, Store | Prefetch)}
-        written = {s.buffer for s in inside if isinstance(s, Store)}
-        written |= {node.buffer for node in nodes if isinstance(node, Address)}
+        c, nodes, written = self._c, all_nodes(loop.body), written_buffers(loop.body, self._inputs)
+        touched = {s.buffer: None for s in walk(loop) if isinstance(s, Store | Prefetch)}
         for named in _named_in(nodes) | touched:
             if named not in self._scope:
                 continue
@@ -246,7 +238,7 @@ class Statements:
                 yield f"{c.type(t)} *{name}", f"&{name}"
             else:
                 yield declare(c.type(t), name), name
-        if _uses_heap(loop):
+        if "heap" in loop.symbols:
             sizes = scratch.sizes(self._function)
             part = scratch.thread_part(c, *map(self.spell(*sizes).__getitem__, sizes))
             yield f"void *restrict {scratch.BLOCK}", part

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import TypeGuard
 
 from .expr import FALSE, TRUE, Expr, Select, any_of, logical_not
 from .node import postorder
@@ -23,10 +24,9 @@ def evaluation_guards(roots: Iterable[Expr]) -> dict[Expr, Expr]:
     outer: dict[Expr, tuple[Expr, Expr]] = {}
     for node in reversed(order):
         guard = guards[node] = _merge(reached[node], outer)
-        if isinstance(node, Select) and node.condition.lanes == 1:
+        if is_lazy(node):
             reached[node.condition][guard] = None
-            taken = _within(guard, node.condition)
-            skipped = _within(guard, logical_not(node.condition))
+            taken, skipped = branch_guards(guard, node)
             outer[taken], outer[skipped] = (guard, skipped), (guard, taken)
             reached[node.true_value][taken] = None
             reached[node.false_value][skipped] = None
@@ -36,8 +36,15 @@ def evaluation_guards(roots: Iterable[Expr]) -> dict[Expr, Expr]:
     return guards
 
 
-def _within(guard: Expr, condition: Expr) -> Expr:
-    return condition if guard is TRUE else Select(guard, condition, FALSE)
+def is_lazy(node: Expr) -> TypeGuard[Select]:
+    """Whether it evaluates only the branch that it takes. A select of vectors needs both."""
+    return isinstance(node, Select) and node.condition.lanes == 1
+
+
+def branch_guards(guard: Expr, select: Select) -> list[Expr]:
+    """Those of the true and of the false value, given the select's own."""
+    tests = select.condition, logical_not(select.condition)
+    return [test if guard is TRUE else Select(guard, test, FALSE) for test in tests]
 
 
 def _merge(guards: dict[Expr, None], outer: dict[Expr, tuple[Expr, Expr]]) -> Expr:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import is_
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, TypeGuard
 
 from .arith.polynomial import simplify_node
 from .displayable import as_text
 from .expr import CallSite, Const, Expr, Var
-from .memory import Buffer, Failure, Storage
+from .memory import Address, Buffer, Failure, Storage
 from .node import Symbols, join_symbols, postorder, rewrite
 
 LoopKind: TypeAlias = Literal["serial", "parallel", "vectorized", "unrolled"]
@@ -166,6 +166,10 @@ def _declares(statement: Stmt) -> bool:
     return isinstance(statement, (Let, Allocate))
 
 
+def is_parallel(statement: Stmt) -> TypeGuard[For]:
+    return isinstance(statement, For) and statement.kind == "parallel"
+
+
 def statements_of(statement: Stmt) -> tuple[Stmt, ...]:
     return statement.body if isinstance(statement, Block) else (statement,)
 
@@ -241,6 +245,17 @@ def expressions(statement: Stmt) -> list[Expr]:
 def all_nodes(statement: Stmt) -> list[Expr]:
     """Every expression node in and under `statement`."""
     return postorder(expr for inner in walk(statement) for expr in expressions(inner))
+
+
+def own_symbols(statement: Stmt) -> Symbols:
+    """Those of the expressions that this statement itself evaluates."""
+    return join_symbols((), expressions(statement))
+
+
+def written_buffers(body: Stmt, inputs: set[Buffer | Scalar]) -> set[Buffer]:
+    """Those that it stores to, and those but `inputs` whose address it hands to a call."""
+    addressed = {node.buffer for node in all_nodes(body) if isinstance(node, Address)}
+    return {each.buffer for each in walk(body) if isinstance(each, Store)} | (addressed - inputs)
 
 
 def map_own_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt:

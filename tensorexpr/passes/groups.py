@@ -14,8 +14,8 @@ from typing import Any
 from ..bounds.sets.analyzer import Analyzer
 from ..ir.dtypes import HANDLE, INDEX
 from ..ir.expr import CallSite, Expr, Var, all_of, index, variables
-from ..ir.memory import ALIGNMENT, Address, Buffer, Failure, Load
-from ..ir.node import Node, postorder
+from ..ir.memory import Address, Buffer, Failure, Load
+from ..ir.node import Node
 from ..ir.serialize import serialize
 from ..ir.stmt import (
     Allocate,
@@ -28,15 +28,14 @@ from ..ir.stmt import (
     Scalar,
     Stmt,
     Store,
-    all_nodes,
     block,
-    children,
-    expressions,
     statements_of,
     walk,
+    written_buffers,
 )
-from .analysis.accesses import defined_variables, is_pure, own_parts, walk_nested
-from .memory.scalarize import MAX_VARIABLES
+from .analysis.accesses import is_pure, node_count, own_parts, walk_nested
+from .memory.scalarize import may_fit_registers
+from .scalar.limit_scalars import int64_scalars
 
 _LEAST_PROGRAM_SIZE = 1000
 """In expression nodes, counted as unrolled. A smaller program builds as soon in one piece."""
@@ -66,10 +65,7 @@ class _Outliner:
         self._assumptions = {fact: set(variables(fact)) for fact in assumptions}
         self._analyzer = Analyzer().assuming(all_of(assumptions))
         self._definitions: dict[Var, Let] = {}
-        # `limit_scalars` must see all the arithmetic on these.
-        self._unpassed: set[Var] = {
-            p.var for p in function.params if isinstance(p, Scalar) and p.dtype == "int64"
-        }
+        self._unpassed = int64_scalars(function)  # `limit_scalars` must see all their arithmetic
 
     def root(self, body: Stmt) -> Stmt:
         statements = statements_of(body)
@@ -80,9 +76,7 @@ class _Outliner:
             if all(isinstance(each, Let | Allocate) for each in statements[:-1]):
                 return block([*statements[:-1], self.root(last)])
         parts = _parts_of(statements)
-        sizes = [
-            _size(part) if any(isinstance(s, For) for s in walk(part)) else 0 for part in parts
-        ]
+        sizes = [node_count(part) if For in part.symbols else 0 for part in parts]
         if sum(sizes) < _LEAST_PROGRAM_SIZE or sum(map(bool, sizes)) < 2:
             return body
         pairs = zip(parts, sizes, strict=True)
@@ -104,13 +98,10 @@ class _Outliner:
         if any(v in self._unpassed or v.dtype in (HANDLE, "int64") or v.lanes > 1 for v in used):
             return part
         facts = all_of(fact for fact, named in self._assumptions.items() if named <= used)
-        inside = list(walk(body))
-        written = {s.buffer for s in inside if isinstance(s, Store)}
-        written |= {n.buffer for n in all_nodes(body) if isinstance(n, Address)} - self._inputs
-
+        written = written_buffers(body, self._inputs)
         key, objects = serialize([body, facts], lambda value: _structure(value, written))
         buffers = [each for each in objects if isinstance(each, Buffer)]
-        own = {s.buffer for s in inside if isinstance(s, Allocate)}
+        own = {s.buffer for s in walk(body) if isinstance(s, Allocate)}
         passed = [buffer for buffer in buffers if buffer not in own]
         scalars = [each for each in objects if isinstance(each, Var) and each in used]
         if key not in self.groups:
@@ -145,9 +136,9 @@ def _parts_of(statements: Sequence[Stmt]) -> list[Stmt]:
                 in_memory.add(buffer)
     starting: dict[int, list[Allocate]] = defaultdict(list)
     for each in statements:
-        if isinstance(each, Allocate) and each.buffer not in in_memory and _is_small(each.buffer):
+        if isinstance(each, Allocate) and may_fit_registers(each.buffer):
             at = uses[each.buffer]
-            if at and max(at) - min(at) < len(at):
+            if at and each.buffer not in in_memory and max(at) - min(at) < len(at):
                 if not any(isinstance(statements[position], Let) for position in at):
                     starting[min(at)].append(each)
     moved = {each for group in starting.values() for each in group}
@@ -162,17 +153,6 @@ def _parts_of(statements: Sequence[Stmt]) -> list[Stmt]:
                 parts.append(pending[0] if len(pending) == 1 else Block(tuple(pending)))
                 pending = []
     return parts
-
-
-def _size(statement: Stmt) -> int:
-    copies = statement.width if isinstance(statement, For) and statement.kind == "unrolled" else 1
-    own = len(postorder(expressions(statement)))
-    return own + (copies or 1) * sum(map(_size, children(statement)))
-
-
-def _is_small(buffer: Buffer) -> bool:
-    size = buffer.constant_bytes
-    return size is not None and size <= MAX_VARIABLES * ALIGNMENT
 
 
 def _accesses(body: Stmt) -> Iterator[tuple[Buffer, bool]]:
@@ -191,7 +171,7 @@ def _free_variables(body: Stmt) -> set[Var]:
     parts = [part for statement in walk(body) for part in own_parts(statement)]
     buffers = {buffer for part in parts if (buffer := getattr(part, "buffer", None))}
     named = variables(*(extent for buffer in buffers for extent in buffer.shape))
-    return {*named, *(part for part in parts if isinstance(part, Var))} - defined_variables(body)
+    return {*named, *(part for part in parts if isinstance(part, Var))} - body.defined
 
 
 def _structure(value: Any, written: set[Buffer]) -> Sequence[Any]:

@@ -10,7 +10,7 @@ from ..bounds.inference import Bounds
 from ..bounds.scan.scanning import Context
 from ..ir.dtypes import INDEX
 from ..ir.expr import CallSite, Expr, ExternCall, cast, index, maximum, mentions
-from ..ir.memory import Address, Buffer, Load, product
+from ..ir.memory import Address, Buffer, Load, line_length, product
 from ..ir.stmt import (
     NOTHING,
     Allocate,
@@ -20,6 +20,7 @@ from ..ir.stmt import (
     Stmt,
     Store,
     block,
+    is_parallel,
     map_children,
     transform,
     walk,
@@ -30,7 +31,6 @@ from ..schedule.frozen.schedule import LoweredStage
 from ..tensor.compute import ComputeOp
 
 MAX_THREADS = 1024
-_CACHE_LINE_SLOTS = 8
 
 _CLOCK_SOURCE = f"""\
 #include <time.h>
@@ -136,7 +136,7 @@ class _ProfilingBuilder(NestBuilder):
         nest = super().build()
         # Each clock is first started at a mark or around a parallel loop, which starts two.
         starts = len(self._marks) // 2 + 2 * sum(map(self._holds_stages_in_threads, walk(nest)))
-        row = 1 + starts + _CACHE_LINE_SLOTS  # padded, so that no two threads write one line
+        row = 1 + starts + line_length("int64")  # padded, so that no two threads write one line
         self.clocks = Buffer("clocks", "int64", (index(MAX_THREADS), index(row)))
         counting = _CountingBuilder(self.bounds, self.counts).build()
         return block([counting, self._with_switches(nest, [], None)])
@@ -163,7 +163,7 @@ class _ProfilingBuilder(NestBuilder):
 
     def _holds_stages_in_threads(self, loop: Stmt) -> bool:
         """A parallel loop that holds no other stage needs no clock inside it."""
-        if not (isinstance(loop, For) and loop.kind == "parallel"):
+        if not is_parallel(loop):
             return False
         return any(isinstance(s, Evaluate) and s.value in self._marks for s in walk(loop))
 

@@ -20,9 +20,9 @@ from .history import Call, recorded
 from .stage import AttachType, Stage, enclosing_groups
 
 
-def upstream(ops: Iterable[Any], boundary: Iterable[Any] = ()) -> list[Any]:
-    """`ops` and the operations behind them, producers first, up to but without `boundary`."""
-    return postorder(ops, set(boundary), lambda op: (tensor.op for tensor in op.input_tensors))
+def upstream(ops: Iterable[Any]) -> list[Any]:
+    """`ops` and the operations behind them, producers first."""
+    return postorder(ops, operands=lambda op: (tensor.op for tensor in op.input_tensors))
 
 
 class Schedule(Displayable):

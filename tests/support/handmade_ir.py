@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
+from tensorexpr.codegen.c import Emitter
 from tensorexpr.codegen.compilation import Compilation
 from tensorexpr.codegen.target import TARGETS, host_lacks, resolve_target
 from tensorexpr.codegen.toolchain.options import Options, resolve_libraries
@@ -107,3 +108,7 @@ class Table:
             if not same.all():
                 wrong.append(f"{label}: {got[~same][:3]}, not {want[~same][:3]}")
         assert not wrong, "\n".join(wrong)
+
+
+def emit(function, target):
+    return Emitter(function, target).kernel(function)

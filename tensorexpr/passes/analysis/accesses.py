@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...ir.expr import Expr, Select, Var
+from ...ir.expr import Expr, Var
+from ...ir.guards import is_lazy
 from ...ir.memory import Address, Buffer, Load
 from ...ir.node import EFFECT, nodes_with, postorder
 from ...ir.stmt import (
@@ -63,6 +64,12 @@ def own_nodes(statement: Stmt) -> list[Expr]:
     return postorder(expressions(statement))
 
 
+def node_count(statement: Stmt) -> int:
+    """The expression nodes in and under it, counted as unrolled."""
+    copies = statement.width if isinstance(statement, For) and statement.kind == "unrolled" else 1
+    return len(own_nodes(statement)) + (copies or 1) * sum(map(node_count, children(statement)))
+
+
 def own_parts(statement: Stmt, only: Collection[object] | None = None) -> list[Expr | Stmt]:
     """The nodes, with one of `only`, that `statement` itself evaluates, and then the statement."""
     roots = expressions(statement)
@@ -73,8 +80,7 @@ def certain_nodes(statement: Stmt) -> list[Expr]:
     """The nodes with a load that `statement` itself evaluates whichever way its selects go."""
 
     def eager(node: Expr) -> list[Expr]:
-        lazy = isinstance(node, Select) and node.condition.lanes == 1
-        return [each for each in node.operands[: 1 if lazy else None] if not is_pure(each)]
+        return [each for each in node.operands[: 1 if is_lazy(node) else None] if not is_pure(each)]
 
     return postorder(expressions(statement), operands=eager)
 

@@ -8,7 +8,17 @@ from ...ir.combiner import Step
 from ...ir.expr import Binary, Expr, Select, Var
 from ...ir.memory import Buffer, Load
 from ...ir.node import postorder, substitute
-from ...ir.stmt import Allocate, Block, For, Let, Stmt, Store, children, expressions, walk
+from ...ir.stmt import (
+    Allocate,
+    Block,
+    For,
+    Let,
+    Stmt,
+    Store,
+    children,
+    own_symbols,
+    walk,
+)
 
 
 class Reduction(NamedTuple):
@@ -36,8 +46,7 @@ class Reduction(NamedTuple):
 def _touches(statement: Stmt, buffers: set[Buffer]) -> bool:
     if isinstance(statement, (Allocate, Store)) and statement.buffer in buffers:
         return True
-    reads = (expr.symbols for expr in expressions(statement))
-    return not all(map(buffers.isdisjoint, reads))
+    return not buffers.isdisjoint(own_symbols(statement))
 
 
 def carried_stores(loop: For) -> list[Store]:
@@ -46,7 +55,7 @@ def carried_stores(loop: For) -> list[Store]:
     read: set[object] = set()
     stores: list[Store] = []
     for statement in walk(loop.body):
-        read.update(*(expr.symbols for expr in expressions(statement)))
+        read |= own_symbols(statement)
         match statement:
             case Let(var, value) if not varying.isdisjoint(value.symbols):
                 varying.add(var)

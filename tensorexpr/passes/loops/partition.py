@@ -39,7 +39,7 @@ from ...ir.stmt import (
     walk,
     when,
 )
-from ..analysis.accesses import own_nodes
+from ..analysis.accesses import node_count
 from ..memory.scalarize import may_fit_registers
 from ..scalar.simplify import map_with_analyzer, simplify
 from .edges import serialize_gathers
@@ -61,11 +61,6 @@ def partition(body: Stmt, analyzer: Analyzer, is_parameter: Callable[[Var], bool
     return _Partitioner(body, is_parameter).visit(body, analyzer, 0)
 
 
-def _size(statement: Stmt) -> int:
-    copies = statement.width if isinstance(statement, For) and statement.kind == "unrolled" else 1
-    return len(own_nodes(statement)) + (copies or 1) * sum(map(_size, children(statement)))
-
-
 class _Partitioner:
     def __init__(self, body: Stmt, is_parameter: Callable[[Var], bool]) -> None:
         self._is_parameter = is_parameter
@@ -75,7 +70,7 @@ class _Partitioner:
         self._tiles = set(filter(may_fit_registers, buffers))
 
     def _afford(self, body: Stmt, copies: int) -> bool:
-        cost = copies * _size(body)
+        cost = copies * node_count(body)
         if cost > self._budget or copies > self._copies:
             return False
         self._budget -= cost

@@ -7,10 +7,8 @@ between them was measured to take almost three times as long.
 
 from __future__ import annotations
 
-from ...ir.memory import Address, Load
-from ...ir.stmt import Block, Let, Prefetch, Stmt, Store, block, transform
-from ...ir.vector import VectorLoad
-from ..analysis.accesses import bind, is_pure, own_nodes
+from ...ir.stmt import Block, Let, Prefetch, Stmt, Store, block, own_symbols, transform
+from ..analysis.accesses import bind, is_pure
 
 _MOST_HELD = 8
 """Each waiting store holds a register."""
@@ -46,8 +44,7 @@ def _may_wait(statement: Stmt) -> bool:
 def _may_overtake(statement: Stmt, waiting: list[Store]) -> bool:
     if not isinstance(statement, Store | Let | Prefetch):
         return False
-    nodes = own_nodes(statement)
-    touched = {node.buffer for node in nodes if isinstance(node, Load | VectorLoad | Address)}
+    touched = own_symbols(statement)
     if isinstance(statement, Store) and not _may_wait(statement):
-        touched.add(statement.buffer)
+        touched |= {statement.buffer}
     return all(store.buffer not in touched for store in waiting)

@@ -11,10 +11,8 @@ from ...ir import dtypes
 from ...ir.errors import LimitError
 from ...ir.expr import Const, Expr, SizeVar, index, maximum
 from ...ir.limits import MAX_BUFFER_BYTES
-from ...ir.memory import ALIGNMENT, Address, Buffer, Load
-from ...ir.stmt import Allocate, For, Prefetch, Stmt, Store, children
-from ...ir.vector import VectorLoad
-from ..analysis.accesses import own_nodes
+from ...ir.memory import ALIGNMENT, Buffer
+from ...ir.stmt import Allocate, For, Prefetch, Stmt, Store, children, own_symbols
 
 _PAGE_BYTES = 4096
 """A load waits for an earlier store whose address is the same modulo this."""
@@ -43,7 +41,8 @@ def lifetimes(body: Stmt) -> dict[Buffer, Lifetime]:
             current[statement.buffer] = len(loops), copies[-1][1]
         if isinstance(statement, For):
             loops.append((position, {}))
-        for buffer in _used_buffers(statement) & current.keys():
+        written = [statement.buffer] if isinstance(statement, Store | Prefetch) else []
+        for buffer in current.keys() & own_symbols(statement).union(written):
             depth, uses = current[buffer]
             uses.append(position)
             if depth < len(loops):
@@ -61,11 +60,6 @@ def lifetimes(body: Stmt) -> dict[Buffer, Lifetime]:
         first, last = min(uses, default=0), max(uses, default=0)
         result[buffer] = result.get(buffer, 0) | (2 << last) - (1 << first)
     return result
-
-
-def _used_buffers(statement: Stmt) -> set[Buffer]:
-    used = {n.buffer for n in own_nodes(statement) if isinstance(n, Load | VectorLoad | Address)}
-    return used | {statement.buffer} if isinstance(statement, Store | Prefetch) else used
 
 
 @dataclass(eq=False)

@@ -13,13 +13,13 @@ from ...ir.node import substitute
 from ...ir.stmt import (
     NOTHING,
     Allocate,
-    For,
     Function,
     Invoke,
     Scalar,
     Stmt,
     block,
     children,
+    is_parallel,
     map_children,
     rewrite_expressions,
     statements_of,
@@ -39,7 +39,7 @@ def hoist_allocations(body: Stmt) -> Stmt:
     def strip(statement: Stmt) -> Stmt:
         if _is_memory(statement):
             return NOTHING
-        if isinstance(statement, For) and statement.kind == "parallel":
+        if is_parallel(statement):
             return replace(statement, body=hoist_allocations(statement.body))
         return map_children(statement, strip)
 
@@ -55,7 +55,7 @@ def plan_storage(function: Function) -> Function:
 
     def place_private(statement: Stmt) -> Stmt:
         nonlocal stack_used
-        if not (isinstance(statement, For) and statement.kind == "parallel"):
+        if not is_parallel(statement):
             return map_children(statement, place_private)
         inside, stack, heap = _place(statement.body, STACK_BYTES)
         stack_used = max(stack_used, stack)
@@ -125,7 +125,7 @@ def _declared(body: Stmt) -> dict[Buffer, None]:
     """The buffers without a place that `body` allocates outside its parallel loops."""
     if isinstance(body, Allocate):
         return {body.buffer: None} if body.storage == "memory" else {}
-    if isinstance(body, For) and body.kind == "parallel":
+    if is_parallel(body):
         return {}
     return {buffer: None for child in children(body) for buffer in _declared(child)}
 
@@ -135,7 +135,7 @@ def _separate_private_copies(body: Stmt) -> Stmt:
     shared = _declared(body)
 
     def visit(statement: Stmt) -> Stmt:
-        if not (isinstance(statement, For) and statement.kind == "parallel"):
+        if not is_parallel(statement):
             return map_children(statement, visit)
         twins = [buffer for buffer in _declared(statement.body) if buffer in shared]
         return replace_buffers(statement, {twin: twin.reshaped(twin.shape) for twin in twins})

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from ...ir.dtypes import HANDLE, INDEX
 from ...ir.errors import LimitError
-from ...ir.expr import FALSE, TRUE, Binary, Const, Expr, Not, Select, Var, constant, logical_not
-from ...ir.guards import evaluation_guards
+from ...ir.expr import TRUE, Binary, Const, Expr, Not, Select, Var, constant
+from ...ir.guards import branch_guards, evaluation_guards, is_lazy
 from ...ir.limits import MAX_EXPRESSION_NODES
 from ...ir.memory import Address
 from ...ir.node import nodes_with, postorder, rewrite
@@ -25,6 +25,7 @@ from ...ir.stmt import (
     expressions,
     map_children,
     map_own_expressions,
+    own_symbols,
     statements_of,
 )
 from ...ir.vector import Broadcast, FirstLanes
@@ -62,13 +63,12 @@ def _groups(statements: Sequence[Stmt]) -> Iterator[list[Stmt]]:
     group: list[Stmt] = []
     defined: set[Expr] = set()
     for statement in statements:
-        may_write = any(Address in expr.symbols for expr in expressions(statement))
-        reads = (expr.symbols for expr in expressions(statement))
-        if group and (may_write or not all(map(defined.isdisjoint, reads))):
+        read = own_symbols(statement)
+        if group and (Address in read or not defined.isdisjoint(read)):
             yield group
             group, defined = [], set()
         group.append(statement)
-        if isinstance(statement, Let) and not may_write:
+        if isinstance(statement, Let) and Address not in read:
             defined.add(statement.var)
         else:
             yield group
@@ -84,12 +84,8 @@ class _Test(Expr):
     condition: Expr
 
 
-def _is_lazy(node: Expr) -> bool:
-    return isinstance(node, Select) and node.condition.lanes == 1
-
-
 def _mark_test(node: Expr) -> Expr:
-    if not _is_lazy(node):
+    if not is_lazy(node):
         return node
     return node.with_operands([_Test(node.operands[0]), *node.operands[1:]])
 
@@ -107,7 +103,7 @@ class _Sharing:
         self._roots = roots
         self._marked = roots
         self._guards: dict[Expr, Expr] = {}
-        if any(map(_is_lazy, nodes_with({Select}, roots))):
+        if any(map(is_lazy, nodes_with({Select}, roots))):
             done: dict[Expr, Expr] = {}
             self._marked = [rewrite(root, _mark_test, done) for root in roots]
             self._guards = _guards_known_in_time(self._marked)
@@ -129,12 +125,8 @@ class _Sharing:
                     "the stages that are inlined into it."
                 )
             paths = [use.guard] * len(use.node.operands)
-            if _is_lazy(use.node):
-                test = use.node.operands[0]
-                paths[1:] = [
-                    each if use.guard is TRUE else Select(use.guard, each, FALSE)
-                    for each in (test, logical_not(test))
-                ]
+            if is_lazy(use.node):
+                paths[1:] = branch_guards(use.guard, use.node)
             self._operands[use] = list(map(self._use, use.node.operands, paths))
         return self._operands[use]
 

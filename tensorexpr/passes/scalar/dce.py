@@ -20,8 +20,8 @@ from ...ir.stmt import (
     Stmt,
     Store,
     children,
-    expressions,
     map_children,
+    own_symbols,
 )
 from ..analysis.accesses import has_effect
 
@@ -54,7 +54,7 @@ class _Dependences:
 
     def _add(self, statement: Stmt, around: list[int]) -> None:
         number, declared = next(self._numbers), self._declared
-        read = (symbol for expr in expressions(statement) for symbol in expr.symbols)
+        read = own_symbols(statement)
         self.needs[number] += [*around, *(declared[each] for each in read if each in declared)]
         match statement:
             case Block() | For() | If():

@@ -9,15 +9,19 @@ from ...ir.arith.magnitudes import Magnitudes, Side, fits
 from ...ir.expr import Binary, Cast, Expr, Var, index
 from ...ir.limits import MAX_BUFFER_BYTES
 from ...ir.memory import size_failure
-from ...ir.node import postorder, rewrite
+from ...ir.node import postorder, substitute
 from ...ir.stmt import Function, Let, Scalar, all_nodes, rewrite_expressions, walk
 
 _CUTS = {"min": 2 * MAX_BUFFER_BYTES, "max": -2 * MAX_BUFFER_BYTES}
 
 
+def int64_scalars(function: Function) -> set[Var]:
+    return {p.var for p in function.params if isinstance(p, Scalar) and p.dtype == "int64"}
+
+
 def limit_scalars(function: Function, idle: Collection[Side]) -> Function:
     """Cuts off the `idle` ends of their ranges, and tests the others on entry."""
-    scalars = {p.var for p in function.params if isinstance(p, Scalar) and p.dtype == "int64"}
+    scalars = int64_scalars(function)
     if not scalars:
         return function
     names = {each.var: each.value for each in walk(function.body) if isinstance(each, Let)}
@@ -30,11 +34,11 @@ def limit_scalars(function: Function, idle: Collection[Side]) -> Function:
     test = fits(most, cut)
     text = "an index or a loop bound would not fit in 64 bits. Pass a value nearer to 0."
     done = cut | {node: node for node in nodes if isinstance(node, Cast) and node.value in cut}
-    others = ((rewrite(each, _same, done), failure) for each, failure in function.preconditions)
+    others = ((substitute(each, done), failure) for each, failure in function.preconditions)
     return replace(
         function,
         preconditions=((test, size_failure("value", text, test)), *others),
-        body=rewrite_expressions(function.body, _same, done),
+        body=rewrite_expressions(function.body, lambda node: node, done),
     )
 
 
@@ -44,7 +48,3 @@ def _cut(var: Var, idle: Collection[Side]) -> Expr:
         if (var, op) in idle:
             value = Binary(op, value, index(end))
     return value
-
-
-def _same(node: Expr) -> Expr:
-    return node

@@ -13,7 +13,7 @@ from itertools import groupby
 from ...ir import dtypes
 from ...ir.arith.polynomial import simplify_node, split_constant, terms
 from ...ir.expr import Expr, Var
-from ...ir.memory import ALIGNMENT, Address, Buffer
+from ...ir.memory import ALIGNMENT, Address, Buffer, line_length
 from ...ir.node import nodes_with
 from ...ir.stmt import (
     Allocate,
@@ -63,7 +63,7 @@ def _share(run: list[Stmt], local: set[Buffer]) -> list[Stmt]:
     shared: dict[Expr, Expr] = {}
     pending: dict[Expr, Let] = {}
     for (buffer, base), taps in _rows(run, local).items():
-        lanes = ALIGNMENT // dtypes.itemsize(buffer.dtype)
+        lanes = line_length(buffer.dtype)
         aligned = _is_multiple(base, lanes) and _is_multiple(buffer.size, lanes)
         for cluster in _neighbours(sorted(taps), lanes):
             loads: dict[int, Expr] = {}

@@ -5,12 +5,11 @@ import math
 import numpy as np
 import pytest
 
-from tensorexpr.codegen.c import emit
 from tensorexpr.codegen.target import TARGETS, host_lacks, resolve_target
 from tensorexpr.ir.dtypes import ELEMENT_TYPES, FLOATS, SIGNED, UNSIGNED
 from tensorexpr.ir.expr import FOLD, Binary, Call, Cast, Not, Select, constant
 from tensorexpr.ir.vector import Broadcast, FirstLanes, Lane, Pack, Shuffle
-from tests.support.handmade_ir import Table, compile_strictly
+from tests.support.handmade_ir import Table, compile_strictly, emit
 
 SIZE = 256
 COMPARE = {"==": np.equal, "!=": np.not_equal, "<": np.less, "<=": np.less_equal}

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tensorexpr.codegen.c import emit
 from tensorexpr.codegen.c.operations import vector_memory
 from tensorexpr.codegen.runtime.callbacks import register_func
 from tensorexpr.codegen.target import TARGETS, host_lacks, resolve_target
@@ -24,6 +23,7 @@ from tests.support.handmade_ir import (
     array,
     build,
     compile_strictly,
+    emit,
     function,
     loop,
     read,

@@ -11,13 +11,13 @@ import pytest
 
 import tensorexpr as tx
 from tensorexpr import load, ops, te
-from tensorexpr.codegen.c import emit
 from tensorexpr.codegen.c.text.names import is_system_header
 from tensorexpr.codegen.runtime.callbacks import register_func
 from tensorexpr.codegen.target import host_arch, resolve_target
 from tensorexpr.ir.errors import ArgumentError, Error, OutOfRangeError, ToolchainError
 from tests.support import EXPORTS_V1, ROOT
 from tests.support import runtime_kernels as kernels
+from tests.support.handmade_ir import emit
 from tests.support.runtime_kernels import compiled
 
 same = np.testing.assert_array_equal
