@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 
@@ -124,7 +125,22 @@ class RequiredRegions:
         reason = "" if is_affine else f"what {stage.name} computes is not affine in its outer loops"
         if skipping := self.uncertain_loop(stage.path[_depth(loop) :]):
             reason = f"{stage.name} reads it in those iterations of {skipping} that turn out to run"
+        if stage.store_depth is not None:
+            points = self._over_window(points, moving)
         return Region(space.without(points, moving), reason)
+
+    def _over_window(self, points: Set, loops: Sequence[Var]) -> Set:
+        """Joins what a sliding stage computes at first with what it adds later, loop by loop.
+
+        Once the strip's loop is gone too, only a `%` tells the two apart. Every producer would
+        inherit that, and the divisions of a chain's strips would multiply.
+        """
+        with suppress(TooHard):
+            for var in reversed(loops):
+                with self._space.budget():
+                    joined = self._space.without(points, [var]).coalesce()
+                points = joined
+        return points
 
     def read(self, tensor: Tensor, loop: Loop | None) -> list[Region]:
         """What each access to `tensor` reads in one iteration of `loop`."""

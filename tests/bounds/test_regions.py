@@ -506,3 +506,26 @@ def test_two_runs_of_a_split_axis_share_the_producer_of_a_tile(factor):
     s[C].compute_at(s[B], s[B].split(B.op.axis[0], 3)[0])
     s[P].compute_at(s[C], s[C].split(C.op.axis[0], factor)[0])
     assert check(s, [A], B, count, 32).exact
+
+
+def test_the_strips_of_one_group_of_windows_leave_no_trace_in_the_groups_before():
+    """As a `%` in every region further up, the strips' heights would take isl minutes."""
+
+    def stencil(x):
+        shape = [n - 2 for n in x.shape]
+        return te.compute(shape, lambda i, j: x[i, j + 1] + x[i + 1, j] + x[i + 2, j + 2])
+
+    chain = [te.placeholder((160, 30), name="A")]
+    for _ in range(9):
+        chain.append(stencil(chain[-1]))
+    s, args = te.create_schedule(chain[-1].op), [chain[0], chain[-1]]
+    for last, height in (3, 29), (6, 23), (9, 17):
+        root = s[chain[last]]
+        strip, row = root.split(root.op.axis[0], height)
+        for producer in chain[last - 2 : last]:
+            s[producer].compute_at(root, row)
+            s[producer].store_at(root, strip)
+            s[producer].compute_box()
+    for found in Bounds(FrozenSchedule(s, args)).required.bounds.values():
+        assert not any(space.divisions(found.region.points)) and not found.reuse_note
+    tx.verify(s, args)
