@@ -14,7 +14,11 @@ from ...schedule.relations import Fuse, Split
 from ...tensor.axis import IterVar
 from ..infer.region import StageBounds
 from ..infer.shuffles import hide_shuffled_digits
-from ..sets.space import Set, Space, TooHard, simplified
+from ..sets.space import Set, Space, TooHard, divisions, simplified
+
+_MAX_OPERATIONS = 200_000
+_MAX_DIVISIONS = 8
+"""In all pieces together. Each projection nests those of the last, and isl's steps grow slow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +175,8 @@ def _projection(space: Space, points: Set, inner: Sequence[Var]) -> Set:
     """Exact if that is affordable. More than that only costs idle iterations."""
     projected = space.without(points, inner)
     try:
-        with space.budget():
-            return simplified(projected)
+        with space.budget(_MAX_OPERATIONS):
+            exact = simplified(projected)
     except TooHard:
         return projected.remove_divs()
+    return exact if sum(divisions(exact)) <= _MAX_DIVISIONS else projected.remove_divs()

@@ -9,6 +9,7 @@ import islpy as isl
 import numpy as np
 import pytest
 
+import tensorexpr as tx
 from tensorexpr import te
 from tensorexpr.bounds.sets.expressions import stated_bounds
 from tensorexpr.bounds.sets.space import DIM, PARAM, Space, convex_if_possible, simple_hull, stride
@@ -140,3 +141,23 @@ for _ in range(200):
 """
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
+
+
+def test_remainders_in_a_condition_do_not_nest_without_end_in_the_outer_loops():
+    n = te.size_var("n")
+    A, ends = te.placeholder((n, n), "int32"), te.placeholder((7,), "int32")
+
+    def total(i, j):
+        r, k = te.reduce_axis((0, ends[i])), te.reduce_axis((0, n - 3))
+        return te.sum(A[r, k], [r, k], where=(i + j + 2 - k) % 5 * 15 >= (r - k + 6) % 3 * 3)
+
+    B = te.compute((7, n), total)
+    s = te.create_schedule(B.op)
+    parts = s[s.rfactor(B, s[B].split(B.op.reduce_axis[1], 4)[1], 2)]
+    parts.compute_at(s[B], s[B].op.axis[1])
+    parts.reorder(*parts.op.reduce_axis, parts.op.axis[2])
+    a, stops = whole_numbers((13, 13)).astype("int32"), np.int32([0, 1, 13, 5, 2, 9, 7])
+    i, j, r, k = np.ogrid[:7, :13, :13, :10]
+    is_term = ((i + j + 2 - k) % 5 * 15 >= (r - k + 6) % 3 * 3) & (r < stops[i])
+    found = tx.build(s, [A, ends, B]).apply(a, stops)
+    np.testing.assert_array_equal(found, (a[:, :10] * is_term).sum((2, 3)))
