@@ -188,7 +188,10 @@ class Accumulators:
 
         def blocks(context: Context) -> Stmt:
             loops = self._loops(stage, levels[outer:], context, inside, last)
-            return _strip_mined(loops, size, self._flush(elements, within, context))
+            blocked = _strip_mined(loops, size, self._flush(elements, within, context))
+            # Where lengths vary, as in a sparse matrix, most are too short to hide the blocks.
+            varies = not self._bounds.space.is_invariant(self._test)
+            return when(self._is_long, blocked, loops) if varies else blocked
 
         return self._loops(stage, levels[:outer], context, blocks, False)
 

@@ -1,5 +1,7 @@
 """A float sum's error does not grow with its length, whatever the schedule."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -161,6 +163,21 @@ def test_ranges_conditions_start_values_and_tuples():
     for results in (kernel.apply(a, cuts), tx.evaluate(outputs, {A: a, ends: cuts})):
         for found, want in zip(results, expected, strict=True):
             np.testing.assert_allclose(found, want, rtol=3e-5)
+
+
+def test_only_the_long_rows_of_a_ragged_sum_enter_a_loop_of_blocks():
+    A, ends = te.placeholder((LONG, 32)), te.placeholder((6,), "int32")
+
+    def row(i, j):
+        k = te.reduce_axis((ends[i], ends[i + 1]), "k")
+        return te.sum(A[k, j], k)
+
+    B = te.compute((5, 32), row)
+    kernel = tx.build(tx.auto_schedule(B), [A, ends, B])
+    assert re.search(r"if \(is_long\) {\s+for \(\w+ k_block", kernel.get_source())
+    a, cuts = tenths(32, LONG).T.copy(), np.int32([0, 5, 5, 4101, 8198, LONG])
+    for found, terms in zip(kernel.apply(a, cuts), np.split(a, cuts[1:-1]), strict=True):
+        assert_accurate(found, terms, axis=0)
 
 
 def test_infinities_and_overflow_survive_the_blocks():
