@@ -17,6 +17,8 @@ _MAX_CANDIDATES = 12
 _MAX_DIVISIONS = 6
 _MAX_START_DIVISIONS = 60
 """In the conditions of all its cases. With more, isl can take minutes to spell them out."""
+_MAX_BOUND_CASES = 4
+"""Derived sizes bring cases that cannot occur, and a bound on many costs more than it saves."""
 _MAX_JOINT_CASES = 9
 """A difference of two piecewise values has a case for each pair of theirs."""
 
@@ -108,6 +110,8 @@ def upper_bound(space: Space, points: Set, value: Expr) -> Expr | None:
     candidates = dict.fromkeys(bound for upper in per_piece for bound in upper)
     kept = [bound for bound in candidates if space.implies(reached, var <= bound)]
     if not kept:
+        if space.size_facts and len(per_piece) > _MAX_BOUND_CASES:
+            return None
         return extreme("max", (extreme("min", upper) for upper in per_piece))
     tightest = (b for b in kept if all(space.implies(reached, b <= other) for other in kept))
     return next(tightest, extreme("min", kept))

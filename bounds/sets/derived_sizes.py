@@ -42,9 +42,10 @@ class DerivedSizes:
                     definition = space.abstract(term)
                     definition = definition.intersect(self._ranges(space.terms_of(definition)))
                     facts = Set.from_basic_set(simple_hull(definition.remove_divs()))
-                self._definitions[term], space.size_facts[term] = definition, facts
-            except TooHard:
-                pass  # nothing is known of it
+            except TooHard:  # spelled out, it would be as hard in every set that has it
+                space.make_parameter(term)
+                definition = facts = self._ranges([term])
+            self._definitions[term], space.size_facts[term] = definition, facts
 
     def _ranges(self, sizes: Iterable[Expr]) -> Set:
         ends = [(size, *self._intervals.of(size)) for size in sizes if size.dtype == INDEX]

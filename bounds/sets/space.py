@@ -127,8 +127,11 @@ class Space:
     def abstract(self, size: Expr) -> Set:
         """Makes `size` a parameter. Gives the set that ties that to its value."""
         value = self.value(size)
-        self.size_facts[size], self._values[size] = self.universe, self.parameter(size)
+        self.make_parameter(size)
         return self._values[size].eq_set(value)
+
+    def make_parameter(self, size: Expr) -> None:
+        self.size_facts[size], self._values[size] = self.universe, self.parameter(size)
 
     def facts_about(self, points: Set) -> Set:
         """What is known of the derived sizes in `points`."""

@@ -307,7 +307,7 @@ class Grouper:
     ) -> bool:
         """Whether just one dimension of a footprint moves, and only with the rows."""
         if self._graph.is_long_pipeline:
-            return False  # bound inference can take minutes over the windows of a long chain
+            return False  # windows make a long chain's regions, and so its build, much larger
         loops = [axis for axis, n in enumerate(tile) if _part(block, Granularity.ROW, axis, n) < n]
         return loops == [block.row] and sum(a != b for a, b in zip(whole, piece, strict=True)) == 1
 

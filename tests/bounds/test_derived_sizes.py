@@ -97,3 +97,29 @@ def test_a_constant_bound_on_a_derived_size_is_seen():
     B = te.compute(A.shape, lambda i: A[i] * 2, name="B")
     C = te.compute((te.min(n // 2, 8),), lambda i: B[i] + 1, name="C")
     assert tx.analyze(te.create_schedule(C.op), [A, C])["B"].allocation == 8
+
+
+def test_a_box_with_many_cases_of_sizes_stays_brief():
+    def padded(x, i):
+        return te.if_then_else(te.all(i >= 0, i < x.shape[0]), x[i], 0)
+
+    m = te.var("m")
+    width = te.max(2 * n, m)
+    A = te.placeholder((n,), "int32", name="A")
+    B = te.compute((2 * n,), lambda i: padded(A, te.min(i, n - 1)), name="B")
+    C = te.compute((width,), lambda i: clamped(B, i + 1) + clamped(B, 2 * n - 1 - i), name="C")
+    D = te.compute(
+        (te.max(7 - width, 1),),
+        lambda i: padded(C, te.min(i + 1, width - 1)) + padded(C, width - 1 - i),
+        name="D",
+    )
+    s = te.create_schedule(D.op)
+    s[B].compute_at(s[C], s[C].split(C.op.axis[0], 4)[0])
+    s[B].vectorize(s[B].split(B.op.axis[0], 3)[1])
+    kernel = tx.build(s, [A, m, D])
+    assert len(kernel.get_source()) < 50_000
+    for rows, columns in [(1, 1), (1, 5), (2, 3), (3, 9)]:
+        a = np.arange(1, rows + 1, dtype=np.int32) ** 3
+        np.testing.assert_array_equal(
+            kernel.apply(a, columns), *tx.evaluate([D], {A: a, m: columns})
+        )
