@@ -18,9 +18,7 @@ import tensorexpr as tx
 from examples.kernels import EXAMPLES, Example
 from tensorexpr import te
 
-from . import auto_halide, harness
-from .auto_programs import PROGRAMS, Program
-from .halide_pipelines import AUTOSCHEDULERS
+from . import harness
 from .hand_schedules import contender
 from .harness import (
     Array,
@@ -36,6 +34,9 @@ from .harness import (
     optional,
     random_array,
 )
+from .peers import auto_halide
+from .peers.halide_pipelines import AUTOSCHEDULERS
+from .programs.small import PROGRAMS, Program
 
 TUNE_SECONDS = float(os.environ.get("TENSOREXPR_TUNE_SECONDS", "60"))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 import tensorexpr as tx
 
-from . import whole_programs
+from .programs import whole
 
 
 def _peak_kilobytes() -> int:
@@ -25,7 +25,7 @@ def _peak_kilobytes() -> int:
 
 def main(name: str, size: str, result: str = "") -> None:
     before, start = _peak_kilobytes(), time.perf_counter()
-    program = getattr(whole_programs, name)(int(size))
+    program = getattr(whole, name)(int(size))
     kernel = tx.build(tx.auto_schedule(program.outputs), program.inputs + program.outputs)
     seconds, memory = time.perf_counter() - start, _peak_kilobytes() - before
     if result:

@@ -17,8 +17,8 @@ import numpy as np
 
 import tensorexpr as tx
 
-from . import whole_programs
 from .harness import Array, Comparison, Contender, Figure, Group, Run, Unavailable, empty
+from .programs import whole
 from .rig.tables import duration
 
 BUILDS = Group("builds", "From definition to kernel, against the release", threaded=False)
@@ -49,7 +49,7 @@ def _program(title: str, run: Run) -> tuple[str, int]:
 
 @cache
 def _expected(name: str, size: int) -> Array:
-    program = getattr(whole_programs, name)(size)
+    program = getattr(whole, name)(size)
     return tx.evaluate(program.outputs, dict(zip(program.inputs, program.arrays(), strict=True)))[0]
 
 
@@ -129,7 +129,7 @@ def _memory_growth(title: str, run: Run) -> Figure:
 
 def _kernel(title: str, run: Run) -> Comparison:
     name, size = _program(title, run)
-    program, expected = getattr(whole_programs, name)(size), _expected(name, size)
+    program, expected = getattr(whole, name)(size), _expected(name, size)
     kernel = tx.build(tx.auto_schedule(program.outputs), program.inputs + program.outputs)
     result = empty(expected.shape)
     ours = Contender("tensorexpr", partial(kernel, *program.arrays(), result), result)

@@ -8,10 +8,10 @@ from types import ModuleType
 
 from examples.kernels import blur, harris, unsharp
 
-from . import halide_pipelines as pipelines
-from .halide_pipelines import HandSchedule
 from .hand_schedules import workload
 from .harness import Comparison, Group, Run, optional
+from .peers import halide_pipelines as pipelines
+from .peers.halide_pipelines import HandSchedule
 
 GROUP = Group("images", "Image pipelines, 3840x2160", mean_target=1.15)
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tensorexpr as tx
-from benchmarks.auto_programs import PROGRAMS
-from benchmarks.whole_programs import stencils
+from benchmarks.programs.small import PROGRAMS
+from benchmarks.programs.whole import stencils
 from examples.kernels import EXAMPLES
 from tensorexpr import ops, te
 from tests.support.auto_cases import computed, random_schedule, replayed

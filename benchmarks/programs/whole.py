@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorexpr import ops, te
 
-from .harness import Array, random_array
+from ..harness import Array, random_array
 
 
 @dataclass

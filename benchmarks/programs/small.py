@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tensorexpr import te
 
-from .harness import Array
+from ..harness import Array
 
 Tensors = list[Any]
 _BINOMIAL = (1 / 16, 4 / 16, 6 / 16, 4 / 16, 1 / 16)

@@ -18,7 +18,7 @@ from tensorexpr.schedule.schedule import upstream
 from tensorexpr.tensor.compute import ComputeOp
 from tensorexpr.tensor.tensor import Tensor
 
-from .harness import ALIGNMENT, Array, Contender, Unavailable, cache_folder, empty
+from ..harness import ALIGNMENT, Array, Contender, Unavailable, cache_folder, empty
 
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 

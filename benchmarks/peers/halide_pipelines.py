@@ -16,7 +16,7 @@ from typing import Any
 
 from examples.kernels import blur, harris, unsharp
 
-from .harness import ALIGNMENT, Array, Contender, Unavailable, cache_folder, empty
+from ..harness import ALIGNMENT, Array, Contender, Unavailable, cache_folder, empty
 
 AUTOSCHEDULERS = ("Mullapudi2016", "Adams2019")
 

@@ -1,0 +1,1 @@
+"""The versions that other compilers run."""
