@@ -24,8 +24,11 @@ needs it, and wrap that function in `optional`.
 
 from __future__ import annotations
 
+import ctypes
 import math
+import mmap
 import os
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,6 +38,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
 
 with_peers = True
 """False in the process that runs the release."""
@@ -157,11 +161,19 @@ def optional(name: str, make: Callable[[], Contender]) -> Contender | Missing:
 
 
 def empty(shape: int | Sequence[int], dtype: DTypeLike = "float32") -> Array:
-    """An array that starts on a cache line, which NumPy's own need not."""
+    """An array that starts on a cache line, which NumPy's own need not.
+
+    A large one gets new pages. On those that malloc reuses, a kernel can take twice as long.
+    """
     extents = (shape,) if isinstance(shape, int) else tuple(shape)
     size = math.prod(extents) * np.dtype(dtype).itemsize
-    block = np.empty(size + ALIGNMENT, np.uint8)
-    start = -block.ctypes.data % ALIGNMENT
+    step = _HUGE_PAGE if size >= _HUGE_PAGE and sys.platform == "linux" else ALIGNMENT
+    whole = -(-size // step) * step
+    block = np.empty(whole + step, np.uint8)
+    start = -block.ctypes.data % step
+    for advice in (mmap.MADV_DONTNEED, mmap.MADV_HUGEPAGE) if step == _HUGE_PAGE else ():
+        first = ctypes.c_void_p(block.ctypes.data + start)
+        ctypes.CDLL(None).madvise(first, ctypes.c_size_t(whole), advice)
     return block[start : start + size].view(dtype).reshape(extents)
 
 
