@@ -12,7 +12,6 @@ from ..ir.errors import ArgumentError, Error
 from ..ir.expr import Var, all_of, variables
 from ..ir.memory import Buffer, size_failure
 from ..ir.stmt import Allocate, Function, Scalar, all_nodes, walk
-from ..passes.analysis.accesses import defined_variables
 from ..passes.optimize import Finished, Optimized, optimize
 from ..passes.pipeline import PassContext
 from ..passes.scalar.simplify import simplify
@@ -110,7 +109,7 @@ class Program:
             *(test for test, _ in function.preconditions),
             *(extent for buffer in buffers for extent in buffer.shape),
         )
-        bound = given | defined_variables(function.body)
+        bound = given | function.body.defined
         for var in used:
             if var not in bound:
                 assert self.schedule.is_parameter(var), f"{var.name} is used outside its loop"

@@ -27,7 +27,7 @@ from ..ir.stmt import (
     transform,
     walk,
 )
-from ..passes.analysis.accesses import bind, defined_variables, is_pure, replace_buffers
+from ..passes.analysis.accesses import bind, is_pure, replace_buffers
 from ..schedule.frozen.schedule import FrozenSchedule
 from ..tensor.extern import BufferView
 
@@ -111,7 +111,7 @@ def _check_dense(stage: str, array: Address, window: Window) -> None:
 
 
 def _check_sizes(schedule: FrozenSchedule, stage: str, body: Stmt) -> None:
-    local = defined_variables(body)
+    local = body.defined
     for buffer in (inner.buffer for inner in walk(body) if isinstance(inner, Allocate)):
         is_fixed = all(
             schedule.is_parameter(var) and var not in local for var in variables(*buffer.shape)

@@ -168,10 +168,9 @@ def _accesses(body: Stmt) -> Iterator[tuple[Buffer, bool]]:
 
 def _free_variables(body: Stmt) -> set[Var]:
     """Those in the shapes of its buffers too, from which flat indices are made."""
-    parts = [part for statement in walk(body) for part in own_parts(statement)]
-    buffers = {buffer for part in parts if (buffer := getattr(part, "buffer", None))}
+    buffers = (each for each in body.symbols if isinstance(each, Buffer))
     named = variables(*(extent for buffer in buffers for extent in buffer.shape))
-    return {*named, *(part for part in parts if isinstance(part, Var))} - body.defined
+    return {*named, *(each for each in body.symbols if isinstance(each, Var))} - body.defined
 
 
 def _structure(value: Any, written: set[Buffer]) -> Sequence[Any]:

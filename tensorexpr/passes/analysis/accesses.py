@@ -111,10 +111,6 @@ def freeze(name: str, value: Expr, lets: list[Stmt]) -> Expr:
     return value if is_pure(value) else bind(name, value, lets)
 
 
-def defined_variables(statement: Stmt) -> set[Expr]:
-    return set(statement.defined)
-
-
 def dependents(nodes: Iterable[Expr], sources: Iterable[Expr]) -> set[Expr]:
     """`sources`, and those of `nodes` (given operands first) that are computed from them."""
     found = set(sources)

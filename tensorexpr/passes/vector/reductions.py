@@ -69,9 +69,8 @@ def _across_lanes(statement: Stmt, vectors: set[Buffer]) -> Stmt:
             def is_lane(term: Expr) -> bool:
                 if not (isinstance(term, Load) and term.buffer in vectors):
                     return False
-                return (linear := constant_stride(term.indices[0], var)) is not None and linear[
-                    0
-                ] == 1
+                linear = constant_stride(term.indices[0], var)
+                return linear is not None and linear[0] == 1
 
             reduction = reduction_of(statement)
             if reduction and reduction.operators and all(map(is_lane, reduction.terms)):
