@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
 from importlib import resources
 from typing import Any
 
@@ -15,8 +16,8 @@ from ..tensor.tensor import Operation
 from .pragmas import imports_files
 
 _PACKAGE = __name__.partition(".")[0]
-_UNREAD = {Schedule: ("history", "origin"), Operation: ("input_tensors", "attrs")}
-"""Attributes that only record or repeat something, or that are the user's own."""
+_UNREAD = {Schedule: ("history", "origin"), Operation: ("attrs",)}
+"""Attributes that only record something, or that are the user's own."""
 
 
 class _OpaqueError(Exception):
@@ -36,7 +37,7 @@ def program_key(schedule: Schedule, args: Sequence[Any] | None, checked: bool) -
 
 def _parts(value: Any) -> Sequence[Any]:
     """Every attribute counts unless it is listed, so that a new one cannot be forgotten."""
-    kind = type(value)
+    kind: type = type(value)
     if isinstance(value, Var):
         return kind.__name__, value.name, value.dtype, value.lanes
     if isinstance(value, Node):
@@ -45,8 +46,15 @@ def _parts(value: Any) -> Sequence[Any]:
         return "dict", *value.items()
     if kind.__module__.partition(".")[0] != _PACKAGE or not hasattr(value, "__dict__"):
         raise _OpaqueError
-    unread = next((names for base, names in _UNREAD.items() if isinstance(value, base)), ())
+    unread = _unread(kind)
     return kind.__name__, *(item for item in vars(value).items() if item[0] not in unread)
+
+
+@cache
+def _unread(kind: type) -> set[str]:
+    """A cached property repeats what the others say, and is there only once it was asked for."""
+    listed = {name for base, names in _UNREAD.items() if issubclass(kind, base) for name in names}
+    return listed | {n for n in dir(kind) if isinstance(getattr(kind, n, None), cached_property)}
 
 
 def _sources(folder: Any) -> Iterator[bytes]:

@@ -107,6 +107,22 @@ def test_a_file_of_c_and_a_header_are_read_anew(tmp_path):
             assert tx.build(s, [A]).apply().tolist() == [value]
 
 
+def test_lowering_an_extern_leaves_its_key_as_it_was():
+    def copy(ins, outs):
+        ib = te.ir_builder.create()
+        with ib.for_range(0, 4) as k:
+            ib.emit(outs[0].vstore(k, ins[0].vload(k)))
+        ib.emit(te.call_extern("int32", "getpid"))
+        return ib.get()
+
+    A = te.placeholder((4,), name="A")
+    B = te.extern((4,), [A], copy, name="B")
+    s = te.create_schedule(B.op)
+    before = program_key(s, [A, B], True)
+    tx.lower(s, [A, B]).trace()
+    assert program_key(s, [A, B], True) == before is not None
+
+
 def test_automatic_schedules_have_keys():
     x, w = te.placeholder((8, 3, 9, 9), name="x"), te.placeholder((16, 3, 3, 3), name="w")
     a, b = (te.placeholder((64, 64), "int8") for _ in range(2))
