@@ -1,10 +1,6 @@
 """A large program is cut into groups, and each distinct one is compiled once."""
 
-import os
 import pickle
-import select
-import signal
-import threading
 
 import numpy as np
 import pytest
@@ -15,6 +11,7 @@ from tensorexpr.codegen import compilation
 from tensorexpr.passes import groups
 from tests.support.counting_compiler import Compiler
 from tests.support.handmade_ir import compile_strictly
+from tests.support.interrupts import interrupted_while_reading
 from tests.support.te_checks import numbers
 
 
@@ -233,23 +230,8 @@ def test_without_openmp_the_pieces_are_given_up(monkeypatch, tmp_path):
 
 
 def test_an_interrupt_ends_the_compilers_of_all_pieces(monkeypatch, tmp_path):
-    os.mkfifo(fifo := tmp_path / "never written")
-    compiler, ends = Compiler(tmp_path), []
+    compiler, fifo = Compiler(tmp_path), tmp_path / "never written"
     compiler.rewrite(f"cat '{fifo}'")
     monkeypatch.setenv("CC", str(compiler.path))
-
-    def interrupt_once_it_is_open():
-        ends.append(os.open(fifo, os.O_WRONLY))
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Thread(target=interrupt_once_it_is_open, daemon=True).start()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            tx.build(*smoothing_layers(4, 5, 40))
-        poll = select.poll()
-        poll.register(ends[0], 0)  # wakes only when the pipe has no reader
-        assert poll.poll(20_000)
-    finally:
-        signal.signal(signal.SIGINT, previous)
-        os.close(ends[0])
+    with interrupted_while_reading(fifo):
+        tx.build(*smoothing_layers(4, 5, 40))
