@@ -100,7 +100,7 @@ class Emitter:
 
     def _file(self, functions: Iterable[str], has_floats: bool) -> str:
         text = "\n\n".join(functions)
-        sections = preamble(self._c.target, self._user_source, has_floats)
+        sections = preamble(self._c.target, self._user_source, has_floats, "TX_OMP" in text)
         return "\n\n".join(filter(None, [*sections, self._c.render(text), text])) + "\n"
 
 

@@ -7,12 +7,24 @@ from dataclasses import replace
 
 from ..c.entry_points import RUN_ON_TEAM, SIZE_FOR_TEAM, TEAM, Parameter, with_thread_scratch
 from ..c.scratch import MAX_THREADS, THREADS, parallel_directive
-from ..c.text.preamble import CONTRACTING
+from ..c.text.preamble import CONTRACTING, OWN_STORES_ONLY
 from ..source import CSource
+
+_STILL_STRICT = """\
+#if defined(TX_STRICT_FP) && !defined(__clang__)
+#pragma GCC optimize("fp-contract=off")
+#endif"""
 
 
 def upgraded(source: CSource) -> CSource:
-    return _with_contraction(_with_bounded_teams(source))
+    return _without_races(_with_contraction(_with_bounded_teams(source)))
+
+
+def _without_races(source: CSource) -> CSource:
+    """It lets gcc invent stores. In an old gcc, that pragma would also undo -ffp-contract=off."""
+    if not source.parallel or OWN_STORES_ONLY in source.text:
+        return source
+    return replace(source, text=f"{OWN_STORES_ONLY}\n{_STILL_STRICT}\n{source.text}")
 
 
 def _with_contraction(source: CSource) -> CSource:

@@ -182,3 +182,33 @@ def test_every_forked_child_keeps_its_threads(export, cc):
 def test_threads_are_counted_without_a_compiler(monkeypatch):
     monkeypatch.setenv("CC", "no-such-cc")
     assert thread_count() == core_count() == CORES
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+@pytest.mark.parametrize("is_old", [False, True], ids=["built", "exported by 0.1"])
+def test_no_thread_writes_back_an_element_of_another(dtype, is_old):
+    """Left to itself, gcc 12 does so here, and about one call in 250 loses a store."""
+    script = f"""
+from dataclasses import replace
+import numpy as np
+import tensorexpr as tx
+from tensorexpr import te
+from tensorexpr.codegen.c.text.preamble import OWN_STORES_ONLY
+from tensorexpr.codegen.export.upgrade import upgraded
+
+A = te.placeholder((2, 4), "{dtype}", name="A")
+B = te.compute((2, 4), lambda i, j: A[i, j] * 3, name="B")
+s = te.create_schedule(B.op)
+outer, inner = s[B].split(B.op.axis[1], 2)
+s[B].reorder(outer, B.op.axis[0], inner)
+s[B].parallel(outer)
+kernel = tx.build(s, [A, B])
+if {is_old}:
+    old = replace(kernel.source, text=kernel.source.text.replace(OWN_STORES_ONLY, ""))
+    kernel = tx.Kernel(kernel.signature, upgraded(old), kernel.options)
+a, results = np.arange(8, dtype=A.dtype).reshape(2, 4), np.zeros((20_000, 2, 4), A.dtype)
+for result in results:
+    kernel(a, result)
+print(np.count_nonzero(results != 3 * a))
+"""
+    assert run_python(script, environment=PLAIN, OMP_NUM_THREADS="2") == "0"
