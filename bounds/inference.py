@@ -11,7 +11,7 @@ from ..tensor.extern import ExternOp
 from .checks import legality, overflow
 from .checks.deferred_checks import defer_checks
 from .checks.proofs import Findings, ReadProofs
-from .infer.boxes import box_hull, box_of, box_points
+from .infer.boxes import box_hull, box_of, box_points, filled_box
 from .infer.domains import Domains
 from .infer.layouts import box_layout, smallest_layout
 from .infer.loop_ranges import loop_ranges_of, whole_box
@@ -127,8 +127,7 @@ class Bounds:
         """The region's box, cut to the tensor, in each iteration that needs any of it."""
         if not isinstance(stage.op, ComputeOp):
             return region
-        points = self.space.without(region.points, stage.point)
-        points = points.intersect(box_points(self.space, box, stage.point))
+        points = filled_box(self.space, region.points, box, stage.point)
         points = points.intersect(self.domains.valid(stage.tensors[0])).compute_divs().coalesce()
         is_same = self.domains.sizes.is_empty(self.space.defined(points).subtract(region.points))
         return (

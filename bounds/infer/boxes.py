@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import reduce
 
 from ...ir.arith.inequalities import within
@@ -69,3 +70,21 @@ def box_hull(box: Box, element: Sequence[Var]) -> dict[Expr, tuple[Expr, Expr]]:
 
 def box_points(space: Space, box: Box, element: Sequence[Var]) -> Set:
     return space.all(within(var, *ends) for var, ends in box_hull(box, element).items())
+
+
+def filled_box(space: Space, points: Set, box: Box, element: Sequence[Var]) -> Set:
+    """The box, in each iteration that has some of `points`.
+
+    A side whose origin has cases, as at a border or in a sliding window, ends where the points
+    do. Its full extent would add cases to the region, and more to each producer's in turn.
+    """
+    filled = space.without(points, element)
+    for var, (first, last) in box_hull(box, element).items():
+        side = space.where(within(var, first, last))
+        if space.has_cases(first):
+            with suppress(TooHard):
+                with space.budget():
+                    span = Measure(space, points, element, var).span()
+                side = span
+        filled = filled.intersect(side)
+    return filled

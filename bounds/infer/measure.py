@@ -61,7 +61,8 @@ class Measure:
         space = self._space
         if (lowest := space.minimum(self._values, self._var)) is not None:
             yield index(lowest)
-        yield from list(dict.fromkeys(likely_origins))[:_MAX_CANDIDATES]
+        likely = list(dict.fromkeys(likely_origins))[:_MAX_CANDIDATES]
+        yield from (start for start in likely if not space.has_cases(start))
         stated: list[Expr] = []
         for piece in space.along(self._values, self._var).get_basic_sets():
             lower, upper = stated_bounds(space, piece)
@@ -69,12 +70,23 @@ class Measure:
         yield from sorted(dict.fromkeys(stated), key=lambda e: len(postorder([e])))[
             :_MAX_CANDIDATES
         ]
+        if not self.division_count:  # the starts of two tiles lie on a line, even at borders
+            first = space.first(self._values, self._var)
+            starts = space.along(space.between(first, self._var, first), self._var)
+            yield from stated_bounds(space, starts.affine_hull())[0]
+        yield from filter(space.has_cases, likely)
 
     def first(self, name: str) -> Expr:
         least = self._space.first(self._values, self._var).coalesce()
         if sum(sum(divisions(case)) for case, _ in least.get_pieces()) > _MAX_START_DIVISIONS:
             raise TooHard
         return self._space.define(f"{name}.first", self._expr(least))
+
+    def span(self) -> Set:
+        """From each iteration's first value to its last."""
+        space, var = self._space, self._var
+        ends = space.first(self._values, var), space.last(self._values, var)
+        return simplified(space.between(ends[0], var, ends[1]))
 
     def count(self, name: str) -> Expr:
         """This iteration's last - first + 1."""

@@ -9,7 +9,7 @@ from ...ir.expr import Expr
 from ...schedule.axis_tree import AxisTree
 from ...schedule.frozen.schedule import LoweredStage
 from ...tensor.axis import IterVar
-from ..sets.space import Set
+from ..sets.space import Set, Space
 from .lex_intervals import Footprint
 
 
@@ -72,3 +72,7 @@ class StageBounds:
     """The named values that are in `region` only to say where the box is."""
     reuse_note: str = ""
     """Why `store_at` saves no work, if it does not."""
+
+    def unboxed(self, space: Space) -> Set:
+        """The region without those names, which are costly to spell out or to hand on."""
+        return space.eliminate(self.region.points, self.box_names.__contains__)

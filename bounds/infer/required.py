@@ -117,7 +117,7 @@ class RequiredRegions:
             return self.needed(stage, loop)
         region = self.bounds[stage].region
         if loop == stage.place:
-            return replace(region, reason="")
+            return replace(region, points=self.bounds[stage].unboxed(self._space), reason="")
         space, moving = self._space, [inner.var for inner in stage.path[_depth(loop) :]]
         points = space.defined(region.points)
         hidden = (t for t in space.terms_of(points) if not space.sources(t).isdisjoint(moving))

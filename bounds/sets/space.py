@@ -21,7 +21,7 @@ from ...ir.arith.polynomial import from_terms, subtract, terms
 from ...ir.dtypes import BOOL, INDEX
 from ...ir.expr import Binary, Cast, Const, Expr, Not, Read, Select, Var, index
 from ...ir.memory import Load
-from ...ir.node import postorder
+from ...ir.node import nodes_with, postorder
 from ...ir.vector import VectorLoad
 
 Set: TypeAlias = isl.Set
@@ -31,6 +31,7 @@ MAX_PIECES = 48
 _MAX_VALUE_PIECES = 8
 _MAX_DEPTH = 40
 _SOURCES = (Var, Read, Load, VectorLoad)
+_CASES = frozenset({Select, "min", "max"})
 _MAX_OPERATIONS = 3_000_000
 
 
@@ -160,6 +161,11 @@ class Space:
 
     def is_data(self, expr: Expr) -> bool:
         return not all(isinstance(each, Var) for each in self.sources(expr))
+
+    def has_cases(self, expr: Expr) -> bool:
+        """Whether it chooses between values as loops run, itself or through definitions."""
+        values = (expr, *(self.definitions[name] for name in self.names_in(expr)))
+        return not all(map(self.is_invariant, nodes_with(_CASES, values)))
 
     def is_opaque(self, term: Expr) -> bool:
         return not isinstance(term, Var) or term in self.definitions

@@ -71,15 +71,10 @@ def _affine_parts(space: Space, bounds: StageBounds, points: Set, values: Values
         yield from _affine_parts(space, bounds, chosen, {**values, loops[0]: value})
 
 
-def _unboxed(space: Space, bounds: StageBounds) -> Set:
-    """The box holds the region anyway, and its origin can be costly to spell out."""
-    return space.eliminate(bounds.region.points, bounds.box_names.__contains__)
-
-
 def largest_box(space: Space, bounds: StageBounds, sizes: Values) -> tuple[int, ...]:
     point = bounds.stage.point
     extents = [0] * len(point)
-    for part in _affine_parts(space, bounds, _unboxed(space, bounds), sizes):
+    for part in _affine_parts(space, bounds, bounds.unboxed(space), sizes):
         for at, var in enumerate(point):
             extent = Measure(space, part, point, var).extent()
             assert isinstance(extent, Const), "the region is within its tensor"
@@ -93,7 +88,7 @@ def evaluations(space: Space, bounds: StageBounds, sizes: Values) -> int | None:
     loops = {loop.var for loop in step.path}
     if bounds.stage.path and not _has_bounded_loops(space, bounds, sizes):
         return None
-    for part in _affine_parts(space, bounds, _unboxed(space, bounds), sizes):
+    for part in _affine_parts(space, bounds, bounds.unboxed(space), sizes):
         terms = space.terms_of(part)
         has_unknown = not all(map(space.sources, terms))  # a constant such as int(sqrt(5.0))
         counts = [] if has_unknown else [count(space, part, {*loops, *step.point})]

@@ -17,7 +17,7 @@ from ..analysis.accesses import is_pure, walk_nested
 _LONGEST_WINDOW = 8
 """A serial loop this short, such as over a filter's taps, is left whole."""
 _LONGEST_TILE = 16
-"""The C compiler unrolls no longer loop, so one around other loops gains nothing by a constant count."""
+"""gcc writes out no longer loop, so a constant count gains nothing around other loops."""
 
 
 class Likely(NamedTuple):
