@@ -17,9 +17,9 @@ from .codegen.signature import title_of
 from .codegen.target import Target, resolve_target
 from .codegen.toolchain import cache
 from .codegen.toolchain.options import Libraries, Options, resolve_libraries
-from .ir.depth import room_for_deep_nests
 from .ir.displayable import Displayable
 from .ir.errors import ArgumentError, ArgumentTypeError
+from .ir.limits import room_for_deep_nests
 from .ir.stmt import Function
 from .lowering.key import program_key
 from .lowering.nest import NestBuilder

@@ -12,11 +12,11 @@ from ..bounds.scan.scanning import Context, LoopPiece
 from ..ir.arith.inequalities import conjuncts
 from ..ir.arith.polynomial import ceil_div, normalize
 from ..ir.errors import ScheduleError
-from ..ir.expr import Const, Expr, Var, all_of, cast, index
-from ..ir.memory import Load, product
+from ..ir.expr import Const, Var, all_of, index
+from ..ir.memory import product
 from ..ir.node import postorder
-from ..ir.stmt import NOTHING, Allocate, For, Let, LoopKind, Stmt, Store, block, when
-from ..passes.analysis.accesses import bind
+from ..ir.stmt import NOTHING, Allocate, For, Let, LoopKind, Stmt, block, when
+from ..passes.analysis.accesses import assign, bind
 from ..passes.memory.prefetch import add_prefetches
 from ..schedule.frozen.schedule import Loop, LoweredStage
 from ..tensor.extern import ExternOp
@@ -262,7 +262,7 @@ class NestBuilder:
             return NOTHING
         values = stage.body if stage.reduction is None else stage.reduction.start_values
         stored = self.storage.values(values, domain.coordinates)
-        return _stores(sums.cells(domain), stored, stage.source.streams and stage.reduction is None)
+        return assign(sums.cells(domain), stored, stage.source.streams and stage.reduction is None)
 
     def _update(self, stage: LoweredStage, domain: LoopDomain, sums: Accumulators) -> Stmt:
         if stage.reduction is None:
@@ -278,7 +278,7 @@ class NestBuilder:
             terms = [bind("term", term, lets) for term in terms]
         cells = sums.cells(domain)
         values = reduction.replace(combined=tuple(combined)).step(cells, terms)
-        return when(condition, block([*lets, _stores(cells, values, False)]))
+        return when(condition, block([*lets, assign(cells, values)]))
 
     def _extern(self, stage: LoweredStage, op: ExternOp) -> Stmt:
         views = (*op.input_placeholders, *op.output_placeholders)
@@ -288,12 +288,3 @@ class NestBuilder:
             strides = [product(buffer.shape[at + 1 :]) for at in range(tensor.ndim)]
             windows[view] = Window(buffer, index(0), strides)
         return bind_views(self.schedule, stage.name, op.body, windows, {})
-
-
-def _stores(cells: Sequence[Load], values: Sequence[Expr], streaming: bool) -> Stmt:
-    lets: list[Stmt] = []
-    pairs = list(zip(cells, values, strict=True))
-    if len(pairs) > 1:  # compute all, then store: no value may see another's new value
-        pairs = [(cell, bind(cell.buffer.name, value, lets)) for cell, value in pairs]
-    stores = (Store(c.buffer, c.indices, cast(v, c.dtype), None, streaming) for c, v in pairs)
-    return block([*lets, *stores])

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from ..bounds.inference import Bounds
 from ..bounds.sets.analyzer import Analyzer
-from ..ir.depth import room_for_deep_nests
 from ..ir.errors import ArgumentError, Error
 from ..ir.expr import Var, all_of, variables
+from ..ir.limits import room_for_deep_nests
 from ..ir.memory import Buffer, size_failure
 from ..ir.stmt import Allocate, Function, Scalar, all_nodes, walk
 from ..passes.optimize import Finished, Optimized, optimize

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...ir.expr import Expr, Var
+from ...ir.expr import Expr, Var, cast
 from ...ir.guards import is_lazy
 from ...ir.memory import Address, Buffer, Load
 from ...ir.node import EFFECT, nodes_with, postorder
@@ -18,6 +18,7 @@ from ...ir.stmt import (
     Prefetch,
     Stmt,
     Store,
+    block,
     children,
     expressions,
     rewrite_expressions,
@@ -109,6 +110,16 @@ def bind(name: str, value: Expr, lets: list[Stmt]) -> Expr:
 def freeze(name: str, value: Expr, lets: list[Stmt]) -> Expr:
     """As `bind`, but only if evaluating `value` again later could make a difference."""
     return value if is_pure(value) else bind(name, value, lets)
+
+
+def assign(cells: Sequence[Load], values: Sequence[Expr], streaming: bool = False) -> Stmt:
+    """Stores `values`, none of which sees another's new value."""
+    lets: list[Stmt] = []
+    pairs = list(zip(cells, values, strict=True))
+    if len(pairs) > 1:
+        pairs = [(cell, freeze(cell.buffer.name, value, lets)) for cell, value in pairs]
+    stores = (Store(c.buffer, c.indices, cast(v, c.dtype), None, streaming) for c, v in pairs)
+    return block([*lets, *stores])
 
 
 def dependents(nodes: Iterable[Expr], sources: Iterable[Expr]) -> set[Expr]:

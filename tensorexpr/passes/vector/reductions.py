@@ -32,7 +32,7 @@ from ...ir.stmt import (
     with_children,
 )
 from ...ir.vector import VectorLoad, VectorReduce
-from ..analysis.accesses import freeze, is_pure, small_vector_buffers, walk_nested
+from ..analysis.accesses import assign, is_pure, small_vector_buffers, walk_nested
 from ..analysis.reductions import Reduction, carried_stores, reduction_of
 from .legalize import in_strips
 from .shuffles import power_of_two_from
@@ -149,7 +149,7 @@ class _Partials:
             neutral(op, b.dtype) for op, b in zip(reduction.operators, buffers, strict=False)
         ]
         starts += (constant(0, buffer.dtype) for buffer in buffers[len(starts) :])
-        cleared = _assign([self._at(buffer, lane) for buffer in buffers], starts)
+        cleared = assign([self._at(buffer, lane) for buffer in buffers], starts)
         start = For(lane, index(0), index(self._lanes), cleared, "vectorized", self._lanes)
         update = self._update(is_only=scope is self._loop and For not in self._loop.body.symbols)
 
@@ -181,7 +181,7 @@ class _Partials:
                 values = list(map(partial(Select, _is_set(used)), values, reduction.terms))
             cells.append(used)
             values.append(constant(1, used.dtype))
-        return block([*reduction.lets, _assign(cells, values)])
+        return block([*reduction.lets, assign(cells, values)])
 
     def _join_vectors(self, vector_bytes: int) -> Stmt:
         def joined(op: str, buffer: Buffer) -> Expr:
@@ -193,27 +193,17 @@ class _Partials:
 
         reduction = self._reduction
         totals = list(map(joined, reduction.operators, self._buffers))
-        join = _assign(reduction.cells, reduction.step.applied(reduction.cells, totals))
+        join = assign(reduction.cells, reduction.step.applied(reduction.cells, totals))
         return when(_is_set(joined("|", self._used)), join) if self._used else join
 
     def _join_lanes(self) -> Stmt:
         assert self._used is not None
         reduction, lane = self._reduction, Var("lane")
         parts = [self._at(buffer, lane) for buffer in self._buffers]
-        join = _assign(reduction.cells, reduction.step.applied(reduction.cells, parts))
+        join = assign(reduction.cells, reduction.step.applied(reduction.cells, parts))
         body = when(_is_set(self._at(self._used, lane)), join)
         return For(lane, index(0), index(self._lanes), body)
 
 
 def _is_set(flag: Expr) -> Expr:
     return Binary("!=", flag, constant(0, flag.dtype))
-
-
-def _assign(cells: Sequence[Load], values: Sequence[Expr]) -> Stmt:
-    """No value sees another's new value."""
-    lets: list[Stmt] = []
-    if len(cells) > 1:
-        values = [freeze("next", value, lets) for value in values]
-    return block(
-        [*lets, *(Store(c.buffer, c.indices, v) for c, v in zip(cells, values, strict=True))]
-    )
