@@ -19,6 +19,7 @@ import tensorexpr as tx
 
 from .harness import Array, Comparison, Contender, Figure, Group, Run, Unavailable, empty
 from .programs import whole
+from .rig.processes import give_up
 from .rig.tables import duration
 
 BUILDS = Group("builds", "From definition to kernel, against the release", threaded=False)
@@ -59,14 +60,16 @@ def _build(tree: Path, name: str, size: int, folder: str, check: bool = False) -
     variables |= {"PYTHONPATH": f"{tree}{os.pathsep}{_ROOT}", "TENSOREXPR_CACHE_DIR": folder}
     result = f"{folder}/result.npy" if check else ""
     command = [sys.executable, "-m", f"{__package__}.build_once", name, str(size), result]
-    try:
-        printed = subprocess.check_output(
-            command, cwd=folder, env=variables, timeout=_PATIENCE_SECONDS
-        )
-    except subprocess.TimeoutExpired:
-        if tree == _ROOT:
-            raise
-        return Build(_PATIENCE_SECONDS)
+    with subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.PIPE) as process:
+        try:
+            printed, _ = process.communicate(timeout=_PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            give_up(process.pid)
+            if tree == _ROOT:
+                raise
+            return Build(_PATIENCE_SECONDS)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
     if check:
         expected = _expected(name, size)
         np.testing.assert_allclose(np.load(result), expected, 0, 1e-4 * np.abs(expected).max())

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import multiprocessing
 import os
-import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -27,6 +26,14 @@ def set_environment(threads: int) -> None:
         os.environ.pop(variable, None)
 
 
+def give_up(pid: int) -> None:
+    """Kills a process with its compilers, which would otherwise run on into the next cases."""
+    # Not at the top: the release's process imports this module, and then its own tensorexpr.
+    from tensorexpr.codegen.toolchain.processes import kill_tree
+
+    kill_tree(pid)
+
+
 @contextmanager
 def child(main: Callable[..., None], *arguments: object) -> Iterator[Connection]:
     """Runs `main(connection, *arguments)` in a new interpreter, and gives the other end."""
@@ -38,7 +45,7 @@ def child(main: Callable[..., None], *arguments: object) -> Iterator[Connection]
     try:
         yield near
     except BaseException:
-        process.terminate()
+        give_up(process.pid)
         raise
     finally:
         near.close()
@@ -62,18 +69,21 @@ class RemoteRunner:
 
 @contextmanager
 def isolate(peer: Isolated, threads: int) -> Iterator[RemoteRunner | Missing]:
-    with child(_serve, peer, threads) as connection:
+    with ExitStack() as stack:
         try:
-            missing = connection.recv()
-        except EOFError:
+            with ExitStack() as starting:
+                connection = starting.enter_context(child(_serve, peer, threads))
+                if not connection.poll(_PATIENCE_SECONDS):
+                    raise TimeoutError
+                missing = connection.recv()
+                stack.push(starting.pop_all())
+        except (EOFError, TimeoutError):
             missing = Missing(peer.name, f"it died, or was not ready in {_PATIENCE_SECONDS} s")
         yield missing or RemoteRunner(peer.name, connection)
 
 
 def _serve(connection: Connection, peer: Isolated, threads: int) -> None:
-    signal.alarm(_PATIENCE_SECONDS)
     contender = optional(peer.name, peer.make)
-    signal.alarm(0)
     if isinstance(contender, Missing):
         connection.send(contender)
         return

@@ -1,10 +1,24 @@
 """The benchmark harness refuses wrong results, and keeps and reports what it measures."""
 
+import fcntl
 import shutil
+import subprocess
+import time
+from functools import partial
 
 import pytest
 
-from benchmarks.harness import Comparison, Contender, Figure, Group, Run, optional, random_array
+from benchmarks.harness import (
+    Comparison,
+    Contender,
+    Figure,
+    Group,
+    Isolated,
+    Run,
+    optional,
+    random_array,
+)
+from benchmarks.rig.processes import isolate
 from benchmarks.rig.results import Results, Row, mean_ratio
 from benchmarks.rig.runner import find_groups, run_case, run_group
 from benchmarks.rig.tables import fill_regions
@@ -74,3 +88,25 @@ def test_a_release_runs_beside_us_and_is_no_peer(monkeypatch, tmp_path):
     (tmp_path / "tensorexpr/__init__.py").write_text("")
     (row,) = run_group("overhead", cases, run, seconds=0.001)
     assert not (row.failure or row.gain) and "cannot run" in row.skipped["the release"]
+
+
+def wait_for_a_compiler(lock):
+    with lock.open("w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        subprocess.run(["sleep", "600"], stdout=held, check=True)
+
+
+def test_a_peer_that_is_given_up_leaves_no_process(monkeypatch, tmp_path):
+    def poll(connection, seconds):
+        while not lock.exists():
+            time.sleep(0.05)
+        time.sleep(0.3)
+        return False
+
+    lock = tmp_path / "lock"
+    monkeypatch.setattr("multiprocessing.connection.Connection.poll", poll)
+    with isolate(Isolated("slow", partial(wait_for_a_compiler, lock)), 1) as peer:
+        assert "not ready" in peer.reason
+    time.sleep(0.3)
+    with lock.open() as free:
+        fcntl.flock(free, fcntl.LOCK_EX | fcntl.LOCK_NB)
