@@ -22,12 +22,11 @@ from .fusion import Granularity
 from .graph import Packed, StageNode
 from .loops import Nest, Place, compute_op, reorder
 from .machine import L1_WAYS
-from .reductions import ReductionScheduler
+from .reductions import PACK_PREFETCH_ROWS, ReductionScheduler
 
 _MOST_DOT_PRODUCTS, _LEAST_DOT_PRODUCT_DEPTH = 4, 256
 """A product this narrow and this deep reads an operand that runs along K where it lies."""
 _WEIGHT_PREFETCH_BYTES = 8192
-_PACK_PREFETCH_ROWS = 8
 
 
 def is_better_unpacked(encoding: Encoding) -> bool:
@@ -134,7 +133,7 @@ class PackedScheduler(ReductionScheduler):
                 stage.vectorize(stage.fuse(inner, k0))
             else:  # gcc interleaves rows with a ragged end better than masks do
                 stage.unroll(k0)
-            ahead = max(_PACK_PREFETCH_ROWS // depth, 1)
+            ahead = max(PACK_PREFETCH_ROWS // depth, 1)
             if place and self._is_stored(operand) and ahead < steps:
                 stage.prefetch(operand.access.tensor, k1, ahead)
         elif depth == 1:

@@ -22,6 +22,7 @@ from .machine import Machine
 from .prefetches import Prefetches
 
 _ROWS_TO_REPAY_PACKING = 24
+PACK_PREFETCH_ROWS = 8
 _FOLD = 4
 """The partial results that one step of a tree combines."""
 
@@ -174,9 +175,11 @@ class ReductionScheduler:
                 continue
             rows = math.prod(n for at, n in enumerate(self.group.tile) if at not in access.loops)
             is_narrow = self.graph.shape(access.tensor)[-1] <= self.group.block.columns
-            is_small = self.graph.bytes(access.tensor) <= self.machine.caches.l1
-            is_local = reads[access.tensor] == 1
-            pays = rows >= _ROWS_TO_REPAY_PACKING and not (is_narrow or is_small)
+            size, is_local = self.graph.bytes(access.tensor), reads[access.tensor] == 1
+            # Rows of a far operand evict one another, so each register tile fetches it anew.
+            is_refetched = self.machine.is_far(size) and rows > 2 * self.group.block.rows
+            is_reused = rows >= _ROWS_TO_REPAY_PACKING or is_refetched
+            pays = is_reused and not (is_narrow or size <= self.machine.caches.l1)
             can_pack = is_local or exist_whole
             if can_pack and self.choices.flag(node.number, "pack", pays or not is_dense):
                 found[access.tensor] = access, is_local
@@ -217,6 +220,19 @@ class ReductionScheduler:
             self._transpose(copy, outer[-1], lanes)
         else:
             copy.vectorize(lanes)
+            if place is not None and self._has_far_rows(access):
+                copy.prefetch(access.tensor, outer[-1], PACK_PREFETCH_ROWS)
+
+    def _has_far_rows(self, access: IndexedRead) -> bool:
+        """Whether a panel is sure to take a piece of each of many rows of a large operand."""
+        node, rows = self.node, access.indices[-2:-1]
+        is_deep = any(
+            index.step(node.rank + at) == 1 and extent > 2 * PACK_PREFETCH_ROWS
+            for at, extent in enumerate(node.reduce_extents)
+            for index in rows
+        )
+        is_far = self.machine.is_far(self.graph.bytes(access.tensor))
+        return is_deep and is_far and self.graph.is_static and not node.is_conditional
 
     def _transpose(self, copy: Stage, along: IterVar, lanes: IterVar) -> None:
         """Takes a few rows of the source at a time, and reads each from end to end."""
