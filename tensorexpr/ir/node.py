@@ -79,6 +79,7 @@ class Node:
     def __init_subclass__(cls) -> None:
         if cls.interned:  # `__new__` has set the fields, and a dataclass keeps this `__init__`
             cls.__init__ = object.__init__  # type: ignore[method-assign]
+            cls.__doc__ = cls.__doc__ or cls.__name__  # Python 3.10 would ask for its signature
 
     def __new__(cls, *fields: Any) -> Any:
         if not cls.interned:
