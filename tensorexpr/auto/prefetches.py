@@ -11,7 +11,8 @@ from ..schedule.axis_tree import AxisTree
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from ..tensor.tensor import Tensor
-from .graph import Graph
+from .accesses import IndexedRead
+from .graph import Graph, StageNode
 from .loops import compute_op
 
 
@@ -45,10 +46,19 @@ class Prefetches:
         }
         for stage, reader in graph.nodes.items():
             counts = [*least[stage], *reader.reduce_extents]
-            for access in () if reader.is_conditional or reader.scan else reader.corners:
-                if (producer := graph.producer(access)) and access.is_affine:
+            for access in reader.corners:
+                if producer := graph.producer(access):
                     box = least[producer.stage]
-                    for at, position in enumerate(access.indices):
-                        moves = (counts[loop] for loop, step in position.steps if abs(step) >= 1)
-                        box[at] = max(box[at], min(max(moves, default=1), producer.shape[at]))
+                    for at, count in enumerate(least_read(reader, access, counts)):
+                        box[at] = max(box[at], min(count, producer.shape[at]))
         return least
+
+
+def least_read(reader: StageNode, access: IndexedRead, counts: Sequence[int]) -> list[int]:
+    """How many positions of each dimension are sure to be read in loops of these `counts`."""
+    if reader.is_conditional or reader.scan or not access.is_affine:
+        return [1] * len(access.indices)
+    return [
+        max((counts[loop] for loop, step in position.steps if abs(step) >= 1), default=1)
+        for position in access.indices
+    ]

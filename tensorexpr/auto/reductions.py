@@ -19,7 +19,7 @@ from .fusion import Granularity, Group
 from .graph import Graph, StageNode
 from .loops import Nest, Place, compute_op, fill_lanes, lay_out, reorder
 from .machine import Machine
-from .prefetches import Prefetches
+from .prefetches import Prefetches, least_read
 
 _ROWS_TO_REPAY_PACKING = 24
 PACK_PREFETCH_ROWS = 8
@@ -102,8 +102,10 @@ class ReductionScheduler:
         column = sums.fuse(*op.axis[-2:]) if block.channels > 1 else axes[block.column]
         *stretch, lanes = fill_lanes(sums, column, block)
         has_panel = row and block.style is Style.CONTRACTION and not node.ragged
-        depth = self._panel_depth(node.reduce_extents[0], node.itemsize) if has_panel else 0
-        if 0 < depth < node.reduce_extents[0]:
+        extents = node.reduce_extents
+        depth = self._panel_depth(extents[0], node.itemsize) if has_panel else 0
+        if 0 < depth < extents[0]:
+            extents = [depth, *extents[1:]]
             # The tile's sums wait in memory while the panel is replaced.
             deep, terms[0] = sums.split(terms[0], depth)
             down, row[0] = sums.split(row[0], block.rows)
@@ -118,7 +120,7 @@ class ReductionScheduler:
         for loop in row:
             sums.unroll(loop)
         for access, is_local in panels:
-            self._pack(access, sums, place if is_local else None)
+            self._pack(access, sums, place if is_local else None, extents)
         if block.style is Style.CONTRACTION and not panels:
             self._prefetch_operands(sums, terms)
         return nest
@@ -195,7 +197,10 @@ class ReductionScheduler:
         options = (n for n in (128, 256, 512, 1024, extent) if n <= extent)
         return self.choices.pick(node.number, "depth", default, options)
 
-    def _pack(self, access: IndexedRead, reader: Stage, place: Place | None) -> None:
+    def _pack(
+        self, access: IndexedRead, reader: Stage, place: Place | None, extents: Sequence[int]
+    ) -> None:
+        """`extents` are what one panel covers of the reduce axes."""
         schedule, block = self.graph.schedule, self.group.block
         tensor = schedule.cache_read(access.tensor, "packed", [reader.origin_op.output(0)])
         copy = schedule[tensor]
@@ -220,19 +225,14 @@ class ReductionScheduler:
             self._transpose(copy, outer[-1], lanes)
         else:
             copy.vectorize(lanes)
-            if place is not None and self._has_far_rows(access):
+            if place is not None and self._has_far_rows(access, extents):
                 copy.prefetch(access.tensor, outer[-1], PACK_PREFETCH_ROWS)
 
-    def _has_far_rows(self, access: IndexedRead) -> bool:
+    def _has_far_rows(self, access: IndexedRead, extents: Sequence[int]) -> bool:
         """Whether a panel is sure to take a piece of each of many rows of a large operand."""
-        node, rows = self.node, access.indices[-2:-1]
-        is_deep = any(
-            index.step(node.rank + at) == 1 and extent > 2 * PACK_PREFETCH_ROWS
-            for at, extent in enumerate(node.reduce_extents)
-            for index in rows
-        )
+        *rows, _ = least_read(self.node, access, [*[1] * self.node.rank, *extents])
         is_far = self.machine.is_far(self.graph.bytes(access.tensor))
-        return is_deep and is_far and self.graph.is_static and not node.is_conditional
+        return is_far and self.graph.is_static and bool(rows) and rows[-1] > 2 * PACK_PREFETCH_ROWS
 
     def _transpose(self, copy: Stage, along: IterVar, lanes: IterVar) -> None:
         """Takes a few rows of the source at a time, and reads each from end to end."""

@@ -59,6 +59,15 @@ def test_a_pointwise_convolution_prefetches_along_its_channels():
     assert "prefetch" in str(tx.lower(insisted(args, pack=0), args))
 
 
+@pytest.mark.parametrize(("inner", "has_rows"), [(1, True), (4096, False)])
+def test_a_panel_is_prefetched_for_only_if_it_has_many_rows(inner, has_rows):
+    A, B = te.placeholder((48, 20, inner), name="A"), te.placeholder((inner, 20, 4096), name="B")
+    k, r = te.reduce_axis((0, 20), "k"), te.reduce_axis((0, inner), "r")
+    C = te.compute((48, 4096), lambda i, j: te.sum(A[i, k, r] * B[r, k, j], axis=[k, r]), name="C")
+    s = insisted([A, B, C], pack=1, depth=20 if has_rows else 1)
+    assert ("prefetch B" in str(tx.lower(s, [A, B, C]))) == has_rows
+
+
 def test_the_product_of_many_unknown_sizes_is_only_a_guess():
     A = te.placeholder([te.var(f"n{at}") for at in range(8)], name="A")
     B = ops.reshape(ops.transpose(A) * 2, -1)
