@@ -5,7 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -35,15 +35,15 @@ def give_up(pid: int) -> None:
 
 
 @contextmanager
-def child(main: Callable[..., None], *arguments: object) -> Iterator[Connection]:
-    """Runs `main(connection, *arguments)` in a new interpreter, and gives the other end."""
+def child(main: Callable[..., None], *arguments: object) -> Iterator[tuple[Connection, int]]:
+    """Runs `main(connection, *arguments)` in a new interpreter. Gives the other end and its id."""
     context = multiprocessing.get_context("spawn")
     near, far = context.Pipe()
     process = context.Process(target=main, args=(far, *arguments))
     process.start()
     far.close()
     try:
-        yield near
+        yield near, process.pid
     except BaseException:
         give_up(process.pid)
         raise
@@ -69,15 +69,12 @@ class RemoteRunner:
 
 @contextmanager
 def isolate(peer: Isolated, threads: int) -> Iterator[RemoteRunner | Missing]:
-    with ExitStack() as stack:
+    with child(_serve, peer, threads) as (connection, pid):
+        if not connection.poll(_PATIENCE_SECONDS):
+            give_up(pid)
         try:
-            with ExitStack() as starting:
-                connection = starting.enter_context(child(_serve, peer, threads))
-                if not connection.poll(_PATIENCE_SECONDS):
-                    raise TimeoutError
-                missing = connection.recv()
-                stack.push(starting.pop_all())
-        except (EOFError, TimeoutError):
+            missing = connection.recv()
+        except EOFError:
             missing = Missing(peer.name, f"it died, or was not ready in {_PATIENCE_SECONDS} s")
         yield missing or RemoteRunner(peer.name, connection)
 

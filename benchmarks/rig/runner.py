@@ -44,7 +44,7 @@ def run_group(group: str, cases: Sequence[str], run: Run, seconds: float) -> Ite
     set_environment(run.threads)
     waiting = list(cases)
     while waiting:
-        with child(_work, group, waiting, run, seconds) as connection:
+        with child(_work, group, waiting, run, seconds) as (connection, _):
             while waiting:
                 case = waiting.pop(0)
                 try:
