@@ -1,4 +1,4 @@
-"""Regions that are not boxes, not affine, or kept from one iteration to the next."""
+"""Regions that are not boxes, or not affine."""
 
 import numpy as np
 import pytest
@@ -12,26 +12,7 @@ from tensorexpr.lowering.program import Program
 from tensorexpr.schedule.frozen.schedule import FrozenSchedule
 from tests.fuzz.judge.enumeration import Enumeration, MarkingBuilder
 from tests.support.counted import counted, run, whole_numbers, with_count
-
-
-def doubled(shape):
-    A = te.placeholder(shape, name="A")
-    return A, te.compute(shape, lambda *i: counted(A[i] * 2), name="P")
-
-
-def check(s, inputs, B, count, evaluations, sizes=None, arrays=None):
-    """The report of P, once the kernel's result and its count have been checked."""
-    arrays = arrays or [whole_numbers([int(e) for e in tensor.shape]) for tensor in inputs]
-    report = tx.analyze(s, [*inputs, B, count], sizes)["P"]
-    result, seen = run(s, inputs, B, count, *arrays)
-    assert (report.evaluations, seen) == (evaluations, evaluations)
-    np.testing.assert_array_equal(result, reference(B, inputs, arrays))
-    return report
-
-
-def reference(B, inputs, arrays):
-    s, count = with_count(B)
-    return run(s, inputs, B, count, *arrays)[0]
+from tests.support.regions import check, doubled, plus_one, reference
 
 
 def test_a_cross_leaves_out_the_corners_of_a_tile():
@@ -153,59 +134,6 @@ def test_a_stage_under_a_widened_one_does_not_claim_an_exact_count(monkeypatch):
     assert "which iterations of axis i of R run" in report.reason
 
 
-def blur(height, width, way=1):
-    A, P = doubled((height + 2, width))
-    row = (lambda y: y) if way > 0 else (lambda y: height - 1 - y)
-    B = te.compute((height, width), lambda y, x: sum(P[row(y) + t, x] for t in range(3)), name="B")
-    return A, P, B
-
-
-@pytest.mark.parametrize("way", [1, -1])
-def test_a_sliding_window_computes_each_row_once_in_three_rows(way):
-    A, P, B = blur(10, 7, way)
-    s, count = with_count(B)
-    s[P].compute_at(s[B], B.op.axis[0])
-    assert check(s, [A], B, count, 10 * 3 * 7).allocation == 21
-    s[P].rolling_buffer()
-    assert check(s, [A], B, count, 12 * 7).allocation == 21
-
-
-def test_each_parallel_strip_slides_by_itself():
-    A, P, B = blur(10, 7)
-    s, count = with_count(B)
-    strip, row = s[B].split(B.op.axis[0], 4)
-    s[B].parallel(strip)
-    s[P].compute_at(s[B], row)
-    s[P].store_at(s[B], strip)
-    assert check(s, [A], B, count, (6 + 6 + 4) * 7).allocation == 21
-    s[B].parallel(row)
-    with pytest.raises(tx.Error, match=r"stage P cannot be stored.*y\.inner.*parallel"):
-        tx.build(s, [A, B, count])
-
-
-def test_a_chain_of_windows_slides_with_a_symbolic_height():
-    n = te.var("n")
-    A = te.placeholder((n, 5), name="A")
-    P = te.compute((n, 5), lambda y, x: counted(A[y, x]), name="P")
-    Q = te.compute((n - 2, 5), lambda y, x: P[y, x] + P[y + 1, x] * 2 + P[y + 2, x], name="Q")
-    B = te.compute((n - 3, 5), lambda y, x: Q[y, x] - Q[y + 1, x], name="B")
-    s, count = with_count(B)
-    for stage in (P, Q):
-        s[stage].compute_at(s[B], B.op.axis[0])
-        s[stage].rolling_buffer()
-    report = check(s, [A], B, count, 11 * 5, {n: 11}, [whole_numbers((11, 5))])
-    assert report.allocation == 4 * 5
-
-
-def test_a_window_that_cannot_slide_says_why():
-    A, P = doubled((6, 4))
-    B = te.compute((6, 4), lambda y, x: P[y, x], name="B")
-    s, count = with_count(B)
-    s[P].compute_at(s[B], B.op.axis[0])
-    s[P].rolling_buffer()
-    assert "same element" in check(s, [A], B, count, 24).reason
-
-
 def test_an_attached_argument_must_be_covered_without_a_race():
     A = te.placeholder((9,), name="A")
     P = te.compute((9,), lambda i: A[i] * 2, name="P")
@@ -268,24 +196,6 @@ def test_evaluations_inside_a_loaded_range_are_not_guessed():
     assert "?" in str(report)
     with pytest.raises(tx.Error, match="depend on data"):
         _ = report[P].evaluations
-
-
-def plus_one(length):
-    A = te.placeholder((length,), name="A")
-    return A, te.compute((length,), lambda i: A[i] + 1, name="P")
-
-
-def test_nothing_slides_over_iterations_that_another_stage_may_cancel():
-    A, P = plus_one(12)
-    N = te.placeholder((3,), "int32", name="N")
-    R = te.compute((3,), lambda i: te.min(N[i], 12), name="R")
-    C = te.compute((3,), lambda i: te.sum(P[k := te.reduce_axis((0, R[i]), "k")], k), name="C")
-    s = te.create_schedule(C.op)
-    s[P].compute_at(s[C], C.op.reduce_axis[0])
-    s[P].rolling_buffer()
-    result = tx.build(s, [A, N, C]).apply(np.arange(12, dtype="float32"), np.int32([0, 3, 7]))
-    assert result.tolist() == [0, 6, 28]
-    assert "which iterations of axis k of C run" in tx.analyze(s, [A, N, C])[P].reason
 
 
 def test_an_argument_is_not_left_to_iterations_that_where_skips():
@@ -506,26 +416,3 @@ def test_two_runs_of_a_split_axis_share_the_producer_of_a_tile(factor):
     s[C].compute_at(s[B], s[B].split(B.op.axis[0], 3)[0])
     s[P].compute_at(s[C], s[C].split(C.op.axis[0], factor)[0])
     assert check(s, [A], B, count, 32).exact
-
-
-def test_the_strips_of_one_group_of_windows_leave_no_trace_in_the_groups_before():
-    """As a `%` in every region further up, the strips' heights would take isl minutes."""
-
-    def stencil(x):
-        shape = [n - 2 for n in x.shape]
-        return te.compute(shape, lambda i, j: x[i, j + 1] + x[i + 1, j] + x[i + 2, j + 2])
-
-    chain = [te.placeholder((160, 30), name="A")]
-    for _ in range(9):
-        chain.append(stencil(chain[-1]))
-    s, args = te.create_schedule(chain[-1].op), [chain[0], chain[-1]]
-    for last, height in (3, 29), (6, 23), (9, 17):
-        root = s[chain[last]]
-        strip, row = root.split(root.op.axis[0], height)
-        for producer in chain[last - 2 : last]:
-            s[producer].compute_at(root, row)
-            s[producer].store_at(root, strip)
-            s[producer].compute_box()
-    for found in Bounds(FrozenSchedule(s, args)).required.bounds.values():
-        assert not any(space.divisions(found.region.points)) and not found.reuse_note
-    tx.verify(s, args)
