@@ -43,10 +43,13 @@ class Signature:
     params: tuple[Param, ...]
     sizes: tuple[Var, ...]
     outputs: frozenset[Buffer]
+    in_place: tuple[tuple[Buffer, Buffer], ...] = ()
 
     @classmethod
     def of(cls, function: Function) -> Signature:
-        return cls(function.name, function.params, function.sizes, function.outputs)
+        return cls(
+            function.name, function.params, function.sizes, function.outputs, function.in_place
+        )
 
     def __str__(self) -> str:
         params = (("out " if p in self.outputs else "") + describe(p) for p in self.params)

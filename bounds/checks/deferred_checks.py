@@ -30,9 +30,9 @@ from ...ir.expr import (
 from ...ir.guards import evaluation_guards
 from ...ir.memory import Fail, Failure
 from ...ir.node import postorder, rewrite
-from ...schedule.frozen.schedule import FrozenSchedule, LoweredStage
+from ...schedule.frozen.schedule import FrozenSchedule
+from ...schedule.frozen.stage import LoweredStage
 from ...tensor.compute import PlaceholderOp
-from ...tensor.extern import ExternOp
 from ...tensor.reduction import Reduce
 from ...tensor.scan import ScanOp
 from ...tensor.tensor import Tensor
@@ -59,10 +59,15 @@ def _speculative_stages(schedule: FrozenSchedule, required: RequiredRegions) -> 
     """Those that may compute an element which no output required, and whose readers can tell."""
     found: set[LoweredStage] = set()
     for stage in reversed(schedule.stages):
-        states = stage.op.state_placeholder if isinstance(stage.op, ScanOp) else ()
-        readers = [reader for t in (*stage.tensors, *states) for reader, _ in required.readers[t]]
-        is_shared = len(stage.body) > 1 and not schedule.stored_in.keys().isdisjoint(stage.tensors)
-        if stage.is_whole or is_shared or any(map(_is_opaque, (stage, *readers))):
+        tensors = (*stage.tensors, *stage.states)
+        readers = [reader for tensor in tensors for reader, _ in required.readers[tensor]]
+        is_shared = len(stage.body) > 1 and not schedule.stored_in.keys().isdisjoint(tensors)
+        if (
+            stage.is_whole
+            or is_shared
+            or stage.scatter is not None
+            or any(map(_is_opaque, (stage, *readers)))
+        ):
             continue
         if (result := schedule.stored_in.get(stage.tensors[0])) is not None:
             is_speculative = schedule.stage_of[result] in found
@@ -80,15 +85,13 @@ def _speculative_stages(schedule: FrozenSchedule, required: RequiredRegions) -> 
 
 
 def _is_opaque(stage: LoweredStage) -> bool:
-    return isinstance(stage.op, ExternOp) or stage.is_tensorized
+    return stage.is_extern or stage.is_tensorized
 
 
 def _owner(schedule: FrozenSchedule, tensor: Producer) -> LoweredStage | None:
     """The stage whose buffer holds `tensor`."""
     assert isinstance(tensor, Tensor)
-    while tensor in schedule.stored_in:
-        tensor = schedule.stored_in[tensor]
-    return schedule.stage_of.get(tensor)
+    return schedule.stage_of.get(schedule.holder(tensor))
 
 
 def _deferred_failures(
@@ -97,7 +100,7 @@ def _deferred_failures(
     """For each stage that has buffers of such elements, the ways in which those can fail."""
     found: dict[LoweredStage | None, dict[Failure, None]] = defaultdict(dict)
     count = -1
-    while count < (count := sum(map(len, found.values()))):  # a scan's states feed back
+    while count < (count := sum(map(len, found.values()))):  # a recurrence's states feed back
         for stage in filter(speculative.__contains__, schedule.stages):
             own = found[_owner(schedule, stage.tensors[0])]
             for node in postorder(stage.body):

@@ -2,22 +2,37 @@
 
 from __future__ import annotations
 
-from ...ir.arith.polynomial import normalize
+import math
+
+from ...ir.arith.polynomial import normalize, terms
 from ...ir.errors import ScheduleError
-from ...ir.expr import mentions
+from ...ir.expr import Const, Expr, mentions
 from ...schedule.axis_tree import ancestors, descendants
-from ...schedule.frozen.schedule import Loop, LoweredStage
+from ...schedule.frozen.stage import Loop, LoweredStage
 from ...schedule.relations import Split
 from ...tensor.scan import ScanOp
+from ...tensor.shapeless import MOST_ELEMENTS
 from ..infer.domains import Domains
+from ..infer.region import Box
 from ..infer.required import RUNS_WHOLE, RequiredRegions
+from ..order.scatters import scattering_depth
 from ..sets.space import Set, Space
+from .order import check_scatter
 from .proofs import Findings, require
 
 
 def check_read_order(required: RequiredRegions, stage: LoweredStage) -> None:
     """A start value, or an end of a range, is read before the loops that it belongs to."""
     place = stage.place
+    if (
+        place
+        and place.stage.scatter is not None
+        and place.position >= scattering_depth(place.stage)
+    ):
+        raise ScheduleError(
+            f"stage {stage.name} cannot be computed inside {place}: that loop only copies the "
+            "scatter's base. Attach it to a loop over the domain, or to one outside those."
+        )
     for reader, access in (each for tensor in stage.tensors for each in required.readers[tensor]):
         if place is None or place.stage is not reader or access.before is None:
             continue
@@ -34,7 +49,7 @@ def check_read_order(required: RequiredRegions, stage: LoweredStage) -> None:
 def check_stage(
     domains: Domains, required: RequiredRegions, findings: Findings, stage: LoweredStage
 ) -> None:
-    for loop in stage.loops:
+    for loop in stage.loops if stage.scatter is None else ():
         if loop.kind == "parallel" and loop.axis.is_reduction:
             findings.diagnostics.append(
                 ScheduleError(
@@ -47,8 +62,9 @@ def check_stage(
             _check_lanes_agree(findings, stage, loop)
     _check_unpredicated_splits(domains, required, findings, stage)
     if isinstance(stage.op, ScanOp):
-        _check_scan(domains, required, stage, stage.op)
-        _check_inits_fit(domains, required, findings, stage, stage.op)
+        _check_parts(domains, required, stage, stage.op)
+    if stage.scatter is not None:
+        check_scatter(domains, findings, required.bounds[stage])
     if stage.is_whole and stage.place is not None:
         _check_cover(domains, required, findings, stage)
         for loop in stage.path:
@@ -131,38 +147,40 @@ def _check_disjoint(
         )
 
 
-def _check_scan(
+def _check_parts(
     domains: Domains, required: RequiredRegions, stage: LoweredStage, op: ScanOp
 ) -> None:
-    space, loop = domains.space, stage.loops[-1]
-    now, _ = required.iteration(loop).region.hull[stage.coordinates[op.scan_axis]]
-    for state, update in zip(op.state_placeholder, op.update, strict=True):
-        for (reader, _), read in zip(
-            required.readers[state], required.read(state, loop), strict=True
+    """They write into the scan's buffer, so each must keep to the iteration that it is in."""
+    space, loop = domains.space, stage.loops[len(stage.source.leaf_iter_vars) - 1]
+    now = space.without(required.iteration(loop).region.points, stage.point[1:])
+    is_by_columns = any(leaf.iter_type != op.scan_axis.iter_type for leaf in stage.leaves[:1])
+    for writer in (domains.schedule.stage_of[part] for part in op.input_tensors):
+        region = required.bounds[writer].region
+        steps = space.without(region.points, writer.point[1:])
+        if not domains.sizes.is_empty(
+            space.renamed(steps, writer.point[:1], stage.point[:1]) - now
         ):
-            if not space.implies(read.points, domains.element(state)[0] < now):
-                raise ScheduleError(
-                    f"stage {reader.name} may read state {state.name} of scan {stage.name} at the "
-                    "current step or a later one, which is not computed yet. Read earlier steps "
-                    "only, as in state[t - 1]."
-                )
-        writer = domains.schedule.stage_of[update]
-        if not space.implies(required.bounds[writer].region.points, writer.point[0].equal(now)):
             raise ScheduleError(
                 f"stage {writer.name}, an update of scan {stage.name}, is read at another step "
-                f"than the current one. Read the state {state.name} for earlier steps."
+                f"than the current one. Read the state {op.state_placeholder[0].name} for earlier "
+                "steps."
+            )
+        if is_by_columns and region.reason:
+            raise ScheduleError(
+                f"stage {writer.name} may compute more than its own columns of scan {stage.name}: "
+                f"{region.reason}. Reorder its time outermost."
             )
 
 
-def _check_inits_fit(
-    domains: Domains, required: RequiredRegions, findings: Findings, stage: LoweredStage, op: ScanOp
-) -> None:
-    """Another reader, or an estimate, may have an init computed past the end of a short scan."""
-    space, (_, stages) = domains.space, stage.ranges[op.scan_axis]
-    for writer in (domains.schedule.stage_of[init] for init in op.init):
-        beyond = domains.declared(writer).intersect(space.where(stages <= writer.point[0]))
-        text = (
-            f"stage {writer.name} lives in the buffer of scan {stage.name}, but is needed for more "
-            f"steps than that has. Give the scan a te.compute that copies {writer.name}."
+def check_size(stage: LoweredStage, box: Box) -> None:
+    """Of a stage without a shape, which data may index almost anywhere."""
+    lengths = [max(extent.value, 1) for extent in box.extents if isinstance(extent, Const)]
+    if math.prod(lengths) >= MOST_ELEMENTS or not all(map(_is_modest, box.extents)):
+        raise ScheduleError(
+            f"stage {stage.name} has no shape, and is read at an index that data can put almost "
+            "anywhere. Limit the index with te.clamp, or give the stage a shape."
         )
-        _refuse(domains, findings, beyond.intersect(required.bounds[writer].region.points), text)
+
+
+def _is_modest(extent: Expr) -> bool:
+    return terms(extent).get((), 0) < MOST_ELEMENTS

@@ -10,7 +10,8 @@ from ...ir.expr import COMPARISONS, Binary, Cast, Expr, Select, Var
 from ...ir.limits import MAX_BUFFER_BYTES, MAX_INDEX
 from ...ir.memory import Failure, size_failure
 from ...ir.node import postorder
-from ...schedule.frozen.schedule import FrozenSchedule, LoweredStage
+from ...schedule.frozen.schedule import FrozenSchedule
+from ...schedule.frozen.stage import LoweredStage
 from ...tensor.extern import ExternOp
 from ...tensor.tensor import Tensor
 
@@ -72,10 +73,10 @@ def idle_sides(schedule: FrozenSchedule) -> set[Side]:
 
 
 def _ends(stage: LoweredStage) -> list[Expr]:
-    return [end for both in (stage.ranges | stage.sequential_ranges).values() for end in both]
+    return [end for both in (stage.ranges | stage.reduce_ranges).values() for end in both]
 
 
 def _magnitudes(schedule: FrozenSchedule, stage: LoweredStage) -> Magnitudes:
-    ranges = stage.ranges | stage.sequential_ranges
+    ranges = stage.ranges | stage.reduce_ranges
     ends = {stage.coordinates[axis]: both for axis, both in ranges.items()}
     return Magnitudes(lambda var: ends.get(var, ()), schedule.is_parameter)

@@ -6,23 +6,23 @@ where it happens.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ...ir.arith.inequalities import in_shape
+from ...ir.arith.inequalities import in_ranges, in_shape
 from ...ir.arith.polynomial import normalize
 from ...ir.errors import Error, OutOfRangeError
-from ...ir.expr import Expr, Read, Select, logical_not
+from ...ir.expr import Expr, Read, Select, all_of, logical_not
 from ...ir.memory import Fail, Failure, as_literal, size_failure
 from ...ir.node import postorder, substitute
-from ...schedule.frozen.schedule import LoweredStage
+from ...schedule.frozen.stage import LoweredStage
 from ...tensor.tensor import Tensor
 from ..infer.accesses import Access
 from ..infer.domains import Domains
 from ..infer.stage_reads import StageReads
 from ..sets.axioms import with_axioms
 from ..sets.expressions import condition_expr
-from ..sets.space import PARAM, Set, TooHard, gist, simplified
+from ..sets.space import Set, TooHard, gist, simplified
 
 Failing = Callable[[LoweredStage, Access], Set]
 """The points of a stage at which one of its reads may fail."""
@@ -70,10 +70,41 @@ class ReadProofs:
             if outside.is_empty() and not points.is_empty():  # empty, if only a proof was too hard
                 self._blame(stage, access, points)
             outside = outside.union(points)
+        if stage.scatter is not None:
+            outside = outside.union(self._prove_targets(stage, outside.is_empty()))
         if unsettled and self._checked:
             self._add_checks(stage, unsettled)
         if not outside.is_empty():
             self._restrict(stage, outside)
+
+    def _prove_targets(self, stage: LoweredStage, is_first: bool) -> Set:
+        """The sizes at which a scatter is sure to write outside its shape. It tests the rest."""
+        space, tensor, scatter = self._space, stage.tensors[0], stage.scatter
+        assert scatter is not None
+        domain = [stage.coordinates[axis] for axis in scatter.axis]
+        sending = all_of([in_ranges(domain, stage.reduce_ranges.values()), scatter.condition])
+        access, found = Access(tensor, scatter.targets, scatter.targets, sending), space.nothing
+        for at, extent in enumerate(self._schedule.shape(tensor)):
+            target = scatter.targets[at]
+            tests = sending, normalize(logical_not(in_shape((target,), (extent,))))
+
+            def straying(stage: LoweredStage, _: Access, tests: Sequence[Expr] = tests) -> Set:
+                return self._domains.declared(stage).intersect(space.all(tests))
+
+            if self._is_empty(stage, straying, access):
+                continue
+            text = (
+                f"stage {stage.name} writes at the index {target} in dimension {at}, outside its "
+                f"shape {_shape_text(tensor)}"
+            )
+            if (points := self._exactly(stage, straying, access)) is not None:
+                if is_first and found.is_empty():
+                    self._culprits[tensor] = text
+                found = found.union(space.without(points, stage.point))
+            elif self._checked:
+                remedy = "Check the values that give the index, or clamp it with te.clamp."
+                stage.target_checks[at] = Failure("index", as_literal(f"{text}. {remedy}"))
+        return found
 
     def _touched(self, stage: LoweredStage, access: Access) -> Set:
         touched = self._space.all(access.touches(self._domains.element(access.tensor)))
@@ -134,7 +165,7 @@ class ReadProofs:
 
     def _is_valid(self, tensor: Tensor, indices: tuple[Expr, ...]) -> Expr:
         if tensor not in self._domains.restricted:
-            return in_shape(indices, self._schedule.shape(tensor))
+            return in_ranges(indices, self._schedule.ranges(tensor))
         test = condition_expr(self._space, self._domains.valid(tensor))
         element = self._domains.element(tensor)
         return normalize(substitute(test, dict(zip(element, indices, strict=True))))
@@ -153,11 +184,9 @@ class ReadProofs:
         self._culprits |= dict.fromkeys(stage.tensors, culprit)
 
     def _example(self, stage: LoweredStage, tensor: Tensor, points: Set) -> str:
-        terms = self._space.terms_of(points)
-        if any(map(self._space.is_invariant, terms)):
+        if any(map(self._space.is_invariant, self._space.terms_of(points))):
             return ""
-        sample = points.sample_point()
-        values = {term: sample.get_coordinate_val(PARAM, at) for at, term in enumerate(terms)}
+        values = self._space.example(points)
         axes = ", ".join(
             f"{v.name} = {values[v]}" for v in stage.coordinates.values() if v in values
         )
@@ -166,7 +195,7 @@ class ReadProofs:
 
     def _restrict(self, stage: LoweredStage, outside: Set) -> None:
         space, domains = self._space, self._domains
-        own = set(stage.point)
+        own = set(() if stage.states else stage.point)  # in a recurrence, one spoils the rest
         invalid = space.eliminate(outside, lambda t: t not in own and not space.is_invariant(t))
         invalid = invalid.coalesce()
         declared = domains.declared(stage)

@@ -19,12 +19,12 @@ from ...ir.expr import (
     all_of,
     index,
     mentions,
-    minimum,
     select,
 )
 from ...ir.guards import evaluation_guards
 from ...ir.node import substitute
-from ...schedule.frozen.schedule import FrozenSchedule, LoweredStage
+from ...schedule.frozen.schedule import FrozenSchedule
+from ...schedule.frozen.stage import LoweredStage
 from ...tensor.axis import IterVar
 from ...tensor.extern import ExternOp
 from ...tensor.scan import ScanOp
@@ -42,6 +42,8 @@ class Access:
     before: IterVar | None = None
     """The loop that this read precedes, if it is of a start value or of the ends of a range."""
     read: Read | None = None
+    is_start: bool = False
+    """Whether it is of a start value."""
 
     def touches(self, element: Sequence[Var]) -> list[Expr]:
         """The conditions under which it reads `element`."""
@@ -56,42 +58,31 @@ class Access:
     def with_indices(self, change: Callable[[Expr], Expr]) -> Access:
         first = tuple(map(change, self.first))
         last = first if self.last is self.first else tuple(map(change, self.last))
-        return Access(self.tensor, first, last, self.guard, self.before, self.read)
+        return replace(self, first=first, last=last)
 
 
 def accesses(schedule: FrozenSchedule, stage: LoweredStage) -> list[Access]:
     """One for each read in the body, and for each tensor that a scan or an extern takes."""
     op = stage.op
     if isinstance(op, ExternOp):
-        return [_whole(schedule, tensor) for tensor in op.inputs]
+        return [_slab(schedule, tensor, (), TRUE) for tensor in op.inputs]
     if isinstance(op, ScanOp):
-        time = stage.coordinates[op.scan_axis]
-        running = _in_ranges(stage, [op.scan_axis])
-        return [
-            *(_first_steps(schedule, tensor, stage.ranges[op.scan_axis][1]) for tensor in op.init),
-            *(
-                Access(box.tensor, (time, *box.first[1:]), (time, *box.last[1:]), running)
-                for box in (_whole(schedule, tensor) for tensor in op.update)
-            ),
-        ]
+        time, steps = stage.point[0], schedule.shape(op.init[0])[0]
+        sides = (op.init, normalize(time < steps)), (op.update, normalize(steps <= time))
+        return [_slab(schedule, t, stage.point, guard) for parts, guard in sides for t in parts]
     if stage.reduction is None:
         return list(_reads(stage.body, TRUE))
     return list(_reduction_reads(stage))
 
 
-def _whole(schedule: FrozenSchedule, tensor: Tensor) -> Access:
-    last = tuple(normalize(extent - 1) for extent in schedule.shape(tensor))
-    return Access(tensor, (index(0),) * len(last), last, TRUE)
-
-
-def _first_steps(schedule: FrozenSchedule, init: Tensor, stages: Expr) -> Access:
-    """A scan may be shorter than its init."""
-    box = _whole(schedule, init)
-    return replace(box, last=(normalize(minimum(box.last[0], stages - 1)), *box.last[1:]))
+def _slab(schedule: FrozenSchedule, tensor: Tensor, point: Sequence[Expr], guard: Expr) -> Access:
+    """All the elements whose indices begin with `point`."""
+    rest = [normalize(extent - 1) for extent in schedule.shape(tensor)[len(point) :]]
+    return Access(tensor, (*point, *[index(0)] * len(rest)), (*point, *rest), guard)
 
 
 def _in_ranges(stage: LoweredStage, axes: Iterable[IterVar]) -> Expr:
-    ranges = stage.sequential_ranges
+    ranges = stage.reduce_ranges
     return normalize(
         all_of(
             (ranges[axis][0] <= stage.coordinates[axis])
@@ -102,10 +93,10 @@ def _in_ranges(stage: LoweredStage, axes: Iterable[IterVar]) -> Expr:
 
 
 def _reduction_reads(stage: LoweredStage) -> Iterator[Access]:
-    reduction, ranges = stage.reduction, stage.sequential_ranges
+    reduction, ranges = stage.reduction, stage.reduce_ranges
     assert reduction is not None
     first_loop = stage.leaves[stage.start_position] if ranges else None
-    yield from _reads(reduction.start_values, TRUE, first_loop)
+    yield from (replace(a, is_start=True) for a in _reads(reduction.start_values, TRUE, first_loop))
     for axis, ends in ranges.items():
         outer = [axis]
         for other in reversed(ranges):
@@ -113,10 +104,11 @@ def _reduction_reads(stage: LoweredStage) -> Iterator[Access]:
             if any(mentions(end, var) for each in outer for end in ranges[each]):
                 outer.append(other)
         yield from _reads(ends, _in_ranges(stage, outer[1:]), axis)
-    running = _in_ranges(stage, ranges)
+    running = all_of([_in_ranges(stage, ranges), *stage.pins])
     yield from _reads([reduction.condition], running)
     updating = select(running, reduction.condition, FALSE)
-    yield from _reads([*reduction.source, *reduction.combined], updating)
+    targets = stage.scatter.targets if stage.scatter is not None else ()
+    yield from _reads([*reduction.source, *reduction.combined, *targets], updating)
 
 
 def _reads(roots: Sequence[Expr], outer: Expr, before: IterVar | None = None) -> Iterator[Access]:
@@ -165,7 +157,7 @@ def merged(reads: Sequence[Access], moving: Sequence[Var] = ()) -> list[Access]:
             continue
         parts = [_Tap.of(position, moving) for position in access.first]
         bases = [base for base, _ in parts]
-        key = (id(access.tensor), id(access.guard), id(access.before), *bases)
+        key = (id(access.tensor), id(access.guard), id(access.before), access.is_start, *bases)
         groups[key].append(tuple((offset, offset) for _, offset in parts))
         examples[key] = access, bases
     for key, boxes in groups.items():

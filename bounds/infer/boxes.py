@@ -9,21 +9,28 @@ from functools import reduce
 from ...ir.arith.inequalities import within
 from ...ir.arith.intervals import SymbolicIntervals
 from ...ir.arith.polynomial import difference, normalize, terms
-from ...ir.expr import Expr, Var, index
+from ...ir.expr import Expr, Var
+from ...schedule.frozen.stage import LoweredStage
 from ..sets.space import Set, Space, TooHard
 from .measure import Measure
 from .region import Box, Region
 
 
-def box_of(space: Space, region: Region, element: Sequence[Var], shape: Sequence[Expr]) -> Box:
-    """Where isl finds no bound in time, a dimension keeps its declared extent."""
+def box_of(space: Space, region: Region, element: Sequence[Var], whole: Box) -> Box:
+    """Where isl finds no bound in time, a dimension keeps its side of `whole`."""
     full = _full_sides(space, region)
     sides = [
-        full.get(var) or _side(space, region, element, var) or (index(0), declared)
-        for var, declared in zip(element, shape, strict=True)
+        full.get(var) or _side(space, region, element, var) or (origin, extent)
+        for var, origin, extent in zip(element, whole.origins, whole.extents, strict=True)
     ]
     origins, extents = (tuple(side[at] for side in sides) for at in (0, 1))
     return Box(origins, extents, len(full) == len(element))
+
+
+def whole_box(stage: LoweredStage) -> Box:
+    ranges = stage.ranges.values()
+    extents = (normalize(stop - start) for start, stop in ranges)
+    return Box(tuple(start for start, _ in ranges), tuple(extents))
 
 
 def _full_sides(space: Space, region: Region) -> dict[Expr, tuple[Expr, Expr]]:

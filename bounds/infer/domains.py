@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from ...ir.arith.inequalities import in_shape
+from ...ir.arith.inequalities import in_ranges
 from ...ir.arith.intervals import Intervals
 from ...ir.arith.polynomial import normalize
 from ...ir.expr import Const, Expr, SizeVar, Var
-from ...schedule.frozen.schedule import FrozenSchedule, LoweredStage
-from ...tensor.compute import ComputeOp
+from ...schedule.frozen.schedule import FrozenSchedule
+from ...schedule.frozen.stage import LoweredStage
 from ...tensor.tensor import Tensor
 from ..sets.derived_sizes import DerivedSizes
 from ..sets.space import Set, Space
@@ -24,10 +24,10 @@ class Domains:
         self._elements: dict[Tensor, tuple[Var, ...]] = {}
         self._shapes: dict[Tensor, Set] = {}
         tensors = (t for s in schedule.stages for t in (*s.op.input_tensors, *s.tensors))
-        extents = dict.fromkeys(extent for tensor in tensors for extent in schedule.shape(tensor))
+        ends = dict.fromkeys(end for t in tensors for both in schedule.ranges(t) for end in both)
         self.intervals = Intervals({}).assuming(self.assumptions)
         self.sizes = DerivedSizes(self.space, self.intervals)
-        self.sizes.add(*extents)
+        self.sizes.add(*ends)
 
     @cached_property
     def assumptions(self) -> dict[Expr, str]:
@@ -58,21 +58,20 @@ class Domains:
         every = [*tensors, *(arg for arg in self.schedule.args if isinstance(arg, Tensor))]
         extents = (extent for tensor in every for extent in self.schedule.shape(tensor))
         filled = self.assumed.intersect(self.space.all(extent > 0 for extent in extents))
-        return self.assumed if filled.is_empty() else filled
+        return self.assumed if self.sizes.is_empty(filled) else filled
 
     def element(self, tensor: Tensor) -> tuple[Var, ...]:
         """The variables in which sets of `tensor`'s elements are written."""
         if tensor not in self._elements:
             stage = self.schedule.stage_of.get(tensor)
-            if stage is not None and isinstance(stage.op, ComputeOp):
-                self._elements[tensor] = stage.point
-            else:
-                self._elements[tensor] = tuple(Var(f"ax{at}") for at in range(tensor.ndim))
+            point = () if stage is None else stage.point
+            rest = (Var(f"ax{at}") for at in range(len(point), tensor.ndim))
+            self._elements[tensor] = (*point, *rest)
         return self._elements[tensor]
 
     def shape(self, tensor: Tensor) -> Set:
         if tensor not in self._shapes:
-            inside = in_shape(self.element(tensor), self.schedule.shape(tensor))
+            inside = in_ranges(self.element(tensor), self.schedule.ranges(tensor))
             self._shapes[tensor] = self.space.where(inside)
         return self._shapes[tensor]
 
@@ -80,11 +79,16 @@ class Domains:
         return self.restricted[tensor] if tensor in self.restricted else self.shape(tensor)
 
     def declared(self, stage: LoweredStage) -> Set:
-        """Every point of a compute. A scan or an extern has one point, at which it does all."""
-        is_compute = isinstance(stage.op, ComputeOp)
-        return self.assumed.intersect(self.shape(stage.tensors[0])) if is_compute else self.assumed
+        """Every point of a stage. An extern has one, at which it does all."""
+        return self.assumed.intersect(
+            self.space.where(in_ranges(stage.point, stage.ranges.values()))
+        )
+
+    def valid_points(self, stage: LoweredStage) -> Set:
+        """Those whose reads are in range. A stage without a body has all or none."""
+        return self.valid(stage.tensors[0]) if stage.body else self.declared(stage)
 
     def hull(self, stage: LoweredStage) -> dict[Expr, tuple[Expr, Expr]]:
         """The first and the last declared value of each of the stage's coordinates."""
-        ranges = stage.ranges | stage.sequential_ranges
+        ranges = stage.ranges | stage.reduce_ranges
         return {stage.coordinates[a]: (lo, normalize(hi - 1)) for a, (lo, hi) in ranges.items()}

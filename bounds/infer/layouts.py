@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...ir.arith.polynomial import normalize
 from ...ir.expr import Const, Expr
 from ...ir.memory import linearize, product
-from ...schedule.frozen.schedule import LoweredStage
+from ...schedule.frozen.stage import LoweredStage
 from ...schedule.relations import Fuse
 from ..sets.sizes import never_exceeds
 from ..sets.space import Space, TooHard

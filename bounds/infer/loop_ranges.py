@@ -8,11 +8,11 @@ from ...ir.arith.inequalities import range_length, within
 from ...ir.arith.polynomial import difference, normalize
 from ...ir.dtypes import INDEX
 from ...ir.errors import ScheduleError
-from ...ir.expr import Const, Expr, cast, index
+from ...ir.expr import Const, Expr, cast
 from ...ir.memory import linearize, product
 from ...ir.node import substitute
 from ...schedule.axis_tree import AxisTree, ancestors, descendants
-from ...schedule.frozen.schedule import LoweredStage
+from ...schedule.frozen.stage import LoweredStage
 from ...schedule.relations import BalancedSplit, Fuse, Split
 from ...tensor.axis import IterVar
 from ..sets.space import Set, Space, TooHard, gist
@@ -47,8 +47,8 @@ class _RangeBuilder:
                 self._fit_balanced_axes()
         except TooHard:
             pass  # the axes that are left cover the box
-        for axis, (start, stop) in self._stage.sequential_ranges.items():
-            self._add_sequential(axis, start, stop)
+        for axis, (start, stop) in self._stage.reduce_ranges.items():
+            self._add_reduce_axis(axis, start, stop)
         in_box = self._space.all(
             within(
                 self._stage.coordinates[axis], origin, normalize(origin + self._extents[axis] - 1)
@@ -133,7 +133,7 @@ class _RangeBuilder:
     def _measure(self, points: Set, value: Expr) -> Measure:
         return Measure(self._space, points, tuple(self._stage.coordinates.values()), value)
 
-    def _add_sequential(self, axis: IterVar, start: Expr, stop: Expr) -> None:
+    def _add_reduce_axis(self, axis: IterVar, start: Expr, stop: Expr) -> None:
         space, stage = self._space, self._stage
         if space.is_invariant(start) and space.is_invariant(stop):
             self._origins[axis], self._extents[axis] = start, normalize(stop - start)
@@ -147,7 +147,7 @@ class _RangeBuilder:
     def _add_hull(self, axis: IterVar) -> bool:
         """A range that is affine in other axes is split and fused over all that it can cover."""
         points = self._region.points
-        for each, (start, stop) in self._stage.sequential_ranges.items():
+        for each, (start, stop) in self._stage.reduce_ranges.items():
             var = self._stage.coordinates[each]
             points = points.intersect(self._space.where(normalize((start <= var) & (var < stop))))
         try:
@@ -172,7 +172,9 @@ class _RangeBuilder:
         if not all(
             isinstance(r, Split) for r in stage.relations if pieces.intersection(r.children)
         ):
-            raise ScheduleError(f"{subject}, so it cannot be fused or split evenly. Use split.")
+            raise ScheduleError(
+                f"{subject}, so it cannot be fused, skewed, reversed or split evenly. Use split."
+            )
         for leaf in stage.leaves[opens_at:]:
             if leaf in needed:
                 raise ScheduleError(
@@ -186,7 +188,3 @@ class _RangeBuilder:
         length = cast(range_length(start, stop), INDEX) if is_wide else stop - start
         self._extents[axis] = normalize(substitute(length, values))
         self._opens_at[axis] = opens_at
-
-
-def whole_box(shape: tuple[Expr, ...]) -> Box:
-    return Box((index(0),) * len(shape), shape)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from ...ir.arith.polynomial import normalize
 from ...ir.expr import TRUE, select
-from ...schedule.frozen.schedule import LoweredStage
+from ...schedule.frozen.stage import LoweredStage
 from ..sets.expressions import condition_expr, piecewise_expr
 from ..sets.space import Set, TooHard, gist
 from .domains import Domains

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ...ir.arith.intervals import SymbolicInterval
 from ...ir.expr import Expr
 from ...schedule.axis_tree import AxisTree
-from ...schedule.frozen.schedule import LoweredStage
+from ...schedule.frozen.stage import LoweredStage
 from ...tensor.axis import IterVar
 from ..sets.space import Set, Space
 from .lex_intervals import Footprint
@@ -25,6 +26,8 @@ class Region:
     """The first and the last value of coordinates in one iteration, where known."""
     reads: dict[Expr, list[SymbolicInterval]] = field(default_factory=dict)
     """The interval of each read along a coordinate, in the very terms of its reader's loops."""
+    kept: Set | None = None
+    """Of a recurrence, the points that other stages read. The rest only lead up to those."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,14 @@ class LoopRanges:
     """For each axis whose range is loaded from memory, the position of its first loop."""
 
 
+class Phases(NamedTuple):
+    """Inside the first `shared` loops, tensors that are defined together run in turn."""
+
+    shared: int
+    turns: tuple[int, ...]
+    """That of each tensor."""
+
+
 @dataclass(frozen=True, eq=False)
 class StageBounds:
     stage: LoweredStage
@@ -72,6 +83,8 @@ class StageBounds:
     """The named values that are in `region` only to say where the box is."""
     reuse_note: str = ""
     """Why `store_at` saves no work, if it does not."""
+    phases: Phases | None = None
+    """For a recurrence whose loops are legal."""
 
     def unboxed(self, space: Space) -> Set:
         """The region without those names, which are costly to spell out or to hand on."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -11,8 +11,7 @@ from functools import reduce
 from ...ir.arith.intervals import SymbolicInterval, SymbolicIntervals
 from ...ir.expr import Expr, Read, Var
 from ...ir.node import postorder
-from ...schedule.frozen.schedule import Loop, LoweredStage
-from ...tensor.compute import ComputeOp
+from ...schedule.frozen.stage import Loop, LoweredStage
 from ...tensor.tensor import Tensor
 from ..sets.axioms import with_axioms
 from ..sets.space import (
@@ -35,7 +34,7 @@ from .stage_reads import StageReads
 _MAX_DIVISIONS = 8
 _MAX_ESTIMATE_DIVISIONS = 16
 """In all pieces together. A region that is not exact anyway is not worth more."""
-RUNS_WHOLE = "only part of it is read, but a scan or an extern always runs whole"
+RUNS_WHOLE = "only part of it is read, but an extern, or a step of unlike states, always runs whole"
 
 
 class RequiredRegions:
@@ -44,6 +43,8 @@ class RequiredRegions:
     def __init__(self, domains: Domains) -> None:
         self._domains, self._space, self._schedule = domains, domains.space, domains.schedule
         self.bounds: dict[LoweredStage, StageBounds] = {}
+        self.closures: dict[LoweredStage, Callable[[Region], Region]] = {}
+        """For each recurrence, what adds to some points those on which they depend."""
         self.readers: dict[Tensor, list[tuple[LoweredStage, Access]]] = defaultdict(list)
         for stage in self._schedule.stages:
             for access in StageReads(domains, stage).merged:
@@ -56,7 +57,7 @@ class RequiredRegions:
         if loop not in self._iterations:
             self._iterations[loop] = pass_up(self._space, self.bounds[loop.stage], loop.position)
             if self._iterations[loop].is_widened:
-                self._widened_at.add(loop)
+                self._widened_at.add(loop.sharers[0])
         return self._iterations[loop]
 
     def uncertain_loop(self, loops: Iterable[Loop]) -> Loop | None:
@@ -65,9 +66,8 @@ class RequiredRegions:
         Nothing may count on what is computed there.
         """
         for loop in loops:
-            is_estimate = loop in self._widened_at or (
-                loop in self._iterations and self._iterations[loop].region.reason
-            )
+            known = (self._iterations[each] for each in loop.sharers if each in self._iterations)
+            is_estimate = loop in self._widened_at or any(each.region.reason for each in known)
             if is_estimate or self._is_steered_by_stages(loop):
                 return loop
         return None
@@ -105,14 +105,14 @@ class RequiredRegions:
         return self._needed[stage, loop]
 
     def _follows_readers(self, stage: LoweredStage, loop: Loop | None) -> bool:
-        if loop is not None and loop.stage is stage:
+        if _own(stage, loop):
             return False
         return _depth(loop) < self.bounds[stage].follows_readers_to
 
     def computed(self, stage: LoweredStage, loop: Loop | None) -> Region:
         """The points that `stage` computes in one iteration of its own loop or one around it."""
-        if loop is not None and loop.stage is stage:
-            return self.iteration(loop).region
+        if own := _own(stage, loop):
+            return self.iteration(own).region
         if self._follows_readers(stage, loop):
             return self.needed(stage, loop)
         region = self.bounds[stage].region
@@ -148,6 +148,23 @@ class RequiredRegions:
             self.image(reader, self.computed(reader, loop), access)
             for reader, access in self.readers[tensor]
         ]
+
+    def reached(self, stage: LoweredStage, computed: Mapping[LoweredStage, Region]) -> Region:
+        """The points of `stage` that these points of some of its readers need."""
+        images = [
+            self._as_points(stage, tensor, self.image(reader, computed[reader], access))
+            for tensor in stage.tensors
+            for reader, access in self.readers[tensor]
+            if reader in computed
+        ]
+        points = reduce(
+            Set.union, (each.points.compute_divs() for each in images), self._space.nothing
+        )
+        reason = max((each.reason for each in images), default="")
+        return self.closed(stage, Region(points.coalesce(), reason))
+
+    def closed(self, stage: LoweredStage, region: Region) -> Region:
+        return self.closures[stage](region) if stage in self.closures else region
 
     def image(self, reader: LoweredStage, computed: Region, access: Access) -> Region:
         """The elements that `access` reads from the points `computed`."""
@@ -201,20 +218,19 @@ class RequiredRegions:
                 for tensor in stage.tensors:
                     images += (self._as_points(stage, tensor, r) for r in self.read(tensor, loop))
                 region = self._union(images, loop)
-            if self._domains.sizes and isinstance(stage.op, ComputeOp):
+            if self._domains.sizes and stage.body:
                 region = replace(region, points=self._tidied(stage, loop, region.points))
             if _is_too_intricate(region):
                 raise TooHard
-            return region
         except TooHard:
             self._widened_at.add(loop)
-            return self._widened(stage, loop, images)
+            region = self._widened(stage, loop, images)
+        return self.closed(stage, region)
 
     def _as_points(self, stage: LoweredStage, tensor: Tensor, image: Region) -> Region:
-        if isinstance(stage.op, ComputeOp):
+        if not (rest := self._domains.element(tensor)[len(stage.point) :]):
             return image
-        element = self._domains.element(tensor)
-        required = self._space.without(image.points, element)
+        required = self._space.without(image.points, rest)
         is_whole = required.intersect(self._domains.shape(tensor)).is_subset(image.points)
         return Region(required, image.reason or ("" if is_whole else RUNS_WHOLE))
 
@@ -239,9 +255,7 @@ class RequiredRegions:
 
     def _widened(self, stage: LoweredStage, loop: Loop | None, images: list[Region]) -> Region:
         reason = "the set of elements that are read is too intricate to keep exact"
-        valid = self._domains.declared(stage)
-        if isinstance(stage.op, ComputeOp):
-            valid = valid.intersect(self._domains.valid(stage.tensors[0]))
+        valid = self._domains.declared(stage).intersect(self._domains.valid_points(stage))
         running = self._running(loop)
         if len(images) == sum(len(self.readers[tensor]) for tensor in stage.tensors):
             try:
@@ -257,8 +271,11 @@ class RequiredRegions:
     def _running(self, loop: Loop | None) -> Set:
         """The iterations of `loop`, and of those around it, that may have work."""
         innermost = {each.stage: each for each in (*loop.stage.path, loop)} if loop else {}
-        iterations = [self.iteration(each) for each in innermost.values()]
-        return self._space.all(test for each in iterations for test in each.conditions)
+        running = self._space.universe
+        for each in innermost.values():
+            sharers = (self._space.all(self.iteration(own).conditions) for own in each.sharers)
+            running = running.intersect(reduce(Set.union, sharers))
+        return running
 
 
 def _is_too_intricate(region: Region) -> bool:
@@ -266,6 +283,11 @@ def _is_too_intricate(region: Region) -> bool:
     if len(counts) > MAX_PIECES or max(counts, default=0) > _MAX_DIVISIONS:
         return True
     return bool(region.reason) and sum(counts) > _MAX_ESTIMATE_DIVISIONS
+
+
+def _own(stage: LoweredStage, loop: Loop | None) -> Loop | None:
+    """`loop` as one of the stage's, if it is."""
+    return next((each for each in loop.sharers if each.stage is stage), None) if loop else None
 
 
 def _depth(loop: Loop | None) -> int:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from ...ir.arith.inequalities import precedes
 from ...ir.arith.polynomial import difference, normalize
-from ...ir.expr import Expr, Var, index
-from ...schedule.frozen.schedule import LoweredStage
+from ...ir.expr import Var, index
+from ...schedule.frozen.stage import LoweredStage
 from ..sets.space import Set, Space, TooHard, simplified
-from .boxes import box_of
+from .boxes import box_of, whole_box
 from .layouts import aligned
 from .region import BufferLayout, Region
+
+InUse: TypeAlias = Callable[[Set], Set]
+"""From an iteration's new points, all that it touches, if that is less than all that it needs."""
 
 
 class CannotSlide(Exception):
@@ -27,7 +31,7 @@ class Slide:
     """How many of the loops around the stage stand outside the one along which it slides."""
 
 
-def slide(space: Space, stage: LoweredStage, needed: Set, shape: Sequence[Expr]) -> Slide:
+def slide(space: Space, stage: LoweredStage, needed: Set, in_use: InUse | None = None) -> Slide:
     """Slides along the innermost loop that allows it. Every iteration with a need must run."""
     assert stage.store_depth is not None
     between = stage.path[stage.store_depth :]
@@ -45,7 +49,7 @@ def slide(space: Space, stage: LoweredStage, needed: Set, shape: Sequence[Expr])
             named = {term for term in moving if space.is_opaque(term)}
             defined = simplified(space.eliminate(defined, named.__contains__))
             for at in reversed(range(len(between))):
-                if found := _slide_along(space, stage, defined, shape, stage.store_depth + at):
+                if found := _slide_along(space, stage, defined, in_use, stage.store_depth + at):
                     return found
     except TooHard:
         raise CannotSlide(
@@ -56,7 +60,7 @@ def slide(space: Space, stage: LoweredStage, needed: Set, shape: Sequence[Expr])
 
 
 def _slide_along(
-    space: Space, stage: LoweredStage, needed: Set, shape: Sequence[Expr], depth: int
+    space: Space, stage: LoweredStage, needed: Set, in_use: InUse | None, depth: int
 ) -> Slide | None:
     point, times = stage.point, [loop.var for loop in stage.path[depth:]]
     earlier = space.where(precedes([space.prime(var) for var in times], times, or_equal=False))
@@ -64,13 +68,15 @@ def _slide_along(
     seen = simplified(space.without(seen, map(space.prime, times)))
     if seen.intersect(needed).is_empty():
         return None
-    box = box_of(space, Region(simplified(space.without(needed, times))), point, shape)
+    box = box_of(space, Region(simplified(space.without(needed, times))), point, whole_box(stage))
     extents = list(box.extents)
     indices = [normalize(var - origin) for var, origin in zip(point, box.origins, strict=True)]
     # Two elements share a slot only if they are a whole fold apart. If no element is that far
     # ahead of one that is needed then or later, nothing is overwritten too soon.
     not_later = earlier.union(space.all(space.prime(var).equal(var) for var in times))
-    pairs = space.primed(needed, [*times, *point]).intersect(needed).intersect(not_later)
+    new = simplified(needed.subtract(seen))
+    used = needed if in_use is None else simplified(space.defined(in_use(new)))
+    pairs = space.primed(used, [*times, *point]).intersect(used).intersect(not_later)
     for at, var in enumerate(point):
         leads = [space.maximum(pairs, normalize((space.prime(var) - var) * way)) for way in (1, -1)]
         fold = min((lead + 1 for lead in leads if lead is not None), default=None)
@@ -83,4 +89,4 @@ def _slide_along(
         if after_first.is_subset(seen) and depth > (stage.store_depth or 0):
             return None  # an outer loop may move it, and covers this one too
     layout = aligned(stage, BufferLayout(tuple(extents), tuple(indices)))
-    return Slide(simplified(needed.subtract(seen)), layout, depth)
+    return Slide(new, layout, depth)

@@ -8,9 +8,10 @@ from typing import Any
 
 from ...ir.arith.intervals import Intervals, SymbolicIntervals
 from ...ir.arith.polynomial import normalize, simplify_node
-from ...ir.expr import Binary, Expr, index, mentions
+from ...ir.dtypes import INDEX
+from ...ir.expr import Binary, Expr, mentions
 from ...ir.node import postorder
-from ...schedule.frozen.schedule import LoweredStage
+from ...schedule.frozen.stage import LoweredStage
 from .accesses import Access, accesses, merged
 from .domains import Domains
 
@@ -24,16 +25,31 @@ class StageReads:
         self._numbers = Intervals(
             {var: (sizes.of(a)[0], sizes.of(b)[1]) for var, (a, b) in hull.items()}
         )
-        self.accesses = [a.with_indices(self._unclamped) for a in accesses(self._schedule, stage)]
-        self.merged = merged(self.accesses, list(stage.coordinates.values()))
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        return [a.with_indices(self._unclamped) for a in accesses(self._schedule, self._stage)]
+
+    @cached_property
+    def merged(self) -> list[Access]:
+        return merged(self.accesses, list(self._stage.coordinates.values()))
 
     def is_in_shape(self, access: Access) -> bool:
         """Whether that is seen without its guard."""
-        sides = zip(access.first, access.last, self._schedule.shape(access.tensor), strict=True)
+        sides = zip(access.first, access.last, self._schedule.ranges(access.tensor), strict=True)
         return all(
-            self._never_exceeds(index(0), first) and self._never_exceeds(last, normalize(size - 1))
-            for first, last, size in sides
+            self._never_exceeds(start, first) and self._never_exceeds(last, normalize(stop - 1))
+            for first, last, (start, stop) in sides
         )
+
+    def one_sided(self, node: Expr) -> Expr:
+        """`i == 0` as `i <= 0`, where `i` is never less. Loops can be cut at such a test."""
+        match node:
+            case Binary("==" | "!=" as op, a, b) if a.dtype == INDEX:
+                for low, high in ((a, b), (b, a)):
+                    if mentions(node, *self._stage.point) and self._never_exceeds(low, high):
+                        return high <= low if op == "==" else low < high
+        return node
 
     @cached_property
     def _sizes(self) -> Intervals:

@@ -61,11 +61,11 @@ def start_domain(space: Space, bounds: StageBounds, depth: int | None = None) ->
     Those inside the first `depth` loops, or by default inside a reduce loop, are new ones.
     """
     stage = bounds.stage
-    spatial = [axis for axis in stage.vars if axis.iter_type == IterVar.DataPar]
+    spatial = [axis for axis in stage.vars if not axis.is_reduction]
     split_further = {
         parent
         for relation in stage.relations
-        if all(child.iter_type == IterVar.DataPar for child in relation.children)
+        if not any(child.is_reduction for child in relation.children)
         for parent in relation.parents
     }
     outer = stage.leaves[: stage.start_position if depth is None else depth]
@@ -80,7 +80,7 @@ def start_domain(space: Space, bounds: StageBounds, depth: int | None = None) ->
 
 
 def update_domain(space: Space, bounds: StageBounds) -> LoopDomain:
-    """The loops from the first reduce axis, or a scan's time, inward."""
+    """The loops from the first reduce axis inward."""
     stage, loop_ranges = bounds.stage, bounds.loop_ranges
     tree, coordinates = loop_ranges.tree, _coordinates(bounds, loop_ranges.tree, stage.coordinates)
     values = {leaf: stage.vars[leaf] for leaf in stage.leaves}
@@ -88,12 +88,12 @@ def update_domain(space: Space, bounds: StageBounds) -> LoopDomain:
     loaded = {axis: descendants([axis], stage.relations) for axis in loop_ranges.opens_at}
     settled = set(stage.vars).difference(*loaded.values())
     conditions = [*_loop_conditions(tree, values, settled)]
-    for axis, (start, stop) in stage.sequential_ranges.items():
+    for axis, (start, stop) in stage.reduce_ranges.items():
         if axis not in loaded and not (space.is_invariant(start) and space.is_invariant(stop)):
             conditions += [start <= stage.coordinates[axis], stage.coordinates[axis] < stop]
     if stage.reduction is not None:  # the update tests all of it again, and alone reads memory
         conditions += (t for t in conjuncts(stage.reduction.condition) if not space.is_data(t))
-    tests = (normalize(substitute(test, coordinates)) for test in conditions)
+    tests = (normalize(substitute(test, coordinates)) for test in (*conditions, *stage.pins))
     points = _region_in_loops(space, bounds, coordinates).intersect(space.all(tests))
     levels = _levels(space, tree, values, points)
     for axis, opens_at in sorted(loop_ranges.opens_at.items(), key=lambda item: item[1]):

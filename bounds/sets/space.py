@@ -8,7 +8,7 @@ combine freely, and no name of the user's reaches isl.
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from typing import TypeAlias
@@ -381,10 +381,39 @@ class Space:
     def tie(self, var: Expr) -> Expr:
         return self.ties[var] if var in self.ties else var.equal(self.definitions[var])
 
-    def along(self, points: Set, var: Var) -> Set:
-        """`points` as a set of one dimension, `var`."""
-        at = points.find_dim_by_name(PARAM, self._name(var))
-        return points.add_dims(DIM, 1) if at < 0 else points.move_dims(DIM, 0, PARAM, at, 1)
+    def renamed(self, points: Set, old: Sequence[Expr], new: Sequence[Expr]) -> Set:
+        """`points` in other variables, without the terms that are made of the old ones."""
+        names = dict(zip(old, new, strict=True))
+        points = self.eliminate(
+            points, lambda term: term not in names and not self.sources(term).isdisjoint(names)
+        )
+        for at, term in enumerate(self.terms_of(points)):
+            if term in names:
+                points = points.set_dim_name(PARAM, at, self._name(names[term]))
+        return points
+
+    def along(self, points: Set, *variables: Expr) -> Set:
+        """`points` as a set whose dimensions are `variables`."""
+        for count, var in enumerate(variables):
+            at = points.find_dim_by_name(PARAM, self._name(var))
+            points = (
+                points.add_dims(DIM, 1) if at < 0 else points.move_dims(DIM, count, PARAM, at, 1)
+            )
+        return points
+
+    def as_parameters(self, points: Set, *variables: Expr) -> Set:
+        """The inverse of `along`."""
+        for at, var in enumerate(variables):
+            points = points.set_dim_name(DIM, at, self._name(var))
+        return points.move_dims(PARAM, points.dim(PARAM), DIM, 0, len(variables))
+
+    def example(self, points: Set, first: Sequence[Expr] = ()) -> dict[Expr, int]:
+        """The terms at one of `points`. Those in `first` are as small as can be, in turn."""
+        for term in first:
+            if (least := self.minimum(points, term)) is not None:
+                points = points.intersect(self.where(term.equal(least)))
+        sample, terms = points.sample_point(), enumerate(self.terms_of(points))
+        return {term: integer(sample.get_coordinate_val(PARAM, at)) for at, term in terms}
 
     def first(self, points: Set, var: Var) -> isl.PwAff:
         """The least `var` among `points`, in terms of their other parameters."""

@@ -104,7 +104,7 @@ def evaluations(space: Space, bounds: StageBounds, sizes: Values) -> int | None:
 
 def _has_bounded_loops(space: Space, bounds: StageBounds, sizes: Values) -> bool:
     """A loop over a range that is loaded from memory may have any number of iterations."""
-    ranges = (end for loop in bounds.stage.path for end in loop.stage.sequential_ranges.values())
+    ranges = (end for loop in bounds.stage.path for end in loop.stage.reduce_ranges.values())
     if not any(space.is_data(start) or space.is_data(stop) for start, stop in ranges):
         return True
     points = at_values(space, bounds.region.points, sizes)

@@ -14,7 +14,7 @@ from ...ir.arith.inequalities import in_shape, within
 from ...ir.errors import LimitError
 from ...ir.expr import Expr, all_of, index
 from ...ir.node import substitute
-from ...schedule.frozen.schedule import LoweredStage
+from ...schedule.frozen.stage import LoweredStage
 from ..infer.boxes import box_hull
 from ..inference import Bounds
 from .tabulation import IterationGrid, Table

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Mapping
-from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property
 
 from ...ir.errors import ArgumentError, LimitError
 from ...ir.exact import evaluate
 from ...ir.expr import Expr, variables
-from ...schedule.frozen.schedule import Loop, LoweredStage
-from ...tensor.compute import ComputeOp
+from ...schedule.frozen.stage import Loop, LoweredStage
 from ..infer.region import Region, StageBounds
 from ..inference import Bounds
-from ..sets.space import Set
 from .overlaps import Pair, overlaps
 from .tabulation import IterationGrid, Table
 
@@ -89,23 +86,14 @@ class Tiles:
 
     def reads(self, tiled: Container[LoweredStage]) -> dict[LoweredStage, Region]:
         """What a tile reads of the `tiled` stages, directly or by way of other stages."""
-        needs, space = self._bounds.required, self._bounds.space
+        needs = self._bounds.required
         passing = {self.stage: self._region}
         found: dict[LoweredStage, Region] = {}
         for stage in reversed(self._bounds.schedule.stages):
-            images = [
-                needs.image(reader, passing[reader], access)
-                for tensor in stage.tensors
-                for reader, access in needs.readers[tensor]
-                if reader in passing
-            ]
-            if not images or stage is self.stage:
+            readers = (reader for t in stage.tensors for reader, _ in needs.readers[t])
+            if stage is self.stage or passing.keys().isdisjoint(readers):
                 continue
-            points = reduce(Set.union, (image.points.compute_divs() for image in images))
-            region = Region(points.coalesce(), max(image.reason for image in images))
-            if not isinstance(stage.op, ComputeOp):  # it runs whole if any of it is read
-                elements = (v for t in stage.tensors for v in self._bounds.domains.element(t))
-                region = replace(region, points=space.without(region.points, elements))
+            region = needs.reached(stage, passing)
             (found if stage in tiled else passing)[stage] = region
         return found
 

@@ -32,9 +32,13 @@ static void tx_widen(int *bound, int direction, int team) {
 class Parameter(NamedTuple):
     type: str
     name: str
+    may_alias: bool = False
 
     def __str__(self) -> str:
-        return f"{self.type}restrict {self.name}" if self.type.endswith("*") else declare(*self)
+        is_restricted = self.type.endswith("*") and not self.may_alias
+        return (
+            f"{self.type}restrict {self.name}" if is_restricted else declare(self.type, self.name)
+        )
 
 
 SCRATCH, TEAM = Parameter("void *", BLOCK), Parameter("int", THREADS)

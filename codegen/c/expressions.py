@@ -35,7 +35,7 @@ from ...ir.vector import (
     VectorReduce,
 )
 from .operations import arithmetic, float16, lanes, vector_memory
-from .operations.casts import convert, opaque
+from .operations.casts import convert, opaque, reinterpreted
 from .operations.dot_products import dot_product
 from .operations.externs import Externs
 from .operations.math_calls import math_call
@@ -126,6 +126,10 @@ class Expressions:
                     mask = self._as(condition, t.signed)
                     return lanes.select(c, t, mask, self._as(a, t), self._as(b, t))
                 return conditional(code[condition], self._typed(a, t, b), self._as(b, t))
+            case Call(dtype, "reinterpret", (value,)):
+                stored = Type.stored(value.dtype, t.lanes)
+                bits = reinterpreted(c, stored, Type.stored(dtype, t.lanes), self._to_memory(value))
+                return float16.from_bits(c, t.lanes, bits) if is_stored_as_bits(dtype) else bits
             case Call():
                 return self._call(node, t)
             case Load(buffer, ()):

@@ -118,7 +118,9 @@ def _declare(
     if isinstance(param, Buffer):
         name, t = names.fresh(param.name), Type.stored(param.dtype)
         scope[param] = Value(name, t)
-        return Parameter(f"{'' if param in function.outputs else 'const '}{c.type(t)} *", name)
+        return Parameter(
+            f"{'' if param in function.outputs else 'const '}{c.type(t)} *", name, param.may_alias
+        )
     var = param.var if isinstance(param, Scalar) else param
     name, t = names.fresh(var.name), Type.held(var.dtype)
     scope[var] = Value(name, t)

@@ -99,7 +99,8 @@ def _manual(signature: Signature, source: CSource) -> Iterator[str]:
 
     yield (
         "Arrays are dense, row-major and aligned to their element type. An output must not overlap "
-        "another array. Threads may call the function at the same time."
+        f"another array{', except in place' * bool(signature.in_place)}. Threads may call the "
+        "function at the same time."
     )
     yield ""
     width = max(map(len, names.values()), default=0)
@@ -116,6 +117,10 @@ def _manual(signature: Signature, source: CSource) -> Iterator[str]:
             yield f"  {names[param]:{width}}  {role}, {layout}"
     for size in signature.sizes:
         yield f"  {names[size]:{width}}  a size, at least 0"
+    if signature.in_place:
+        yield from ("", "In place, where their shapes are equal:")
+    for output, given in signature.in_place:
+        yield f"  {names[output]} may be the same array as {names[given]}"
     if any(isinstance(param, Buffer) and param.packing for param in signature.params):
         yield from ("", _PACKING_NOTE)
     if source.callbacks:

@@ -22,7 +22,7 @@ from ..target import resolve_target
 from ..toolchain.options import Options, resolve_libraries
 from .upgrade import upgraded
 
-FORMAT, VERSION = "tensorexpr-kernel", 1
+FORMAT, VERSION = "tensorexpr-kernel", 2
 
 Manifest: TypeAlias = dict[str, Any]
 Reference: TypeAlias = int | str
@@ -64,6 +64,7 @@ def encode(signature: Signature, source: CSource, options: Options) -> Manifest:
         "libraries": list(options.libraries),
         "externs": list(source.externs),
         "parameters": list(map(parameter, signature.params)),
+        "in_place": [list(map(signature.params.index, pair)) for pair in signature.in_place],
         "sizes": [size.name for size in signature.sizes],
         "declarations": [{"type": c_type, "name": name} for c_type, name in source.declarations],
         "failures": [
@@ -140,6 +141,9 @@ def decode(manifest: Manifest, text: str) -> tuple[Signature, CSource, Options]:
         for param, entry in zip(params, entries, strict=True)
         if isinstance(param, Buffer) and entry["kind"] == "output"
     )
+    buffers = {at: param for at, param in enumerate(params) if isinstance(param, Buffer)}
+    pairs = manifest["in_place"] if manifest["version"] > 1 else ()
+    in_place = tuple((buffers[output], buffers[given]) for output, given in pairs)
     failures = tuple(
         Failure(f["kind"], f["message"], tuple(_resolve(value, known) for value in f["values"]))
         for f in manifest["failures"]
@@ -151,7 +155,7 @@ def decode(manifest: Manifest, text: str) -> tuple[Signature, CSource, Options]:
     externs, parallel = tuple(manifest["externs"]), manifest["parallel"]
     source = CSource(text, manifest["symbol"], declarations, failures, callbacks, externs, parallel)
     return (
-        Signature(manifest["name"], params, tuple(sizes.values()), outputs),
+        Signature(manifest["name"], params, tuple(sizes.values()), outputs, in_place),
         upgraded(source),
         Options(
             resolve_target(manifest["target"]),

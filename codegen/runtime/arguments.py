@@ -14,7 +14,7 @@ from ...ir import dtypes
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...ir.memory import Buffer
 from ...ir.stmt import Scalar
-from ..memory import Array, aligned_empty
+from ..memory import Array, address, aligned_empty
 from ..signature import Param, Signature, describe
 from .foreign import number_in, view_of
 from .mapped import aliases
@@ -159,13 +159,20 @@ def stage(signature: Signature, values: Sequence[Any]) -> list[Any]:
     for first, second in combinations(outputs, 2):
         if np.shares_memory(arrays[first], arrays[second]):
             raise _shared_outputs(signature, first, second)
-    written = [arrays[buffer] for buffer in outputs if is_dense(arrays[buffer])]
+    written = [buffer for buffer in outputs if is_dense(arrays[buffer])]
+
+    def spoils(output: Buffer, buffer: Buffer) -> bool:
+        a, b = arrays[output], arrays[buffer]
+        is_same = (address(a), a.shape) == (address(b), b.shape)
+        return np.may_share_memory(a, b) and not (
+            is_same and (output, buffer) in signature.in_place
+        )
 
     def staged(param: Param, value: Any) -> Any:
         if isinstance(param, Scalar):
             return value
         if is_dense(value) and (
-            param in signature.outputs or not any(np.may_share_memory(value, w) for w in written)
+            param in signature.outputs or not any(spoils(output, param) for output in written)
         ):
             return value
         # An output is copied too, since an extern may leave part of it as it was.

@@ -76,8 +76,11 @@ class _Plan:
     sizes: tuple[int, ...]
     ranges: list[tuple[int, float, float]]
     """(i, low, high): the plan holds while scalar argument i is from low to high."""
-    clashes: list[tuple[int, int, int, int]]
-    """(i, j, low, high): arguments i and j overlap if low < address i - address j < high."""
+    clashes: list[tuple[int, int, int, int, int | None]]
+    """(i, j, low, high, fine): arguments i and j overlap if low < address i - address j < high.
+
+    That does no harm if the difference is `fine`, which is 0 where the kernel may work in place.
+    """
     views: list[int]
     """The outputs that do not own their memory, if another array does not: they may be two maps."""
     is_dense: bool
@@ -89,8 +92,8 @@ class _Plan:
         for i, least, greatest in self.ranges:
             if not least <= passed[i] <= greatest:
                 return False
-        for i, j, low, high in self.clashes:
-            if low < passed[i] - passed[j] < high:
+        for i, j, low, high, fine in self.clashes:
+            if low < passed[i] - passed[j] < high and passed[i] - passed[j] != fine:
                 return False
         return True
 
@@ -242,8 +245,13 @@ class Kernel(Displayable):
         arguments.check_writable(signature, values)
         sizes = tuple(bindings[size] for size in signature.sizes)
         arrays = {at: values[at] for at, param in enumerate(params) if isinstance(param, Buffer)}
+
+        def is_in_place(i: int, j: int) -> bool:
+            is_proven = (params[i], params[j]) in signature.in_place
+            return is_proven and arrays[i].shape == arrays[j].shape
+
         clashes = [
-            (i, j, -output.nbytes, other.nbytes)
+            (i, j, -output.nbytes, other.nbytes, 0 if is_in_place(i, j) else None)
             for i, output in arrays.items()
             if params[i] in signature.outputs
             for j, other in arrays.items()

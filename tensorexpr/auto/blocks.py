@@ -22,6 +22,8 @@ MOST_VECTORS = 8
 """A wider block is a loop over vectors."""
 _ROWS_TO_REPAY_TRANSPOSING = 12
 _LONGEST_PERIOD = 4
+_CHAINS = 6
+"""The rows of a recurrence along rows that run side by side, each waiting for its last result."""
 
 
 class Style(Enum):
@@ -68,12 +70,20 @@ def padded(extent: int, multiple: int) -> int:
     return -(-extent // multiple) * multiple
 
 
+def one_step(node: StageNode, box: Sequence[int]) -> tuple[int, ...]:
+    ordered = [axis for steps in node.steps for axis in steps]
+    return tuple(1 if axis in ordered else extent for axis, extent in enumerate(box))
+
+
 def outline(node: StageNode, box: Sequence[int], machine: Machine) -> RegisterTile:
     """The style and the axes of the block for a stage that computes `box` at a time."""
     lanes = machine.lanes(node.itemsize)
+    box = one_step(node, box)
     axes = [axis for axis, extent in enumerate(box) if extent > 1]
-    if not node.is_pure or any(loop >= node.rank for loop in node.ragged):
+    if not node.is_pure or node.is_scatter or any(loop >= node.rank for loop in node.ragged):
         return RegisterTile(Style.SCALAR)
+    if axes and max(node.steps[1], default=-1) > axes[-1]:
+        return RegisterTile(Style.SCALAR, column=axes[-1], columns=min(_CHAINS, box[axes[-1]]))
     extents = [*box, *node.reduce_extents]
     loops = [axis for axis in axes[-1:] if axis not in node.ragged]
     # Each lane of a loaded range is tested by itself, which only much arithmetic repays.
@@ -117,9 +127,9 @@ def _resampling_period(node: StageNode, column: int) -> int | None:
 
 def _has_channels(node: StageNode, box: Sequence[int], lanes: int) -> bool:
     """Whether the last axis is too short for vectors, but is dense along with the one before."""
-    if node.depth > LONGEST_WINDOW or node.ragged or node.rank < 2:
+    if node.depth > LONGEST_WINDOW or node.ragged or node.rank < 2 or node.waits:
         return False
-    pixel, extent = node.rank - 2, node.op.shape[-1]
+    pixel, extent = node.rank - 2, node.extents[-1]
     if not (isinstance(extent, Const) and 1 < extent.value == box[-1] < lanes <= box[-2]):
         return False
     if box[-1] > node.most_copies:
@@ -182,7 +192,7 @@ def choose_block(
 ) -> RegisterTile:
     if node.packed:
         return _packed_block(node, node.packed.layout, machine, choices)
-    block = _sized(graph, node, box, machine, choices)
+    block = _sized(graph, node, one_step(node, box), machine, choices)
     if block.copies <= node.most_copies:
         return block
     if block.style is Style.ALONG:

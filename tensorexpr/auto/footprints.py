@@ -27,8 +27,10 @@ class Footprints:
         if node not in self._boxes:
             reads = [spans for reader in readers for spans in self._reads(reader, node)]
             hull = self._spans[node] = [
-                (min(spans)[0], max(last for _, last in spans))
-                for spans in zip(*reads, strict=True)
+                (0, node.shape[at] - 1)
+                if at in node.whole
+                else (min(spans)[0], max(e for _, e in spans))
+                for at, spans in enumerate(zip(*reads, strict=True))
             ]
             extents = (math.ceil(last - first) + 1 for first, last in hull)
             self._boxes[node] = tuple(map(min, extents, node.shape))

@@ -108,6 +108,7 @@ class Grouper:
     ) -> None:
         self._graph, self._node, self._box, self._machine = graph, node, box, machine
         self._is_outermost = is_outermost
+        self._uncut = node.whole if node.is_scatter else frozenset(node.steps[1])
         self._is_far = machine.is_far(math.prod(box) * node.element_bytes)
         self._work = work(node, box, machine)
         self._producers = self._joinable(free)
@@ -126,7 +127,9 @@ class Grouper:
         tile = list(best.tile)
         for axis in range(len(box)) if self._is_outermost else ():
             step = best.block.extent(axis)
-            if axis != block.column or block.style is not Style.CONTRACTION:
+            if axis not in self._uncut and (
+                axis != block.column or block.style is not Style.CONTRACTION
+            ):
                 sizes = _sizes(box[axis], step, self._machine.threads)
                 tile[axis] = choices.pick(number, f"tile{axis}", tile[axis], sizes)
         group = self._price(
@@ -146,7 +149,8 @@ class Grouper:
         allowed = max(_MOST_PRICES // len(Granularity) // len(self._graph.nodes), 4)
         for tile in tiles[:: -(-len(tiles) // allowed)]:
             yield block, tile, Granularity.TILE
-            if self._producers and block.row is not None and block.style is not Style.CONTRACTION:
+            has_rows = block.row is not None and block.style is not Style.CONTRACTION
+            if self._producers and has_rows and block.row is not None and not self._uncut:
                 if tile[block.row] > block.rows:
                     yield block, tile, Granularity.ROW
                 is_small = block.copies * max(_BLOCK_ROWS) <= self._node.most_copies
@@ -165,10 +169,13 @@ class Grouper:
         elif column is not None and self._is_outermost:
             sizes = _sizes(box[column], block.columns, threads)
             is_line = math.prod(box) == box[column] or self._node.depth > LONGEST_WINDOW
-            widths = [n for n in sizes if is_line or n >= 256 or n == box[column]]
-        axes = [axis for axis in range(len(box)) if axis != column and axis not in (single or ())]
+            has_strips = self._uncut or any(each.waits for each in self._producers)
+            widths = [n for n in sizes if is_line or has_strips or n >= 256 or n == box[column]]
+        axes = [at for at in range(len(box)) if at not in (column, *(single or ()), *self._uncut)]
         for width in reversed(widths):
-            whole = [width if at == column else n if at in axes else 1 for at, n in enumerate(box)]
+            whole = [1 if at in (single or ()) else n for at, n in enumerate(box)]
+            if column is not None:
+                whole[column] = width
             yield tuple(whole)
             for axis in axes if self._is_outermost else ():
                 for size in reversed(_sizes(box[axis], block.extent(axis), threads)):
@@ -210,6 +217,8 @@ class Grouper:
             if level is Granularity.BLOCK and not self._fits_registers(
                 producer, style, group, piece
             ):
+                continue
+            if producer.whole and level is not Granularity.TILE and not producer.is_scatter:
                 continue
             overlaps = math.prod(piece) * parts > math.prod(whole) * 1.05
             slides = (
@@ -280,7 +289,9 @@ class Grouper:
         return found
 
     def _can_join(self, producer: StageNode) -> bool:
-        if producer.is_pinned or not producer.is_pure or producer.scan is not self._node.scan:
+        if producer.is_pinned or not producer.is_pure or producer.scan is not self._node.host:
+            return False
+        if producer.waits and (producer.waits.has_cells or not producer.waits.free):
             return False
         reads = (access for reader in producer.readers for access in reader.corners)
         is_affine = all(each.is_affine for each in reads if self._graph.producer(each) is producer)

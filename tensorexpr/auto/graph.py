@@ -12,20 +12,45 @@ from typing import TypeAlias
 
 from ..datatiling.layout import Layout
 from ..ir import dtypes
-from ..ir.expr import TRUE, Binary, Call, Const, Expr, ExternCall, Read, Select, Var, variables
+from ..ir.expr import (
+    TRUE,
+    Binary,
+    Call,
+    Const,
+    Expr,
+    ExternCall,
+    Read,
+    Select,
+    Var,
+    lift,
+    variables,
+)
 from ..ir.limits import MAX_EXPRESSION_NODES
 from ..ir.node import postorder
 from ..schedule.placement import Placement
-from ..schedule.schedule import Schedule
+from ..schedule.schedule import Schedule, inferred_ranges
 from ..schedule.stage import AttachType, Stage
+from ..tensor.axis import INFERRED
 from ..tensor.compute import ComputeOp
-from ..tensor.reduction import Reduce
+from ..tensor.extents import known
+from ..tensor.reduction import Reduce, Scatter
 from ..tensor.tensor import Operation, Tensor, tensors_read
-from .accesses import UNKNOWN_SIZE, Index, IndexedRead, IndexReader, Span, corners
+from .accesses import UNKNOWN_SIZE, Index, IndexedRead, IndexReader, Span, corners, own_index
 from .choices import Choices
 from .commutativity import is_orderless
+from .waits import Waits, waits_of
 
-_COSTS = {"*": 0.5, "/": 8, "//": 8, "%": 8, "neg": 0.5, "abs": 1, "floor": 1, "ceil": 1}
+_COSTS = {
+    "*": 0.5,
+    "/": 8,
+    "//": 8,
+    "%": 8,
+    "neg": 0.5,
+    "abs": 1,
+    "floor": 1,
+    "ceil": 1,
+    "reinterpret": 0,
+}
 CALL_COST = 14
 _STORING_COST = 8
 """An element is computed again wherever that takes fewer operations than this."""
@@ -36,6 +61,8 @@ _MOST_TESTING_STAGES = 6
 _MOST_NODES = MAX_EXPRESSION_NODES // 10
 """In an inlined or unrolled body. The rest is room for the tails and borders that lowering adds."""
 _MANY_STENCILS = 16
+_SCALAR_COST = 4
+"""Of an operation on one element, over that of its lane in a vector."""
 _LONGEST_AXIS = 1 << 30
 
 
@@ -79,13 +106,36 @@ class StageNode:
     is_conditional: bool
     """Whether a test, a clamp or a varying range may keep it from reading all that it seems to."""
     scan: Stage | None = None
-    """The scan in each of whose steps it runs."""
+    """The recurrence in each of whose steps it runs."""
     is_pinned: bool = False
     """Whether it must keep its buffer and its place."""
     is_fused: bool = False
     """Whether it has been placed in the tiles of another."""
     packed: Packed | None = None
     readers: dict[StageNode, None] = field(default_factory=dict)
+    extents: tuple[Expr, ...] = ()
+    """What `shape` is an estimate of."""
+    waits: Waits | None = None
+    whole: frozenset[int] = frozenset()
+    """The axes along which it cannot be computed in parts, without doing the same work again."""
+    spreads: Sequence[int] = ()
+    """For each axis of a scatter's domain, over how many elements its range is shared out."""
+
+    @property
+    def is_scatter(self) -> bool:
+        return bool(self.spreads)
+
+    @property
+    def steps(self) -> tuple[list[int], list[int]]:
+        """The axes that run in order: those outside its tiles, and those inside."""
+        if self.waits is None:
+            return [0] * (self.stage.attach_type == AttachType.SCAN_UPDATE), []
+        return self.waits.steps
+
+    @property
+    def host(self) -> Stage | None:
+        """The recurrence whose cells alone may join its tiles, if those lie within one step."""
+        return self.stage if self.waits and self.steps[0] else self.scan
 
     @property
     def op(self) -> ComputeOp:
@@ -122,13 +172,11 @@ class StageNode:
     @property
     def is_stencil(self) -> bool:
         """Whether it reads some tensor at several places, in no reduction."""
-        return not self.reducer and len(self.accesses) > len(
-            {each.tensor for each in self.accesses}
-        )
+        return not self.ranges and len(self.accesses) > len({each.tensor for each in self.accesses})
 
     @property
     def has_constant_rows(self) -> bool:
-        return all(isinstance(extent, Const) for extent in self.op.shape[-2:])
+        return all(isinstance(extent, Const) for extent in self.extents[-2:])
 
     def is_term(self, access: IndexedRead) -> bool:
         return max(access.loops, default=-1) >= self.rank
@@ -157,18 +205,23 @@ class Graph:
         self.nodes: dict[Stage, StageNode] = {}
         self._shapes: dict[Tensor, tuple[int, ...]] = {}
         self.inlined: list[Stage] = []
+        self._inferred, waits = inferred_ranges(schedule), waits_of(schedule)
         uses: dict[Stage, _Uses] = defaultdict(Counter)
         places = Placement(schedule, set()).places
         pinned = {stage for stage in schedule.stages if stage.is_output}
         for number, stage in reversed(list(enumerate(schedule.stages))):
-            if not isinstance(stage.op, ComputeOp):
+            is_vast = stage.origin_op in self._inferred.vast  # it is computed where it is read
+            if not isinstance(stage.op, ComputeOp) or (is_vast and not stage.op.is_plain):
                 pinned.update(schedule.producers(stage))
                 continue
             node = self._node(number, stage, stage.op)
             node.is_pinned = stage in pinned or stage.attach_type != AttachType.ROOT
             node.scan = place.stage if (place := places[stage]) else None
-            if _can_inline(node, uses[stage]) and choices.flag(
-                number, "inline", _is_cheap(node, list(uses[stage]))
+            if found := waits.get(stage.op):
+                node.waits, node.whole = found, frozenset(range(node.rank)) - found.free
+            if is_vast or (
+                _can_inline(node, uses[stage])
+                and choices.flag(number, "inline", _is_cheap(node, list(uses[stage])))
             ):
                 self.inlined.append(stage)
                 for reader in {reader for reader, _ in uses[stage]}:
@@ -202,8 +255,16 @@ class Graph:
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
         if tensor not in self._shapes:
-            self._shapes[tensor] = tuple(map(self.estimate, tensor.shape))
+            self._shapes[tensor] = tuple(map(self.estimate, self.extents(tensor)))
         return self._shapes[tensor]
+
+    def extents(self, tensor: Tensor) -> tuple[Expr, ...]:
+        if not tensor.is_shapeless:
+            return tensor.shape
+        lengths = (stop - start for start, stop in self._inferred.of(self.schedule.key(tensor)))
+        return tuple(
+            each if (n := known(each)) is None else lift(min(n, _LONGEST_AXIS)) for each in lengths
+        )
 
     def estimate(self, extent: Expr) -> int:
         """A number of iterations that stands for `extent`."""
@@ -291,7 +352,7 @@ class Graph:
                 first = start.span(spans)[0]
                 spans.append((first, max(first, stop.span(spans)[1] - 1)))
         values, nodes = _values(op), postorder(op.body)
-        return StageNode(
+        node = StageNode(
             number,
             stage,
             shape,
@@ -307,7 +368,36 @@ class Graph:
             reduction is not None and is_orderless(reduction),
             any(isinstance(each, Select) and tensors_read([each.condition]) for each in nodes),
             bool(ragged) or any(map(_is_condition, nodes)),
+            extents=self.extents(op.output(0)),
         )
+        if isinstance(reduction, Scatter):
+            _as_gather(node, list(map(read, reduction.targets)))
+        return node
+
+
+def _as_gather(node: StageNode, targets: Sequence[Index]) -> None:
+    """Describes a scatter by the terms of one element, along the axes whose targets tell those."""
+    loops = [own_index(loop) for loop in range(node.rank + len(node.ranges))]
+    spreads, whole = [1] * len(node.ranges), set(range(node.rank))
+    for axis, target in enumerate(targets):
+        match target:
+            case Index(_, ((loop, step),), scattered) if not scattered and step > 0:
+                whole.remove(axis)
+                if (at := loop - node.rank) >= 0 and spreads[at] == 1:
+                    count, extent = max(round(1 / step), 1), node.reduce_extents[at]
+                    loops[loop] = Index(-target.offset / step, ((axis, 1 / step), (loop, 1)))
+                    node.ranges[at], spreads[at] = (
+                        (0, min(count, extent) - 1),
+                        max(extent // count, 1),
+                    )
+    node.accesses = [access.through(loops) for access in node.accesses]
+    node.reducer, node.whole, node.spreads, node.is_conditional = (
+        None,
+        frozenset(whole),
+        spreads,
+        True,
+    )
+    node.cost = (node.cost + 2) * _SCALAR_COST / math.prod(node.shape[axis] for axis in whole)
 
 
 def _plausible(extent: float) -> int:
@@ -318,7 +408,7 @@ def _plausible(extent: float) -> int:
 def free_variables(ops: Iterable[Operation]) -> list[Var]:
     """The sizes and scalars that a computation depends on."""
     roots: list[Expr] = []
-    bound: set[Var] = set()
+    bound: set[Var] = {INFERRED}
     for op in ops:
         roots += [extent for tensor in op.outputs for extent in tensor.shape]
         if isinstance(op, ComputeOp):
@@ -370,7 +460,7 @@ def _cost(value: Expr) -> float:
 
 
 def _can_inline(node: StageNode, uses: _Uses) -> bool:
-    if node.is_pinned or node.reducer or node.op.num_outputs > 1 or not node.is_pure:
+    if node.is_pinned or not (node.op.is_plain and node.is_pure):
         return False
     copies = uses.total()
     return copies * len(node.accesses) <= _MOST_READS and all(

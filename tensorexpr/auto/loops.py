@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from ..ir.expr import Const
+from ..ir.expr import Const, Expr
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp
@@ -50,7 +50,8 @@ def reorder(stage: Stage, loops: Sequence[IterVar]) -> None:
 
 def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machine: Machine) -> Nest:
     """Cuts the output axes of `stage` into tiles, and the tiles into blocks."""
-    block, op = group.block, compute_op(stage)
+    block, op, node = group.block, compute_op(stage), graph.nodes[stage]
+    before, after = ([op.axis[at] for at in steps] for steps in node.steps)
     # A reader that stops at a size or a scalar makes that the extent, in place of a constant.
     keeps_constants = stage.is_output or graph.is_static
     tiles: list[IterVar] = []
@@ -58,8 +59,10 @@ def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machin
     within: dict[int, IterVar] = {}
     inner: dict[int, IterVar] = {}
     for at, (axis, size) in enumerate(zip(op.axis, group.tile, strict=True)):
+        if axis in {*before, *after}:
+            continue
         step, rest = block.extent(at), axis
-        fits = keeps_constants and _is_at_most(op, at, step)
+        fits = keeps_constants and _is_at_most(node.extents[at], step)
         # A tile holds one panel, however wide the result turns out to be.
         is_panel = block.style is Style.CONTRACTION and at == block.column
         is_cut = size < box[at] or (is_panel and not fits)
@@ -79,15 +82,19 @@ def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machin
     rows = [loop for at, loop in within.items() if at not in (block.row, block.column)]
     rows += [within[at] for at in (block.row,) if at in within]
     columns = [within[at] for at in (block.column,) if at in within]
-    is_constant = all(isinstance(extent, Const) for extent in op.shape)
+    is_constant = all(isinstance(extent, Const) for extent in node.extents)
     if tiles and not is_constant:  # symbolic loops are not fused, so the longest leads
         tiles.insert(0, tiles.pop(counts.index(max(counts))))
     # A tile that is transposed on its way out is written along the result's rows.
-    reorder(stage, [*tiles, *rows, *columns, *inner.values()])
+    if after and block.column != node.rank - 1:  # the steps go along rows, a few of them at once
+        rows, columns = [*rows, *columns], []
+    rows += after
+    reorder(stage, [*before, *tiles, *rows, *columns, *inner.values()])
     if group.is_parallel and tiles:
         count = _loops_to_share(counts, machine) if is_constant else 1
         tiles[:count] = [stage.fuse(*tiles[:count]) if count > 1 else tiles[0]]
         stage.parallel(tiles[0])
+    tiles[:0] = before
     if block.channels > 1:
         column, channel = sorted(inner)[-2:]
         inner[column] = stage.fuse(inner[column], inner.pop(channel))
@@ -110,8 +117,7 @@ def fill_lanes(stage: Stage, loop: IterVar, block: RegisterTile) -> list[IterVar
     return loops
 
 
-def _is_at_most(op: ComputeOp, axis: int, limit: int) -> bool:
-    extent = op.shape[axis]
+def _is_at_most(extent: Expr, limit: int) -> bool:
     return isinstance(extent, Const) and bool(extent.value <= limit)
 
 

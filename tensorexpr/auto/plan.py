@@ -12,7 +12,7 @@ from ..datatiling.epilogues import find_contraction
 from ..datatiling.layout import Layout
 from ..datatiling.packing import checked_prepacked
 from ..ir.expr import Var, variables
-from ..schedule.schedule import Schedule, upstream
+from ..schedule.schedule import Schedule, states_of, upstream
 from ..tensor.compute import PlaceholderOp
 from ..tensor.tensor import Tensor
 from .choices import Choices
@@ -70,6 +70,7 @@ def _arguments(
         tensors += [stages[each.kind] for each in operands if each.access.tensor.op is op]
         tensors += op.outputs if op in s else ()
     inputs = [tensor for tensor in tensors if isinstance(tensor.op, PlaceholderOp)]
+    inputs = [tensor for tensor in inputs if tensor not in states_of(ops)]
     known = {extent for tensor in (*inputs, out) for extent in tensor.shape}
     tested = variables(*(condition for op in ops for condition in op.preconditions))
     used = dict.fromkeys([*free_variables([*(tensor.op for tensor in inputs), *ops]), *tested])

@@ -168,7 +168,7 @@ class ReductionScheduler:
         reads = Counter(access.tensor for access in accesses)
         is_dense = all(access.stride(column) <= 1 for access in node.terms)
         producers = filter(None, map(self.graph.producer, node.accesses))
-        exist_whole = not node.scan and not any(each.is_fused for each in producers)
+        exist_whole = not node.host and not any(each.is_fused for each in producers)
         found: dict[Tensor, tuple[IndexedRead, bool]] = {}
         for access in accesses:
             moving = [index for index in access.indices if index.step(column)]

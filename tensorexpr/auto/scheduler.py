@@ -24,6 +24,8 @@ from .machine import Machine
 from .packed import PackedScheduler, choose_packing
 from .prefetches import Prefetches
 from .reductions import ReductionScheduler
+from .scatters import lay_out_scatter, make_private_copies
+from .skewing import Plan, skewed_plan
 
 _LONG_REDUCTION = 1024
 
@@ -75,7 +77,9 @@ class _Scheduler:
             node.packed = (
                 choose_packing(node, machine.target, choices) if is_open else settled[node.op]
             )
-            if not node.packed:
+            if node.is_scatter:
+                make_private_copies(schedule, node, machine, choices)
+            elif not node.packed:
                 self._share_reduction(schedule, node)
         self._graph = graph
         if len(schedule.stages) > count:  # the other choices are numbered with these stages in
@@ -87,7 +91,7 @@ class _Scheduler:
     def run(self) -> None:
         graph = self._graph
         for node in list(graph.nodes.values()):
-            self._boxes[node] = self._step_box(node) if node.scan else node.shape
+            self._set_box(node, self._step_box(node) if node.scan else node.shape)
             self._absorb(node)
         for node in list(graph.nodes.values()):
             if node.packed:
@@ -96,21 +100,31 @@ class _Scheduler:
         # All is decided before the first call, since calls replace the operations in the graph.
         free = {node: Alone.of(graph, node, self._machine) for node in graph.nodes.values()}
         plans: list[tuple[StageNode, Group, dict[StageNode, Group]]] = []
+        skewed: list[Plan] = []
         for node in graph.nodes.values():
             if node in free:
                 del free[node]
+                if node.waits and node.waits.carrying is None:
+                    continue  # building it says why it has no order
+                if plan := skewed_plan(node, self._machine, self._choices):
+                    skewed.append(plan)
+                    continue
                 group = self._plan(node, free, is_outermost=True)
                 for member, place in group.members.items():
                     del free[member]
-                    self._boxes[member], member.is_fused = place.box, True
+                    self._set_box(member, place.box)
+                    member.is_fused = True
                 inner = {each: self._plan(each, {}, is_outermost=False) for each in group.members}
                 plans.append((node, group, inner))
         for stage in reversed(graph.inlined):
             stage.compute_inline()
+        for plan in skewed:
+            plan()
         for node, group, inner in plans:
             if node.stage.origin_op not in graph.schedule:
                 continue  # it made an operand that is prepacked
             nest = self._apply(node, group)
+            self._place_cell(node)
             for member, place in group.members.items():
                 member.stage.compute_at(nest.stage, nest.at(group.level))
                 if place.slides:
@@ -139,8 +153,17 @@ class _Scheduler:
             outer, _ = node.stage.split(node.op.reduce_axis[long[0]], nparts=parts)
             schedule.rfactor(node.op.output(0), outer)
 
+    def _set_box(self, node: StageNode, box: tuple[int, ...]) -> None:
+        self._boxes[node] = tuple(1 if at in node.steps[0] else n for at, n in enumerate(box))
+
+    def _place_cell(self, node: StageNode) -> None:
+        """A whole step at a time. By default it would go as far in as its indices do."""
+        host = node.scan and self._graph.nodes.get(node.scan)
+        if host and host.steps[0] and math.prod(self._boxes[node]) > 1:
+            node.stage.compute_at(host.stage, host.op.axis[host.steps[0][-1]])
+
     def _step_box(self, node: StageNode) -> tuple[int, ...]:
-        """What one step of a scan computes of a stage."""
+        """What one step of a recurrence computes of a stage."""
         boxes = [
             Footprints(self._graph, reader, reader.shape, self._boxes[reader]).box(node, [reader])
             for reader in node.readers
@@ -154,13 +177,15 @@ class _Scheduler:
         if not node.reducer or node.is_pinned or len(node.readers) != 1 or node.op.num_outputs > 1:
             return
         (reader,) = node.readers
-        if reader.reducer or reader.shape != node.shape or reader.scan is not node.scan:
+        if reader.reducer or reader.shape != node.shape or reader.host is not node.scan:
+            return
+        if reader.is_scatter or (reader.waits and (not node.scan or reader.op.num_outputs > 1)):
             return
         if node.packed and reader.most_copies < self._machine.target.registers:
             return  # its register tile cannot shrink to make room
         reads = (each for each in reader.accesses if self._graph.producer(each) is node)
         is_in_place = all(
-            index == own_index(axis) or (index == Index() and node.op.shape[axis] is lift(1))
+            index == own_index(axis) or (index == Index() and node.extents[axis] is lift(1))
             for read in reads
             for axis, index in enumerate(read.indices)
         )
@@ -175,6 +200,8 @@ class _Scheduler:
 
     def _apply(self, node: StageNode, group: Group) -> Nest:
         graph, box, machine = self._graph, self._boxes[node], self._machine
+        if node.is_scatter:
+            return lay_out_scatter(node, group, machine)
         if node.reducer:
             kind = PackedScheduler if node.packed else ReductionScheduler
             return kind(graph, node, box, group, machine, self._choices, self._prefetches).apply()
@@ -194,19 +221,26 @@ class _Scheduler:
             for access in node.accesses
             for index in access.indices
         )
+        is_safe &= not (node.scan or node.whole)
         return is_safe and len(taps) < math.prod(len({*each}) for each in zip(*taps, strict=True))
 
     def _align_rows(self, node: StageNode, block: RegisterTile) -> None:
         """Starts each row on a vector, so that taps beside it are shuffles of aligned loads."""
         *rows, width = self._boxes[node] or (1,)
-        if rows and math.prod(rows) > 1 and width > 4 * block.lanes and width % block.lanes:
+        if (
+            math.prod(rows) > 1
+            and not node.waits
+            and width > 4 * block.lanes
+            and width % block.lanes
+        ):
             node.stage.storage_align(node.op.axis[-2], block.lanes, 0)
 
     def _tend_memory(self, node: StageNode, group: Group, nest: Nest) -> None:
         """Prefetches the next rows of large inputs, and streams a large result."""
         graph, machine, block = self._graph, self._machine, group.block
         size = math.prod(node.shape) * node.element_bytes
-        if block.style is Style.ACROSS and machine.is_far(size) and node.stage.is_output:
+        is_final = node.stage.is_output and not node.waits
+        if block.style is Style.ACROSS and machine.is_far(size) and is_final:
             pays = size > 8 * machine.caches.l2 and not node.readers and not node.scan
             if self._choices.flag(node.number, "stream", pays):
                 node.stage.stream_stores()
@@ -215,6 +249,7 @@ class _Scheduler:
             for reader in (node, *group.members)
             for access in reader.accesses
             if access.is_affine
+            and access.tensor not in set(reader.op.state_placeholder)
             and graph.producer(access) not in group.members
             and machine.is_far(graph.bytes(access.tensor))
         )

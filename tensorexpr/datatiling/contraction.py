@@ -13,7 +13,7 @@ from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.exact import exact_constant
 from ..ir.expr import TRUE, Binary, Cast, Const, Expr, Read, Var, variables
 from ..tensor.compute import ComputeOp
-from ..tensor.reduction import Reduce
+from ..tensor.reduction import Reduce, Scatter
 from ..tensor.tensor import Tensor, tensors_read
 
 Role: TypeAlias = str
@@ -84,6 +84,8 @@ def recognize(tensor: Tensor) -> Contraction:
     if not isinstance(op, ComputeOp) or op.reduction is None:
         raise _diagnostic(tensor, "it has no reduction")
     reduction = op.reduction
+    if isinstance(reduction, Scatter) or any(t.is_shapeless for t in (tensor, *op.input_tensors)):
+        raise _diagnostic(tensor, "it is a scatter, or it or an operand has no shape")
     _check_sum(tensor, op, reduction)
     reads = _factors(tensor, reduction.source[0])
     extents: dict[Expr, Expr] = dict(

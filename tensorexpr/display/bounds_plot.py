@@ -12,7 +12,7 @@ import numpy as np
 from ..bounds.tables.snapshots import Snapshots
 from ..driver import make_program
 from ..ir.errors import ArgumentError, ArgumentTypeError, Error
-from ..schedule.frozen.schedule import LoweredStage
+from ..schedule.frozen.stage import LoweredStage
 from ..schedule.schedule import Schedule
 from ..tilegraph.lookup import tiled_stage
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..bounds.inference import Bounds
 from ..ir.errors import Error
-from ..schedule.frozen.schedule import Loop, LoweredStage
+from ..schedule.frozen.stage import Loop, LoweredStage
 from ..schedule.schedule import Schedule
 from ..tables import printable
 from ..tilegraph.lookup import frozen_of

@@ -18,7 +18,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from ..bounds.tables.snapshots import Mask, Snapshot
-from ..schedule.frozen.schedule import LoweredStage
+from ..schedule.frozen.stage import LoweredStage
 from .palette import BLUE, INK, MUTED, PALE_AMBER, PALE_BLUE, PAPER, RED
 
 _UNTOUCHED = "#e9edf1"

@@ -17,7 +17,8 @@ from ..ir.expr import Expr, Read, all_of, index
 from ..ir.node import postorder
 from ..ir.stmt import Stmt
 from ..schedule.axis_tree import AxisTree, descendants
-from ..schedule.frozen.schedule import FrozenSchedule, Loop, LoweredStage
+from ..schedule.frozen.schedule import FrozenSchedule
+from ..schedule.frozen.stage import Loop, LoweredStage
 from ..schedule.schedule import Schedule
 from ..tensor.axis import IterVar, Range
 from ..tensor.compute import ComputeOp
@@ -71,7 +72,7 @@ class _Boxes:
             for axis, var in (*stage.vars.items(), *stage.coordinates.items()):
                 originals[var] = axis.var
         for stage in self._schedule.stages:
-            for axis in stage.vars:
+            for axis in stage.source.all_iter_vars:
                 ends = self._range(stage, axis)
                 yield axis, Range(*(restore(end, originals) for end in ends))
             for axis in stage.op.spatial_axis_ if isinstance(stage.op, ScanOp) else ():
@@ -89,12 +90,14 @@ class _Boxes:
         return analyzer
 
     def _infer(self, stage: LoweredStage) -> None:
-        ends = stage.ranges | stage.sequential_ranges
+        ends, size = stage.ranges | stage.reduce_ranges, self._schedule.size
+        if isinstance(op := stage.op, ScanOp):
+            ends[op.scan_axis] = size(op.init[0].shape[0]), ends[op.scan_axis][1]
         if isinstance(stage.op, ComputeOp) and not stage.is_whole and self._reads[stage]:
             analyzer = self._around(stage.path)
             boxes = [self._box(stage, reader, indices) for reader, indices in self._reads[stage]]
             for axis, reads in zip(stage.axes, zip(*boxes, strict=True), strict=True):
-                ends[axis] = _covering(_hull(reads, analyzer), ends[axis][1], analyzer)
+                ends[axis] = _covering(_hull(reads, analyzer), ends[axis], analyzer)
         self._origins[stage] = {axis: start for axis, (start, _) in ends.items()}
         extents = {axis: normalize(stop - start) for axis, (start, stop) in ends.items()}
         self._trees[stage] = AxisTree(stage.relations, extents, dict(stage.vars), INDEX)
@@ -185,11 +188,13 @@ def _hull(reads: Sequence[SymbolicInterval], analyzer: Analyzer) -> SymbolicInte
     return reduce(join, reads)
 
 
-def _covering(read: SymbolicInterval, size: Expr, analyzer: Analyzer) -> tuple[Expr, Expr]:
+def _covering(
+    read: SymbolicInterval, declared: tuple[Expr, Expr], analyzer: Analyzer
+) -> tuple[Expr, Expr]:
     """The start and the stop of what is read, or of the dimension if that is known to be less."""
-    start = index(0) if read[0] is None else read[0]
-    stop = size if read[1] is None else normalize(read[1] + 1)
-    if analyzer.implies(normalize((start <= 0) & (size <= stop))):
-        return index(0), size
+    start = declared[0] if read[0] is None else read[0]
+    stop = declared[1] if read[1] is None else normalize(read[1] + 1)
+    if analyzer.implies(normalize((start <= declared[0]) & (declared[1] <= stop))):
+        return declared
     start, extent = simplified(start, analyzer), simplified(normalize(stop - start), analyzer)
     return start, normalize(start + extent)

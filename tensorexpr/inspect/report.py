@@ -17,10 +17,9 @@ from ..ir.expr import Expr, Var
 from ..ir.memory import Buffer
 from ..lowering.program import Program
 from ..passes.memory.scalarize import Verdict
-from ..schedule.frozen.schedule import LoweredStage
+from ..schedule.frozen.stage import LoweredStage
 from ..schedule.schedule import Schedule
 from ..tables import format_table
-from ..tensor.compute import ComputeOp
 from ..tensor.tensor import Operation, Tensor
 
 COLUMNS = ("stage", "computed at", "box", "evaluations", "allocation", "storage", "exact")
@@ -47,11 +46,15 @@ class StageReport(Displayable):
     @cached_property
     def box(self) -> tuple[Any, ...]:
         """The largest extent of each dimension over all iterations."""
-        if not isinstance(self._stage.op, ComputeOp):
-            return tuple(map(self._report.evaluate, self._buffer.shape))
         if self._missing_sizes:
-            return tuple(map(self._report.evaluate, self._bounds.box.extents))
-        return counting.largest_box(self._space, self._bounds, self._report.sizes)
+            return (*map(self._report.evaluate, self._bounds.box.extents), *self._slab)
+        return (*counting.largest_box(self._space, self._bounds, self._report.sizes), *self._slab)
+
+    @cached_property
+    def _slab(self) -> tuple[Any, ...]:
+        """The dimensions that each point computes whole: an extern's, and some of a scan's."""
+        shape = self._report.program.schedule.shape(self._stage.tensors[0])
+        return tuple(map(self._report.evaluate, shape[len(self._stage.point) :]))
 
     @property
     def evaluations(self) -> int:
@@ -73,8 +76,7 @@ class StageReport(Displayable):
         if self._missing_sizes:
             return None
         count = counting.evaluations(self._space, self._bounds, self._report.sizes)
-        is_compute = isinstance(self._stage.op, ComputeOp)
-        return count if count is None or is_compute else count * math.prod(self.box)
+        return count and count * math.prod(self._slab)
 
     @property
     def allocation(self) -> Any:

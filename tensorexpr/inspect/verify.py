@@ -23,8 +23,8 @@ from ..ir.errors import (
 )
 from ..ir.exact import exact_constant
 from ..ir.expr import Const, Expr, Read, Var, index, mentions
+from ..ir.limits import LONGEST_SERIAL_SUM
 from ..ir.node import postorder, substitute
-from ..lowering.sums import LONGEST_SERIAL_SUM
 from ..reference import evaluate
 from ..reference.operators import Array
 from ..schedule.frozen.schedule import FrozenSchedule
@@ -267,8 +267,9 @@ def _index_limits(
     limits: dict[Any, int] = {}
     range_ends: set[Any] = set()
     for stage in frozen.stages:
-        ranges = {stage.coordinates[axis]: ends for axis, ends in stage.sequential_ranges.items()}
-        for read in postorder(stage.body):
+        ranges = {stage.coordinates[axis]: ends for axis, ends in stage.reduce_ranges.items()}
+        sent = [] if stage.scatter is None else [Read(stage.tensors[0], stage.scatter.targets)]
+        for read in postorder([*stage.body, *sent]):
             if not (isinstance(read, Read) and isinstance(read.producer, Tensor)):
                 continue
             for position, extent in zip(read.indices, frozen.shape(read.producer), strict=True):
@@ -308,8 +309,8 @@ def _tolerance(frozen: FrozenSchedule, values: Mapping[Expr, Expr], strict_fp: b
     epsilon = max((dtypes.epsilon(each) for each in used if dtypes.is_float(each)), default=0)
     terms = 0
     for stage in frozen.stages:
-        ranges = stage.sequential_ranges.values()
-        count = math.prod(
+        ranges = (stage.ranges if stage.states else stage.reduce_ranges).values()
+        count = (sum if stage.states else math.prod)(
             max(exact_constant(b - a, values) or _LARGEST_INTEGER, 1) for a, b in ranges
         )
         is_sum = stage.reduction is not None and len(stage.reduction.sum_types) == len(stage.body)

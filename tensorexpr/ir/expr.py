@@ -496,6 +496,10 @@ def tracing(indices: Iterable[Var]) -> Iterator[None]:
         _traced_indices.reset(token)
 
 
+def is_tracing() -> bool:
+    return _traced_indices.get() is not None
+
+
 def _truth(expr: Expr) -> bool:
     match expr:
         case Const(value):

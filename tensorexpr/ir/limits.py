@@ -12,6 +12,8 @@ MAX_STAGES = 4096
 MAX_LOOP_DEPTH = 128
 MAX_UNROLLED_STATEMENTS = 20_000
 MAX_EXPRESSION_NODES = 200_000
+LONGEST_SERIAL_SUM = 4096
+"""A float sum of more terms is added up in blocks, or wider."""
 MAX_BUFFER_BYTES = 1 << 47  # a process's whole address space
 MAX_INDEX = (1 << 63) - 2 * MAX_BUFFER_BYTES  # with room to add a size
 

@@ -144,6 +144,8 @@ class Function:
     """Bytes of heap: once for the call, and once more for each thread."""
     callees: tuple[Function, ...] = ()
     """The groups of a large program. They have no callees, sizes or preconditions of their own."""
+    in_place: tuple[tuple[Buffer, Buffer], ...] = ()
+    """Each output with each input whose array it may be."""
 
     def __str__(self) -> str:
         return as_text(self)

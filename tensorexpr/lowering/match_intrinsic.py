@@ -23,7 +23,8 @@ from ..ir.expr import (
     mentions,
 )
 from ..ir.node import Node, substitute
-from ..schedule.frozen.schedule import FrozenSchedule, LoweredStage
+from ..schedule.frozen.schedule import FrozenSchedule
+from ..schedule.frozen.stage import LoweredStage
 from ..tensor.axis import IterVar
 from ..tensor.intrinsic import TensorIntrin
 from ..tensor.reduction import Reduce

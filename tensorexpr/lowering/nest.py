@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial, reduce
 
+from ..bounds.infer.region import Phases
 from ..bounds.inference import Bounds
 from ..bounds.scan.loop_domains import Level, LoopDomain, start_domain, update_domain
 from ..bounds.scan.rows import Row, rows
 from ..bounds.scan.scanning import Context, LoopPiece
+from ..bounds.sets.space import Set
 from ..ir.arith.inequalities import conjuncts
 from ..ir.arith.polynomial import ceil_div, normalize
 from ..ir.errors import ScheduleError
-from ..ir.expr import Const, Var, all_of, index
+from ..ir.expr import Const, Var, all_of, index, maximum
 from ..ir.memory import product
 from ..ir.node import postorder
 from ..ir.stmt import NOTHING, Allocate, For, Let, LoopKind, Stmt, block, when
 from ..passes.analysis.accesses import assign, bind
 from ..passes.memory.prefetch import add_prefetches
-from ..schedule.frozen.schedule import Loop, LoweredStage
+from ..schedule.frozen.stage import Loop, LoweredStage
 from ..tensor.extern import ExternOp
 from ..tensor.tensor import Tensor
+from .scatters import Scattering
 from .storage import Storage
 from .sums import Accumulators, Inside
 from .tensorize import Tensorized
@@ -47,6 +51,8 @@ class NestBuilder:
             depth = len(stage.path) if stage.store_depth is None else stage.store_depth
             self._stored[stage.path[depth - 1] if depth else None].append(stage)
         self._scope: list[Var] = []
+        self._turns: dict[LoweredStage, Collection[int]] = {}
+        """For each recurrence whose tensors run in turn, those whose loops are being built."""
         self._copies = _COPIES_PER_STAGE
 
     def build(self) -> Stmt:
@@ -65,7 +71,17 @@ class NestBuilder:
     def written_out(self, stage: LoweredStage, context: Context) -> Stmt:
         """As `stage`, with no intrinsic in the place of any loop."""
         start = start_domain(self.space, self.bounds[stage])
+        phases = self.bounds[stage].phases
+        if phases and any(phases.turns):
+            return self._in_turns(stage, start, phases, context)
         outer, inner = start.levels[: stage.start_position], start.levels[stage.start_position :]
+        outer = outer[len(stage.partners) :]
+        if stage.scatter is not None:
+            scatter = Scattering(
+                self.bounds, self.storage, stage, start, self._loops, self.strict_fp
+            )
+            inside = partial(scatter.inside, partial(self.element, stage))
+            return scatter.around(self._loops(stage, outer, context, inside, is_last=not inner))
         sums = Accumulators(self.bounds, self.storage, stage, start, self._loops, self.strict_fp)
 
         def first_values(context: Context) -> Stmt:
@@ -75,7 +91,7 @@ class NestBuilder:
 
         def rest(context: Context) -> Stmt:
             started = self._loops(stage, inner, context, first_values, is_last=True)
-            if not stage.sequential_ranges and stage.reduction is None:
+            if stage.reduction is None:
                 return started
             domain = update_domain(self.space, self.bounds[stage])
             update = self._update(stage, domain, sums)
@@ -85,6 +101,37 @@ class NestBuilder:
             return sums.around(context, block([started, updates]))
 
         return self._loops(stage, outer, context, rest, is_last=not inner)
+
+    def _in_turns(
+        self, stage: LoweredStage, domain: LoopDomain, phases: Phases, context: Context
+    ) -> Stmt:
+        """The tensors of a recurrence, each turn of them with inner loops of its own."""
+        shared, inner = domain.levels[: phases.shared], domain.levels[phases.shared :]
+        cells = self.storage.cells(stage, domain.coordinates)
+        values = self.storage.values(stage.body, domain.coordinates)
+        served = self.bounds.recurrences[stage].dependences.served
+        last = stage.loops[phases.shared - 1] if phases.shared else None
+        attached = self._attached[last] if last else []
+
+        def one_turn(turn: int, context: Context) -> Stmt:
+            own = self._turns[stage] = [at for at, each in enumerate(phases.turns) if each == turn]
+            due = [s for s in attached if min(phases.turns[at] for at in served[s]) == turn]
+            facts = self.bounds.required.iteration(last).facts if last and due else []
+            before = self._families(due, context.assuming(facts))
+            stores = assign(
+                [cells[at] for at in own], [values[at] for at in own], stage.source.streams
+            )
+            stores = stores if turn else self.element(stage, stores)
+            loops = self._loops(
+                stage, inner, context, lambda k: self._innermost(domain, k, stores), True
+            )
+            del self._turns[stage]
+            return block([*before, loops])
+
+        def turns(context: Context) -> Stmt:
+            return block(one_turn(turn, context) for turn in sorted(set(phases.turns)))
+
+        return self._loops(stage, shared, context, turns, is_last=not inner)
 
     def element(self, stage: LoweredStage, statement: Stmt) -> Stmt:
         """The statement that runs once for each element that the stage computes."""
@@ -178,8 +225,12 @@ class NestBuilder:
         if body is NOTHING:
             return NOTHING
         body = block([*self._definitions(var, [body]), body])
-        for tensor, offset in zip(
-            attributes.prefetch_data, attributes.prefetch_offset, strict=True
+        sharers = [own for each in stage.loops if each.var is var for own in each.sharers[1:]]
+        requests = [attributes, *(each.stage.attributes(each.axis) for each in sharers)]
+        for tensor, offset in (
+            pair
+            for each in requests
+            for pair in zip(each.prefetch_data, each.prefetch_offset, strict=True)
         ):
             if (producer := self.schedule.stage_of.get(tensor)) and producer.is_inlined:
                 continue  # it has no memory to fetch
@@ -225,6 +276,8 @@ class NestBuilder:
     def _iteration(self, loop: Loop | None, context: Context, inside: Inside) -> Stmt:
         if loop is None or not self._has_stages(loop):
             return inside(context)
+        if loop.sharers[1:]:
+            return block([*self._allocations(loop), *self._stages(loop, context), inside(context)])
         iteration = self.bounds.required.iteration(loop)
         missing = context.missing(iteration.conditions)
         context = context.assuming(missing)
@@ -233,7 +286,39 @@ class NestBuilder:
         return when(self.storage.control(all_of(missing)), body)
 
     def _stages(self, loop: Loop | None, context: Context) -> list[Stmt]:
-        return [self._if_needed(stage, context) for stage in self._attached[loop]]
+        stages = self._attached[loop]
+        if loop and (phases := self.bounds[loop.stage].phases) and any(phases.turns):
+            if loop.position == phases.shared - 1:
+                return []  # each runs before the first turn that needs it
+            if (turn := self._turns.get(loop.stage)) is not None:
+                served = self.bounds.recurrences[loop.stage].dependences.served
+                stages = [stage for stage in stages if not served[stage].isdisjoint(turn)]
+        return self._families(stages, context)
+
+    def _families(
+        self, stages: Sequence[LoweredStage], context: Context, depth: int = 0
+    ) -> list[Stmt]:
+        """The loops of `stages` from `depth` inward, as one where `compute_with` says so."""
+        nests = []
+        for stage in stages:
+            if depth >= len(stage.partners):
+                nests.append(self._if_needed(stage, context))
+            elif stage is stage.partners[depth][0]:
+                nests.append(self._shared_loop(stage, context, depth))
+        return nests
+
+    def _shared_loop(self, first: LoweredStage, context: Context, depth: int) -> Stmt:
+        """It reaches the iterations of all its stages, each of which then picks out its own."""
+        members = first.partners[depth]
+        own = [start_domain(self.space, self.bounds[each]).levels[depth] for each in members]
+        extent = normalize(reduce(maximum, (each.extent for each in own)))
+        points = reduce(Set.union, (each.points for each in own)).coalesce()
+        level = Level(own[0].axis, own[0].var, extent, points, [])
+
+        def inside(context: Context) -> Stmt:
+            return block(self._families(members, context, depth + 1))
+
+        return self._loops(first, [level], context, inside, is_last=False)
 
     def _if_needed(self, stage: LoweredStage, context: Context) -> Stmt:
         """A derived size may be positive where nothing is needed, so no loop would be empty."""

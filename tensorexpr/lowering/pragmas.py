@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..ir.errors import ArgumentError, Error, ScheduleError
-from ..schedule.frozen.schedule import LoweredStage
+from ..schedule.frozen.stage import LoweredStage
 from ..schedule.stage import Stage
 
 _REFUSED = {

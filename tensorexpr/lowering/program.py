@@ -33,10 +33,10 @@ class Program:
         nest = names.named_in(builder.build(), self.storage)
         self._facts = [*map(names.named, self.bounds.domains.assumptions), *names.facts()]
         self.analyzer = Analyzer().assuming(all_of(self._facts))
-        params = tuple(map(self._param, self.schedule.args))
+        params, buffer = tuple(map(self._param, self.schedule.args)), self.storage.buffer
         buffers = [param for param in params if isinstance(param, Buffer)]
         scalars = {param.var for param in params if isinstance(param, Scalar)}
-        extents = (extent for buffer in buffers for extent in buffer.shape)
+        extents = (extent for each in buffers for extent in each.shape)
         sizes = dict.fromkeys(e for e in extents if isinstance(e, Var) and e not in scalars)
         written = (
             t for t in self.schedule.args if isinstance(t, Tensor) and t in self.schedule.stage_of
@@ -51,6 +51,7 @@ class Program:
             tuple(
                 dict.fromkeys(code for stage in self.schedule.stages for code in imported_c(stage))
             ),
+            in_place=tuple((buffer(a), buffer(b)) for a, b in self.bounds.in_place),
         )
         """`function`, but for the `Let`s of its derived sizes."""
         self.function = names.defined_in(self.nest)

@@ -11,6 +11,7 @@ from ..ir.arith.polynomial import simplify_node
 from ..ir.expr import Expr, Read, constant, select
 from ..ir.memory import Buffer, Load
 from ..ir.node import rewrite
+from ..schedule.frozen.stage import LoweredStage
 from ..tensor.compute import PlaceholderOp
 from ..tensor.tensor import Tensor
 
@@ -25,14 +26,18 @@ class Storage:
         return None if stage is None else self._bounds[stage].layout
 
     def buffer(self, tensor: Tensor) -> Buffer:
-        while tensor in self._schedule.stored_in:
-            tensor = self._schedule.stored_in[tensor]
+        tensor = self._schedule.holder(tensor)
         if tensor not in self._buffers:
             layout = self._layout(tensor)
-            shape = self._schedule.shape(tensor) if layout is None else layout.shape
+            shape = self._schedule.shape(tensor)
+            if layout is not None:  # a scan's states may have more dimensions than its points
+                shape = (*layout.shape, *shape[len(self._schedule.stage_of[tensor].point) :])
             if packing := tensor.op.packing if isinstance(tensor.op, PlaceholderOp) else None:
                 packing = packing._replace(extents=tuple(map(self._schedule.size, packing.extents)))
-            self._buffers[tensor] = Buffer(tensor.name, tensor.dtype, shape, packing=packing)
+            may_alias = any(tensor is each for pair in self._bounds.in_place for each in pair)
+            self._buffers[tensor] = Buffer(
+                tensor.name, tensor.dtype, shape, packing=packing, may_alias=may_alias
+            )
         return self._buffers[tensor]
 
     def replace(self, buffers: Mapping[Buffer, Buffer]) -> None:
@@ -40,13 +45,19 @@ class Storage:
 
     def indices(self, tensor: Tensor, element: Sequence[Expr]) -> tuple[Expr, ...]:
         """Where `element` is in the tensor's buffer."""
+        tensor = self._schedule.holder(tensor)
         if (layout := self._layout(tensor)) is None:
             return tuple(element)
         point = self._schedule.stage_of[tensor].point
-        done: dict[Expr, Expr] = dict(zip(point, element, strict=True))
-        return tuple(
-            rewrite(self.control(position), simplify_node, done) for position in layout.indices
-        )
+        done: dict[Expr, Expr] = dict(zip(point, element, strict=False))
+        own = (rewrite(self.control(position), simplify_node, done) for position in layout.indices)
+        return (*own, *element[len(point) :])
+
+    def cells(self, stage: LoweredStage, coordinates: dict[Expr, Expr]) -> list[Load]:
+        """Where each value of the stage's element at `coordinates` is."""
+        element = self.values(stage.point, coordinates)
+        tensors = (*stage.tensors, *stage.marks)
+        return [Load(self.buffer(tensor), self.indices(tensor, element)) for tensor in tensors]
 
     def values(self, exprs: Sequence[Expr], coordinates: dict[Expr, Expr]) -> list[Expr]:
         """Parts of a stage's body, in terms of its loops and of buffers."""

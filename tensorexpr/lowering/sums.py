@@ -32,13 +32,13 @@ from ..ir.expr import (
     minimum,
     select,
 )
+from ..ir.limits import LONGEST_SERIAL_SUM
 from ..ir.memory import Buffer, Load, product
 from ..ir.stmt import NOTHING, Allocate, For, Let, Stmt, Store, block, map_children, when
 from ..passes.analysis.accesses import bind
-from ..schedule.frozen.schedule import LoweredStage
+from ..schedule.frozen.stage import LoweredStage
 from .storage import Storage
 
-LONGEST_SERIAL_SUM = 4096
 _BLOCK_TERMS = 1024
 _FEWEST_ITERATIONS = 4
 """A loop over the schedule's own long panels has a large tile in memory, which is slow to flush."""
@@ -114,7 +114,7 @@ class Accumulators:
             at != stage.start_position for at in self._bounds[stage].loop_ranges.opens_at.values()
         ):
             return TRUE
-        terms = product([self._tree.extent(axis) for axis in stage.sequential_ranges])
+        terms = product([self._tree.extent(axis) for axis in stage.reduce_ranges])
         test = normalize(terms > self._limit)
         if isinstance(test, Const) or not self._bounds.space.is_invariant(test):
             return self._storage.control(test)
@@ -128,10 +128,7 @@ class Accumulators:
         return cells
 
     def _results(self, domain: LoopDomain) -> list[Load]:
-        stage, storage = self._stage, self._storage
-        element = storage.values(stage.point, domain.coordinates)
-        tensors = (*stage.tensors, *stage.marks)
-        return [Load(storage.buffer(t), storage.indices(t, element)) for t in tensors]
+        return self._storage.cells(self._stage, domain.coordinates)
 
     def _in_tile(self, domain: LoopDomain) -> Point:
         own = {level.axis: level.var for level in domain.levels}

@@ -14,7 +14,7 @@ from ..ir.errors import ScheduleError
 from ..ir.expr import TRUE, Const, Expr, Var, all_of, index, mentions
 from ..ir.node import substitute
 from ..ir.stmt import Stmt, block, specialize, when
-from ..schedule.frozen.schedule import LoweredStage
+from ..schedule.frozen.stage import LoweredStage
 from ..schedule.relations import Span, point, whole
 from ..tensor.axis import IterVar
 from ..tensor.extern import BufferView
@@ -78,9 +78,9 @@ class Tensorized:
             return block(
                 [self._nest(self._start, context, reset), self._nest(self._update, context, update)]
             )
-        ends = [end for pair in stage.sequential_ranges.values() for end in pair]
+        ends = [end for pair in stage.reduce_ranges.values() for end in pair]
         is_regular = all(isinstance(end, Const) for end in ends) and all(
-            start < stop for start, stop in stage.sequential_ranges.values()
+            start < stop for start, stop in stage.reduce_ranges.values()
         )
         if intrin.body is None or not is_regular or stage.reduction.condition is not TRUE:
             raise self._error(

@@ -1,6 +1,9 @@
 """Common operators as plain tensor expressions, without schedules. Arguments follow TVM's topi."""
 
+from ..tensor.tensor import Tensor
+from .accumulation import bincount, cumsum, scatter_add
 from .activations import gelu, leaky_relu, relu, silu
+from .borders import extend, pad
 from .contractions import dense, einsum, matmul
 from .elementwise import (
     abs,
@@ -52,18 +55,20 @@ from .elementwise import (
 )
 from .normalization import layer_norm, log_softmax, softmax
 from .reductions import all, any, argmax, argmin, max, mean, min, prod, sum
+from .resampling import resize
 from .transforms import (
     broadcast_to,
     concatenate,
     expand_dims,
     flip,
-    pad,
     reshape,
     squeeze,
     take,
     transpose,
 )
 from .windows import avg_pool2d, conv2d, global_pool, max_pool2d, pool2d
+
+Tensor.__matmul__ = matmul  # type: ignore[assignment]
 
 __all__ = [
     "abs",
@@ -73,6 +78,7 @@ __all__ = [
     "argmax",
     "argmin",
     "avg_pool2d",
+    "bincount",
     "broadcast_to",
     "cast",
     "ceil",
@@ -80,6 +86,7 @@ __all__ = [
     "concatenate",
     "conv2d",
     "cos",
+    "cumsum",
     "dense",
     "divide",
     "einsum",
@@ -87,6 +94,7 @@ __all__ = [
     "erf",
     "exp",
     "expand_dims",
+    "extend",
     "flip",
     "floor",
     "floor_divide",
@@ -128,8 +136,10 @@ __all__ = [
     "prod",
     "relu",
     "reshape",
+    "resize",
     "round",
     "rsqrt",
+    "scatter_add",
     "sigmoid",
     "sign",
     "silu",

@@ -25,6 +25,15 @@ def result_type(owner: str, out_dtype: Any, *tensors: Tensor) -> str:
     return dtypes.canonical(out_dtype)
 
 
+def total_type(data: Tensor, dtype: Any) -> str:
+    """`dtype`. By default floats keep theirs, and the others widen to 64 bits."""
+    if dtype is not None:
+        return dtypes.canonical(dtype)
+    if dtypes.is_float(data.dtype):
+        return data.dtype
+    return "uint64" if data.dtype in dtypes.UNSIGNED else "int64"
+
+
 def real_type(dtype: str) -> str:
     """The float type in which to work on values of `dtype`, so that integers keep their digits."""
     if dtypes.is_float(dtype):

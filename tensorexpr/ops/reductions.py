@@ -15,7 +15,7 @@ from ..tensor.extents import Preconditions, known
 from ..tensor.math import isnan
 from ..tensor.scalar import if_then_else, max_value
 from ..tensor.tensor import Tensor
-from .precision import rounded
+from .precision import rounded, total_type
 from .shapes import check_tensor, describe, linearize, product, replaced, several_axes, stage
 
 _product = reduction.Reducer(lambda x, y: x * y, lambda dtype: constant(1, dtype), "prod")
@@ -69,22 +69,14 @@ def _fold(
     return reduce_over(data, axes, keepdims, f"{data.name}_red", fold)
 
 
-def _total_type(data: Tensor, dtype: Any) -> str:
-    if dtype is not None:
-        return dtypes.canonical(dtype)
-    if dtypes.is_float(data.dtype):
-        return data.dtype
-    return "uint64" if data.dtype in dtypes.UNSIGNED else "int64"
-
-
 def sum(data: Tensor, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
     """The sum, in `dtype`. By default floats keep theirs, and the others widen to 64 bits."""
-    return _fold(reduction.sum, data, _axes("sum", data, axis), keepdims, _total_type(data, dtype))
+    return _fold(reduction.sum, data, _axes("sum", data, axis), keepdims, total_type(data, dtype))
 
 
 def prod(data: Tensor, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
     """The product, in `dtype`. By default floats keep theirs, and the others widen to 64 bits."""
-    axes, result = _axes("prod", data, axis), _total_type(data, dtype)
+    axes, result = _axes("prod", data, axis), total_type(data, dtype)
     return rounded(_fold(_product, data, axes, keepdims, working_type(result)), result)
 
 

@@ -9,12 +9,11 @@ from typing import Any
 from ..ir import dtypes
 from ..ir.arith.type_rules import promoted
 from ..ir.errors import ArgumentError, ArgumentTypeError
-from ..ir.expr import Expr, all_of, cast, lift
+from ..ir.expr import Expr, cast, lift
 from ..tensor.broadcast import broadcast_read
 from ..tensor.extents import Preconditions, difference, known
 from ..tensor.scalar import if_then_else
 from ..tensor.tensor import Tensor, as_shape
-from .precision import fill
 from .shapes import (
     as_list,
     check_tensor,
@@ -177,53 +176,16 @@ def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
     return needs.attached_to(stage(shape, body, "T_concat", "injective"))
 
 
-def pad(
-    data: Tensor,
-    pad_before: Any,
-    pad_after: Any = None,
-    pad_value: Any = 0.0,
-    name: str = "PadInput",
-) -> Tensor:
-    """`data` with `pad_value` around it. `pad_after` is by default the same as `pad_before`."""
-    check_tensor("pad", data)
-    before = _pad_widths(data, pad_before)
-    after = before if pad_after is None else _pad_widths(data, pad_after)
-    sides = list(zip(before, data.shape, after, strict=True))
-    outside = fill("pad", "pad_value", pad_value, data.dtype)
-
-    def body(*at: Expr) -> Expr:
-        inside = []
-        for index, (low, extent, high) in zip(at, sides, strict=True):
-            inside += [index >= low] * (known(low) != 0) + [index < low + extent] * (
-                known(high) != 0
-            )
-        element = data(*(index - low for index, low in zip(at, before, strict=True)))
-        return if_then_else(all_of(inside), element, outside)
-
-    return stage([n + (low + high) for low, n, high in sides], body, name, "injective,pad")
-
-
-def _pad_widths(data: Tensor, widths: Any) -> tuple[Expr, ...]:
-    listed = as_list(widths)
-    if listed and listed[0] is widths:
-        listed *= data.ndim
-    if len(listed) != data.ndim:
-        raise ArgumentError(
-            f"pad: {len(listed)} widths for {describe(data)}. Give one for each dimension."
-        )
-    return as_shape(listed, "pad")
-
-
 def take(a: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
     """The elements at `indices`, along `axis` or else in row-major order. -1 is the last."""
-
-    def from_either_end(index: Expr, extent: Expr) -> Expr:
-        if not dtypes.is_signed(index.dtype):
-            return index
-        wide = cast(index, "int64")
-        return if_then_else(index < 0, wide + extent, wide)
-
     return gather(a, indices, axis, from_either_end)
+
+
+def from_either_end(index: Expr, extent: Expr) -> Expr:
+    if not dtypes.is_signed(index.dtype):
+        return index
+    wide = cast(index, "int64")
+    return if_then_else(index < 0, wide + extent, wide)
 
 
 def gather(

@@ -14,9 +14,9 @@ from ..tensor.extents import Preconditions, known
 from ..tensor.scalar import ceildiv
 from ..tensor.tensor import Tensor
 from . import reductions
+from .borders import pad
 from .precision import result_type, rounded
 from .shapes import as_list, check_float, check_tensor, describe, integer, replaced, stage
-from .transforms import pad
 
 
 class _Slide(NamedTuple):

@@ -27,8 +27,7 @@ from ..ir.stmt import (
 )
 from ..lowering.nest import NestBuilder
 from ..lowering.program import Program
-from ..schedule.frozen.schedule import LoweredStage
-from ..tensor.compute import ComputeOp
+from ..schedule.frozen.stage import LoweredStage
 
 MAX_THREADS = 1024
 
@@ -94,7 +93,7 @@ class _CountingBuilder(NestBuilder):
         return self.written_out(stage, context)
 
     def element(self, stage: LoweredStage, statement: Stmt) -> Stmt:
-        whole = () if isinstance(stage.op, ComputeOp) else self.schedule.shape(stage.tensors[0])
+        whole = self.schedule.shape(stage.tensors[0])[len(stage.point) :]
         return self._add((index(self.schedule.stages.index(stage)),), product(whole))
 
     def _add(self, slot: tuple[Expr, ...], amount: Expr) -> Stmt:

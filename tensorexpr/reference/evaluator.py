@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,18 @@ from ..ir.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
 from ..ir.node import postorder
 from ..tensor.compute import ComputeOp, PlaceholderOp
 from ..tensor.extern import ExternOp
+from ..tensor.reduction import Scatter
 from ..tensor.scan import ScanOp
+from ..tensor.shapeless import InferredRanges, shapeless_error
 from ..tensor.tensor import Operation, Tensor
 from .extern import Interpreter
+from .fronts import Fronts
 from .inputs import read_inputs, wrong_shape
 from .operators import Array
 from .points import batches, distinct, grid_batches, unflatten
 from .program import ExprProgram, Scope, Task
 from .reduction import Reduction
+from .scatter import scattered
 from .stores import DenseStore, ElementStore, empty_store, zeros
 
 
@@ -45,13 +50,18 @@ class _Evaluator:
         roots: list[Any] = [tensor.op for tensor in outputs]
         ops = postorder(roots, operands=lambda op: [tensor.op for tensor in op.input_tensors])
         self._depth = {op: depth for depth, op in enumerate(ops)}
-        self._aliases = _scan_aliases(ops)
+        self._aliases = _aliases(ops)
+        for tensor in (each for each in outputs if each.is_shapeless):
+            raise shapeless_error(tensor.op, "an output")
+        self._inferred = InferredRanges([(op, op) for op in ops])
+        self._origins: dict[Tensor, tuple[int, ...]] = {}
+        self._fronts: dict[Operation, Fronts] = {}
         self._needed_whole = {
             *(self._aliases.get(tensor, tensor) for tensor in outputs),
             *(tensor for op in ops if isinstance(op, ExternOp) for tensor in op.inputs),
         }
         self._stores: dict[Tensor, ElementStore] = {}
-        self._bodies: dict[Operation, ExprProgram | Reduction] = {}
+        self._bodies: dict[Tensor, ExprProgram | Reduction] = {}
         self._current_step: dict[Operation, int] = {}
         for op in ops:
             if isinstance(op, PlaceholderOp) and not {*op.outputs} & {*arrays, *self._aliases}:
@@ -91,16 +101,21 @@ class _Evaluator:
                     stack.append(self._meet(tensor, demands[tensor]))
 
     def _scope(self, name: str) -> Scope:
-        return Scope(name, self._store_read_as, self._variables)
+        return Scope(name, self._store_read_as, self._variables, origins=self._origins)
 
     def _declared_shape(self, tensor: Tensor) -> tuple[int, ...]:
-        task = ExprProgram(indices=tensor.shape).run(self._scope(tensor.name))
-        return tuple(map(int, self._finish(task)))
+        ends = [end for both in self._inferred.of(tensor) for end in both]
+        found = list(
+            map(int, self._finish(ExprProgram(indices=ends).run(self._scope(tensor.name))))
+        )
+        if tensor.is_shapeless:
+            self._origins[tensor] = tuple(found[::2])
+        return tuple(stop - start for start, stop in zip(found[::2], found[1::2], strict=True))
 
     def _store(self, tensor: Tensor) -> ElementStore:
         if tensor not in self._stores:
             shape = tuple(max(0, extent) for extent in self._declared_shape(tensor))
-            whole = tensor in self._needed_whole or isinstance(tensor.op, ExternOp)
+            whole = tensor in self._needed_whole or _runs_whole(tensor.op)
             self._stores[tensor] = empty_store(tensor.name, shape, tensor.dtype, whole)
         return self._stores[tensor]
 
@@ -125,18 +140,20 @@ class _Evaluator:
             return
         if positions is None:
             assert isinstance(store, DenseStore)
-            if store.absent_count < store.array.size or isinstance(op, ScanOp):
+            if store.absent_count < store.array.size or op.state_placeholder:
                 positions = np.arange(store.array.size)
         if positions is not None:
-            positions = distinct(positions)
-            _, absent = store.get(unflatten(positions, store.shape))
-            assert absent is not None
-            positions = positions[np.broadcast_to(absent, positions.shape)]
+            positions = self._absent(tensor, distinct(positions))
             if not positions.size:
                 return
         match op:
+            case ComputeOp(reduction=Scatter() as node):
+                yield from self._scatter(op, node)
+            case ComputeOp() if op.state_placeholder and positions is not None:
+                fronts = self._fronts.setdefault(op, Fronts(store.shape))
+                yield from fronts.run(tensor, positions, partial(self._front, op, tensor))
             case ComputeOp():
-                yield from self._compute(op, store.shape, positions)
+                yield from self._compute(op, op.outputs, positions)
             case ScanOp() if positions is not None:
                 yield from self._scan(op, tensor, positions)
             case ExternOp():
@@ -147,24 +164,55 @@ class _Evaluator:
                     "Define the stage with te.compute, te.scan or te.extern."
                 )
 
+    def _absent(self, tensor: Tensor, positions: Array) -> Array:
+        store = self._store(tensor)
+        _, absent = store.get(unflatten(positions, store.shape))
+        lacking = np.broadcast_to(False if absent is None else absent, positions.shape)
+        return np.compress(lacking, positions)
+
+    def _front(self, op: ComputeOp, tensor: Tensor, positions: Array) -> Task[None]:
+        """The tensors of a recurrence may read each other, so each is computed by itself."""
+        if (positions := self._absent(tensor, positions)).size:
+            yield from self._compute(op, [tensor], positions)
+
     def _compute(
-        self, op: ComputeOp, shape: tuple[int, ...], positions: Array | None
+        self, op: ComputeOp, tensors: Sequence[Tensor], positions: Array | None
     ) -> Task[None]:
-        if op not in self._bodies:
-            self._bodies[op] = (
-                ExprProgram(op.body) if op.reduction is None else Reduction(op.reduction)
+        first, values = tensors[0], [op.body[tensor.value_index] for tensor in tensors]
+        if first not in self._bodies:
+            self._bodies[first] = (
+                ExprProgram(values) if op.reduction is None else Reduction(op.reduction)
             )
-        body, axes = self._bodies[op], [axis.var for axis in op.axis]
+        body, shape = self._bodies[first], self._store(first).shape
         if positions is None:
             parts = grid_batches([np.arange(extent) for extent in shape], body.lane_limit)
         else:
             parts = batches(positions, shape, body.lane_limit)
         for points in parts:
-            scope = self._scope(op.name).binding(dict(zip(axes, points.coordinates, strict=True)))
-            results = yield from body.run(scope, points.shape)
-            for tensor, value in zip(op.outputs, op.body, strict=True):
-                slot = getattr(value, "value_index", tensor.value_index)
-                self._store(tensor).put(points.coordinates, results[slot])
+            indices = zip(
+                points.coordinates, self._origins.get(first, [0] * len(shape)), strict=True
+            )
+            bound = {
+                a.var: np.asarray(at + start)
+                for a, (at, start) in zip(op.axis, indices, strict=True)
+            }
+            results = yield from body.run(self._scope(op.name).binding(bound), points.shape)
+            for slot, (tensor, value) in enumerate(zip(tensors, values, strict=True)):
+                result = results[getattr(value, "value_index", slot)]
+                self._store(tensor).put(points.coordinates, result)
+
+    def _scatter(self, op: ComputeOp, node: Scatter) -> Task[None]:
+        tensor, (start,) = op.output(0), node.start_values
+        base, program = (
+            zeros(op.name, self._store(tensor).shape, tensor.dtype),
+            ExprProgram([start]),
+        )
+        for points in grid_batches([np.arange(n) for n in base.shape], program.lane_limit):
+            bound = {axis.var: at for axis, at in zip(op.axis, points.coordinates, strict=True)}
+            scope = self._scope(op.name).binding(bound)
+            (base[points.coordinates],) = yield from program.run(scope, points.shape)
+        result = yield from scattered(node, self._scope(op.name), base)
+        self._stores[tensor] = DenseStore(result, complete=True)
 
     def _scan(self, op: ScanOp, tensor: Tensor, positions: Array) -> Task[None]:
         store, init = self._store(tensor), op.init[tensor.value_index]
@@ -200,18 +248,20 @@ class _Evaluator:
             self._stores[tensor] = DenseStore(array, complete=True)
 
 
-def _scan_aliases(ops: Sequence[Operation]) -> dict[Tensor, Tensor]:
-    """To read a scan's state or update is to read its result."""
+def _runs_whole(op: Operation) -> bool:
+    return isinstance(op, ExternOp) or isinstance(getattr(op, "reduction", None), Scatter)
+
+
+def _aliases(ops: Sequence[Operation]) -> dict[Tensor, Tensor]:
+    """To read a recurrence's state, or a scan's update, is to read its result."""
     aliases: dict[Tensor, Tensor] = {}
     for op in ops:
-        if isinstance(op, ScanOp):
-            for state, update, result in zip(
-                op.state_placeholder, op.update, op.outputs, strict=True
-            ):
-                if state in aliases:
-                    raise ArgumentError(
-                        f"scan {op.name}: {state.name} is already the state of "
-                        f"{aliases[state].name}. Give each state a placeholder of its own."
-                    )
-                aliases[state] = aliases[update] = result
+        for state, result in zip(op.state_placeholder, op.outputs, strict=False):
+            if state in aliases:
+                raise ArgumentError(
+                    f"scan {op.name}: {state.name} is already the state of "
+                    f"{aliases[state].name}. Give each state a placeholder of its own."
+                )
+            aliases[state] = result
+        aliases.update(zip(op.update, op.outputs, strict=True) if isinstance(op, ScanOp) else ())
     return aliases

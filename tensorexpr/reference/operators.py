@@ -83,6 +83,8 @@ _IN_FLOAT64: dict[str, Callable[..., Any]] = {
 
 
 def math_function(name: str, dtype: str, arguments: list[Array]) -> Array:
+    if name == "reinterpret":
+        return arguments[0].view(dtype)
     if name in _IN_OWN_TYPE:
         result = _IN_OWN_TYPE[name](*arguments)
     elif name == "pow" and dtype not in FLOATS:

@@ -28,19 +28,20 @@ def distinct(values: Array) -> Array:
 
 
 def flatten(coordinates: Sequence[Array], shape: Sequence[int]) -> Array:
-    """Row-major positions."""
-    positions = np.zeros((), np.int64)
+    """Row-major positions. Past 64 bits they are Python's integers."""
+    dtype = np.int64 if math.prod(shape) < 1 << 63 else object
+    positions = np.zeros((), dtype)
     for coordinate, extent in zip(coordinates, shape, strict=True):
-        positions = positions * extent + coordinate
-    return np.asarray(positions)
+        positions = positions * extent + np.asarray(coordinate, dtype)
+    return np.asarray(positions, dtype)
 
 
 def unflatten(positions: Array, shape: Sequence[int]) -> tuple[Array, ...]:
     coordinates = []
     for extent in reversed(shape[1:]):
-        positions, coordinate = np.divmod(positions, extent)
-        coordinates.append(coordinate)
-    return (positions, *reversed(coordinates)) if shape else ()
+        coordinates.append(positions % extent)
+        positions = positions // extent
+    return tuple(np.asarray(each, np.int64) for each in (positions, *coordinates[::-1]) if shape)
 
 
 def grid_batches(ticks: Sequence[Array], limit: int) -> Iterator[Points]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
@@ -44,9 +44,11 @@ class Scope:
     store_of: Callable[[Any], ElementStore]
     variables: Mapping[Var, Array]
     buffers: Mapping[Buffer, Array] = field(default_factory=dict)
+    origins: Mapping[Any, Sequence[int]] = field(default_factory=dict)
+    """For each tensor without a shape, the indices of its store's first element."""
 
     def binding(self, variables: Mapping[Var, Array]) -> Scope:
-        return Scope(self.stage, self.store_of, {**self.variables, **variables}, self.buffers)
+        return replace(self, variables={**self.variables, **variables})
 
 
 class ExprProgram:
@@ -97,7 +99,7 @@ class _Lanes:
                 marks = [self.marks.get(operand) for operand in node.operands]
                 match node:
                     case Read() | Load():
-                        value, absent = self._gather(node, operands)
+                        value, absent = self._gather(node)
                         marks.append(absent)
                     case ExternCall():
                         value, absent = self._call_state(node)
@@ -158,8 +160,14 @@ class _Lanes:
         flat = len(node.indices) != memory.ndim
         return DenseStore(memory.reshape(-1) if flat else memory, complete=True)
 
-    def _gather(self, node: Read | Load, indices: list[Array]) -> tuple[Array, Array | None]:
-        store = self._store(node)
+    def _indices(self, node: Read | Load) -> list[Array]:
+        indices = [self.values[each] for each in node.indices]
+        if isinstance(node, Read) and (origin := self._scope.origins.get(node.producer)):
+            return [np.asarray(at - first) for at, first in zip(indices, origin, strict=True)]
+        return indices
+
+    def _gather(self, node: Read | Load) -> tuple[Array, Array | None]:
+        store, indices = self._store(node), self._indices(node)
         if 0 in store.shape:
             return np.zeros((), node.dtype), EVERY_LANE
         outside = _outside(indices, store.shape)
@@ -213,7 +221,7 @@ class _Lanes:
     def _positions(self, node: Read | Load, mask: Array) -> Array:
         """Where `node` reads in the lanes of `mask`, which must be in range."""
         shape = self._store(node).shape
-        mask, *indices = np.broadcast_arrays(mask, *(self.values[i] for i in node.indices))
+        mask, *indices = np.broadcast_arrays(mask, *self._indices(node))
         indices = [index[mask] for index in indices]
         outside = _outside(indices, shape)
         if outside is not None:

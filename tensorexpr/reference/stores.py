@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..ir.errors import LimitError, OutOfMemoryError
+from ..ir.errors import OutOfMemoryError
 from .operators import Array
 from .points import flatten
 
@@ -49,13 +49,16 @@ class SparseStore:
     def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
         self.shape = shape
         # A last entry past every element, so that each search finds a slot.
-        self._positions = np.array([math.prod(shape)], np.int64)
+        size = math.prod(shape)
+        self._positions = np.array([size], np.int64 if size < 1 << 63 else object)
         self._values = np.zeros(1, dtype)
 
     def get(self, coordinates: Sequence[Array]) -> tuple[Array, Array | None]:
         positions = flatten(coordinates, self.shape)
         slots = np.searchsorted(self._positions, positions)
-        return np.asarray(self._values[slots]), np.asarray(self._positions[slots] != positions)
+        return np.asarray(self._values[slots]), np.asarray(
+            self._positions[slots] != positions, bool
+        )
 
     def put(self, coordinates: Sequence[Array], values: Array) -> None:
         positions, values = np.broadcast_arrays(flatten(coordinates, self.shape), values)
@@ -78,9 +81,4 @@ def empty_store(name: str, shape: tuple[int, ...], dtype: str, needed_whole: boo
     size = math.prod(shape)
     if needed_whole or size <= _MOST_DENSE_ELEMENTS:
         return DenseStore(zeros(name, shape, dtype), complete=False)
-    if size >= 1 << 63:
-        raise LimitError(
-            f"evaluate: {name}, of shape {shape}, has more elements than 64 bits can count. "
-            "Use smaller sizes."
-        )
     return SparseStore(shape, dtype)

@@ -13,9 +13,10 @@ from ..tensor.axis import IterVar, spatial_axis
 from ..tensor.compute import ComputeOp
 from ..tensor.extern import ExternOp
 from ..tensor.intrinsic import TensorComputeOp
-from ..tensor.reduction import Reduce
+from ..tensor.reduction import Reduce, Scatter
 from ..tensor.tensor import Operation, Tensor
 from .axis_tree import AxisTree, descendants
+from .loops import root_axes
 from .stage import Stage
 
 if TYPE_CHECKING:
@@ -61,8 +62,7 @@ def _redirected(op: Operation, old: Tensor, new: Tensor) -> Operation:
     def redirect(node: Expr) -> Expr:
         return Read(new, node.indices) if isinstance(node, Read) and node.producer is old else node
 
-    body = [rewrite(value, redirect) for value in op.body]
-    return ComputeOp(op.name, op.axis, body, op.tag, op.attrs)
+    return op.with_body([rewrite(value, redirect) for value in op.body])
 
 
 def cache_write(schedule: Schedule, tensors: Sequence[Tensor], scope: str) -> list[Tensor]:
@@ -73,8 +73,10 @@ def cache_write(schedule: Schedule, tensors: Sequence[Tensor], scope: str) -> li
             f"stage {stage.name}: cache_write cannot follow the fuse of an output axis with a "
             f"reduce axis into {min(axis.name for axis in mixed)}. Call cache_write first."
         )
+    _check_loops_are_declared(stage, op)
     spatial = descendants(op.axis, stage.relations)
     leaves = [leaf for leaf in stage.leaf_iter_vars if leaf in spatial]
+    leaves = op.axis if isinstance(op.reduction, Scatter) else leaves
     relations = [each for each in stage.relations if not spatial.isdisjoint(each.children)]
     extents = dict(zip(op.axis, op.shape, strict=True))
     sized = AxisTree(relations, extents, {}, "int32")
@@ -85,7 +87,7 @@ def cache_write(schedule: Schedule, tensors: Sequence[Tensor], scope: str) -> li
     real = normalize(all_of(c for relation in relations for c in relation.conditions(tree)))
     renamed = {axis.var: cast(tree.value(axis), axis.dtype) for axis in op.axis}
     body = [_only_where(real, substitute(value, renamed)) for value in op.body]
-    cache = ComputeOp(f"{op.name}.{scope}", axes, body, op.tag, op.attrs)
+    cache = ComputeOp(f"{op.name}.{scope}", axes, body, op.tag, op.attrs, op.state_placeholder)
     if isinstance(called := stage.origin_op, TensorComputeOp) and _still_calls(stage, called):
         moved = dict(zip(leaves, axes, strict=True))
         covered = [moved.get(axis, axis) for axis in called.covered]
@@ -97,6 +99,21 @@ def cache_write(schedule: Schedule, tensors: Sequence[Tensor], scope: str) -> li
     copy = ComputeOp(op.name, op.axis, [t(*indices) for t in cache.outputs], op.tag, op.attrs)
     schedule.rewrite(stage, copy, keep_loops=False)
     return [cache.output(tensor.value_index) for tensor in tensors]
+
+
+def _check_loops_are_declared(stage: Stage, op: ComputeOp) -> None:
+    """The cache takes its dimensions from the loops, which some stages cannot allow."""
+    if op.state_placeholder or isinstance(op.reduction, Scatter):
+        kept, cause = root_axes(op), "the stage's own elements are found by their indices"
+        is_kept = list(map(id, kept)) == list(map(id, stage.leaf_iter_vars))
+    else:
+        kept, cause = [a for a in op.axis if a.is_inferred], "it has no extent to lay out"
+        is_kept = set(kept) <= set(stage.leaf_iter_vars)
+    if not is_kept:
+        raise ScheduleError(
+            f"stage {stage.name}: cache_write cannot follow a change to the loops over "
+            f"({', '.join(axis.name for axis in kept)}): {cause}. Call cache_write first."
+        )
 
 
 def _still_calls(stage: Stage, op: TensorComputeOp) -> bool:

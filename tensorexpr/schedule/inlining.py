@@ -12,6 +12,7 @@ from ..ir.limits import MAX_EXPRESSION_NODES
 from ..ir.node import postorder, rewrite
 from ..tensor.compute import ComputeOp, PlaceholderOp
 from ..tensor.extern import ExternOp
+from ..tensor.reduction import Scatter
 from .stage import AttachType, Stage
 
 if TYPE_CHECKING:
@@ -38,7 +39,9 @@ def _check_inlinable(stage: Stage) -> bool:
     elif not isinstance(op, ComputeOp):
         cause = "it is not made by te.compute"
     elif op.reduction is not None:
-        cause = "it is a reduction"
+        cause = "it is a scatter" if isinstance(op.reduction, Scatter) else "it is a reduction"
+    elif op.state_placeholder:
+        cause = "it is a recurrence"
     elif op.num_outputs > 1:
         cause = "it computes several tensors together"
     elif stage.is_output:
@@ -105,14 +108,14 @@ def apply_inlining(schedule: Schedule) -> None:
             inliner.define(stage.origin_op.output(0), [axis.var for axis in op.axis], op.body[0])
             stage.attach_type = AttachType.INLINED_ALREADY
         elif isinstance(op, ComputeOp) and not inlined.isdisjoint(schedule.producers(stage)):
-            op = ComputeOp(op.name, op.axis, inliner.apply(stage.name, op.body), op.tag, op.attrs)
+            op = op.with_body(inliner.apply(stage.name, op.body))
             schedule.rewrite(stage, op, keep_loops=True)
 
 
 def _inline_where(schedule: Schedule, suits: Callable[[ComputeOp], bool]) -> None:
     for stage in schedule.stages:
         op = stage.op
-        is_plain = isinstance(op, ComputeOp) and op.reduction is None and op.num_outputs == 1
+        is_plain = isinstance(op, ComputeOp) and op.is_plain
         is_untouched = stage.attach_type == AttachType.ROOT and not stage.relations
         if is_plain and is_untouched and not stage.is_output and suits(op):  # type: ignore[arg-type]
             stage.compute_inline()

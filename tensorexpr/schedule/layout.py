@@ -14,7 +14,8 @@ from ..ir.node import rewrite, substitute
 from ..tensor.axis import IterVar, spatial_axis
 from ..tensor.compute import ComputeOp, PlaceholderOp, axis_names
 from ..tensor.exact_terms import ExactTerms
-from ..tensor.scan import ScanOp
+from ..tensor.reduction import Scatter
+from ..tensor.shapeless import shapeless_error
 from ..tensor.tensor import Operation
 from .history import recorded
 from .index_maps import IndexMap, NotInvertible
@@ -88,25 +89,24 @@ def _move(stage: Stage, moved: Operation, readers: Sequence[Stage], layout: Layo
     for reader in readers:
         op = reader.op
         assert isinstance(op, ComputeOp)
-        body = [rewrite(value, through_map) for value in op.body]
-        redirected = ComputeOp(op.name, op.axis, body, op.tag, op.attrs)
+        redirected = op.with_body([rewrite(value, through_map) for value in op.body])
         stage.schedule.rewrite(reader, redirected, keep_loops=True)
 
 
 def _readers(stage: Stage) -> list[Stage]:
     schedule, tensors = stage.schedule, set(stage.origin_op.outputs)
     readers = [each for each in schedule.stages if stage in schedule.producers(each)]
-    scans = [
-        each
-        for each in schedule.stages
-        if isinstance(each.op, ScanOp) and not tensors.isdisjoint(each.op.state_placeholder)
-    ]
-    for user in (stage, *readers, *scans):
-        if not isinstance(user.op, ComputeOp | PlaceholderOp):
-            raise ScheduleError(
-                f"stage {stage.name}: transform_layout does not apply: {user.name} is a scan or "
-                "an extern, which needs the declared layout. Transform a copy from s.cache_read."
-            )
+    hosts = [each for each in schedule.stages if not tensors.isdisjoint(each.op.state_placeholder)]
+    opaque = [u for u in (stage, *readers) if not isinstance(u.op, ComputeOp | PlaceholderOp)]
+    is_scatter = isinstance(getattr(stage.op, "reduction", None), Scatter)
+    for user in (*opaque, *hosts, *[stage] * (is_scatter or bool(stage.op.state_placeholder))):
+        raise ScheduleError(
+            f"stage {stage.name}: transform_layout does not apply: {user.name} is a scan or "
+            "an extern, a recurrence or a scatter, which needs the declared layout. Transform a "
+            "copy from s.cache_read."
+        )
+    if stage.op.output(0).is_shapeless:
+        raise shapeless_error(stage.op, "laid out")
     return readers
 
 

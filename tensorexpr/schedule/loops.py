@@ -14,11 +14,12 @@ from ..ir.limits import MAX_LOOP_DEPTH
 from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp
 from ..tensor.intrinsic import TensorComputeOp, TensorIntrin
+from ..tensor.reduction import Scatter
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor, tensors_read
 from .axis_tree import ancestors
 from .history import recorded
-from .relations import BalancedSplit, Fuse, Relation, Singleton, Split
+from .relations import BalancedSplit, Fuse, Relation, Reverse, Singleton, Skew, Split
 
 _HINT_PRAGMAS = frozenset({
     "auto_unroll_max_step", "unroll_explicit", "parallel_launch_point",
@@ -55,6 +56,10 @@ class IterVarAttr:
 
 
 def root_axes(op: Operation) -> list[IterVar]:
+    """In their declared order. A scatter's domain stands outside the dimensions that it picks."""
+    if isinstance(op, ComputeOp) and isinstance(scatter := op.reduction, Scatter):
+        batch = [a for a, target in zip(op.axis, scatter.targets, strict=True) if target is a.var]
+        return list(dict.fromkeys([*batch, *op.reduce_axis, *op.axis]))
     if isinstance(op, ComputeOp):
         return [*op.axis, *op.reduce_axis]
     return [op.scan_axis] if isinstance(op, ScanOp) else []
@@ -94,7 +99,7 @@ class StageLoops:
         disable_predication: bool = False,
     ) -> tuple[IterVar, IterVar]:
         """Cuts a loop into (outer, inner), with `factor` inner or `nparts` outer iterations."""
-        self.position(parent, "split")
+        parent = self.loop(parent, "split")
         if (factor is None) == (nparts is None):
             raise ArgumentError(
                 f"stage {self.name}: split of axis {parent.name} is given "
@@ -111,7 +116,7 @@ class StageLoops:
     @recorded
     def split_evenly(self, parent: IterVar, nparts: Any) -> tuple[IterVar, IterVar]:
         """Cuts what a loop covers, each time it runs, into parts that differ by at most 1."""
-        self.position(parent, "split")
+        parent = self.loop(parent, "split")
         outer, inner = _derived(parent, "outer"), _derived(parent, "inner")
         self._relate(BalancedSplit(parent, outer, inner, self._positive(nparts, "nparts", parent)))
         return outer, inner
@@ -142,8 +147,8 @@ class StageLoops:
                     f"stage {self.name}: axes {axes[count - 2].name} and {axes[count - 1].name} "
                     f"cannot be fused: they are not adjacent in {self._loops()}. Reorder them."
                 )
-        fused = axes[0]
-        for axis in axes[1:]:
+        fused, *others = (self.leaf_iter_vars[position] for position in positions)
+        for axis in others:
             outer, inner = sorted((fused, axis), key=lambda each: self.position(each, "fuse"))
             kind = max(outer.iter_type, inner.iter_type)
             dtype = dtypes.promote(outer.dtype, inner.dtype)
@@ -160,16 +165,52 @@ class StageLoops:
             for axis in axes:
                 if axis.iter_type == IterVar.Ordered:
                     raise self._ordered_error(axis, "reordered")
-        for position, axis in zip(sorted(positions), axes, strict=True):
+        loops = [self.leaf_iter_vars[position] for position in positions]
+        for position, axis in zip(sorted(positions), loops, strict=True):
             self.leaf_iter_vars[position] = axis
+
+    @recorded
+    def skew(self, outer: IterVar, inner: IterVar, factor: Any = 1) -> tuple[IterVar, IterVar]:
+        """Makes the loop `inner` count `inner + factor * outer`, and returns the two loops.
+
+        The old names go on to stand for them.
+        """
+        outer, inner = (
+            self.leaf_iter_vars[at] for at in self._check_distinct((outer, inner), "skew")
+        )
+        if (slope := exact_constant(self._integer(factor, "factor", inner))) is None:
+            raise ArgumentError(
+                f"stage {self.name}: the factor that skews axis {inner.name} is {factor}. "
+                "Use a constant."
+            )
+        if outer.iter_type != inner.iter_type or outer.iter_type == IterVar.Ordered:
+            raise ScheduleError(
+                f"stage {self.name}: axes {outer.name} and {inner.name} cannot be skewed: one "
+                "counts terms or steps, and not elements. Pass two output axes, or two reduce axes."
+            )
+        along, skewed = (
+            IterVar(Var(outer.name, outer.dtype), outer.iter_type),
+            _derived(inner, "skewed"),
+        )
+        self._relate(Skew(outer, inner, along, skewed, slope))
+        return along, skewed
+
+    @recorded
+    def reverse(self, axis: IterVar) -> IterVar:
+        """Runs a loop the other way, and returns it. The old name goes on to stand for it."""
+        axis = self.loop(axis, "reverse")
+        if axis.iter_type == IterVar.Ordered:
+            raise self._ordered_error(axis, "reversed")
+        self._relate(Reverse(axis, child := _derived(axis, "reversed")))
+        return child
 
     @recorded
     def vectorize(self, var: IterVar) -> None:
         """Runs a loop of constant extent in vector lanes. A reduce axis gets a result in each."""
-        self._attributes(var, "vectorize", independent=True)
+        attributes = self._attributes(var, "vectorize", independent=True)
         if var.is_reduction:
-            self._check_partial_results(var)
-        self.iter_var_attrs[var].iter_type = IterVar.Vectorized
+            self._check_partial_results(self.loop(var, "vectorize"))
+        attributes.iter_type = IterVar.Vectorized
 
     @recorded
     def parallel(self, var: IterVar) -> None:
@@ -206,8 +247,15 @@ class StageLoops:
 
     # Checks
 
+    def loop(self, axis: IterVar, action: str) -> IterVar:
+        """`axis`, or what `skew` and `reverse` have made of it."""
+        return self.leaf_iter_vars[self.position(axis, action)]
+
     def position(self, axis: IterVar, action: str) -> int:
         """Where `axis` stands among the stage's loops. It must be one of them."""
+        for relation in self.relations:
+            if any(axis is parent for parent in relation.parents):
+                axis = axis if (heir := relation.heir(axis)) is None else heir
         for position, leaf in enumerate(self.leaf_iter_vars):
             if leaf is axis:
                 return position
@@ -229,6 +277,8 @@ class StageLoops:
         op = self.op
         if not (isinstance(op, ComputeOp) and (reduction := op.reduction) is not None):
             return
+        if isinstance(reduction, Scatter):
+            return  # its lanes must go to different elements, which is proven later
         if not ancestors([axis], self.relations).isdisjoint(op.axis):
             cause = "a reduction is fused in it with an output axis, so lanes would race"
             remedy = "Vectorize an output axis or a reduce axis, and do not fuse the two."
@@ -277,7 +327,7 @@ class StageLoops:
         return number
 
     def _attributes(self, axis: IterVar, action: str, independent: bool = False) -> IterVarAttr:
-        self.position(axis, action)
+        axis = self.loop(axis, action)
         if independent and axis.iter_type == IterVar.Ordered:
             raise self._ordered_error(axis, "run out of order")
         return self.iter_var_attrs.setdefault(axis, IterVarAttr())
@@ -285,7 +335,8 @@ class StageLoops:
     def _ordered_error(self, axis: IterVar, action: str) -> ScheduleError:
         return ScheduleError(
             f"stage {self.name}: axis {axis.name} cannot be {action}: each step of a scan needs "
-            "the earlier ones. Schedule the spatial axes of its update instead."
+            f"the earlier ones, as {self.name}[t] does {self.name}[t - 1]. Schedule the spatial "
+            "axes of its update instead."
         )
 
     def _singleton(self) -> IterVar:
@@ -301,7 +352,13 @@ class StageLoops:
                 f"stage {self.name} has {MAX_LOOP_DEPTH} splits and fuses, which is the limit. "
                 "Use fewer."
             )
-        self.leaf_iter_vars[first : first + len(positions)] = relation.children
+        heirs = [heir for parent in relation.parents if (heir := relation.heir(parent)) is not None]
+        for position, heir in zip(positions, heirs, strict=False):
+            if asked := self.iter_var_attrs.get(self.leaf_iter_vars[position]):
+                self.iter_var_attrs[heir] = asked.copy()
+            self.leaf_iter_vars[position] = heir
+        if not heirs:
+            self.leaf_iter_vars[first : first + len(positions)] = relation.children
         self.all_iter_vars += relation.children
         self.relations.append(relation)
 

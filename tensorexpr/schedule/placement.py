@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..ir.errors import LimitError, ScheduleError
 from ..ir.limits import MAX_LOOP_DEPTH
+from ..ir.node import postorder
 from ..tensor.axis import IterVar
 from ..tensor.compute import PlaceholderOp
 from ..tensor.scan import ScanOp
+from .cells import find_cells, outermost_position
+from .partners import check_can_share
 from .relations import Fuse
 from .stage import AttachType, Stage, check_group, enclosing_groups, outside_scan_error
 
@@ -36,7 +39,7 @@ def moved_axis(stage: Stage, parent: Stage, axis: IterVar) -> IterVar:
                     f"was then fused with the loop inside it. Attach it to {relation.fused.name}, "
                     "or to a piece of that."
                 )
-            axis = relation.children[-1]
+            axis = relation.children[-1] if (heir := relation.heir(axis)) is None else heir
     parent.position(axis, f"hold {stage.name}")
     return axis
 
@@ -45,21 +48,20 @@ def resolve_place(stage: Stage, parent: Stage, axis: IterVar) -> Place:
     return Place(parent, parent.position(moved_axis(stage, parent, axis), "attach"))
 
 
-def find_cells(schedule: Schedule) -> dict[Stage, Stage]:
-    """For each stage that depends on the state of a scan, the innermost such scan."""
-    scans = {stage: stage.op for stage in schedule.stages if isinstance(stage.op, ScanOp)}
-    open_scans: dict[Stage, set[Stage]] = {
-        schedule[state]: {scan}
-        for scan, op in scans.items()
-        for state in op.state_placeholder
-        if state in schedule
-    }
-    for stage in schedule.stages if scans else ():
-        inherited = (open_scans.get(producer, ()) for producer in schedule.producers(stage))
-        open_scans[stage] = open_scans.get(stage, set()).union(*inherited) - {stage}
-    return {
-        stage: min(around, key=list(scans).index) for stage, around in open_scans.items() if around
-    }
+def _innermost(stage: Stage) -> Place:
+    return Place(stage, len(stage.leaf_iter_vars) - 1)
+
+
+def _shared_depths(schedule: Schedule, inlined: set[Stage]) -> dict[Stage, int]:
+    depths = {}
+    for stage in (each for each in schedule.stages if each.partner):
+        assert stage.partner is not None
+        other, axis = stage.partner
+        owner = other if any(axis is each for each in other.all_iter_vars) else stage
+        depths[stage] = resolve_place(stage, owner, axis).position + 1
+        for each in (stage, other):
+            check_can_share(each, stage, depths[stage], each in inlined)
+    return depths
 
 
 class Placement:
@@ -67,12 +69,19 @@ class Placement:
 
     def __init__(self, schedule: Schedule, inlined: set[Stage]) -> None:
         self._schedule, self._inlined = schedule, inlined
-        self._scan_of = find_cells(schedule)
+        self._host_of = find_cells(schedule)
         self._readers = self._find_readers()
+        self.shared = _shared_depths(schedule, inlined)
+        """For each stage with a partner, how many loops it shares."""
+        self._homes: dict[Stage, Place | None] = {}
+        """Inlined stages have one too, which their producers go by."""
+        for stage in reversed(schedule.stages):
+            if not isinstance(stage.op, PlaceholderOp):
+                self._homes[stage] = self._place(stage)
         self.places = {
-            stage: self._place(stage)
-            for stage in schedule.stages
-            if stage not in inlined and not isinstance(stage.op, PlaceholderOp)
+            stage: self._joint_place(stage)
+            for stage in reversed(self._homes)
+            if stage not in inlined
         }
         self._paths: dict[Stage, tuple[Place, ...]] = {}
         for stage in reversed(self.places):
@@ -89,22 +98,57 @@ class Placement:
     def _place(self, stage: Stage) -> Place | None:
         scan = stage.attach_stage
         if stage.attach_type == AttachType.SCAN_UPDATE and scan and isinstance(scan.op, ScanOp):
-            if any(tensor.op is stage.origin_op for tensor in scan.op.update):
-                return Place(scan, len(scan.leaf_iter_vars) - 1)
-            if self._scan_of.get(stage) is scan:
+            is_init = any(tensor.op is stage.origin_op for tensor in scan.op.init)
+            if is_init and self._host_of.get(stage) is scan:
                 raise ScheduleError(
                     f"stage {stage.name} starts scan {scan.name} but reads its state, which holds "
                     "nothing yet. Compute the init from other tensors."
                 )
-            return self._place(scan)
-        for placed in (stage, *enclosing_groups(stage)):
+            return _innermost(scan)
+        for placed in (stage, *enclosing_groups(stage)) if stage not in self._inlined else ():
             if placed.attach_type == AttachType.SCAN_UPDATE:
                 break
             if placed.attach_stage is not None and placed.attach_ivar is not None:
                 check_group(placed, placed.attach_stage)
                 return resolve_place(stage, placed.attach_stage, placed.attach_ivar)
-        scan = self._scan_of.get(stage)
-        return None if scan is None else Place(scan, len(scan.leaf_iter_vars) - 1)
+        host = self._host_of.get(stage)
+        return None if host is None else self._place_of_cell(stage, host)
+
+    def _place_of_cell(self, cell: Stage, host: Stage) -> Place:
+        """The outermost loop that suits its reads and holds its readers."""
+        if isinstance(host.op, ScanOp):
+            return _innermost(host)
+        positions = [_innermost(host).position]
+        for reader in self._schedule.stages:
+            if reader is host and cell in self._schedule.producers(host):
+                positions.append(outermost_position(host, cell, self._host_of))
+            elif reader in self._homes and cell in self._schedule.producers(reader):
+                around = postorder([reader], operands=self._holder)
+                homes = filter(None, map(self._homes.get, around))
+                positions += [home.position for home in homes if home.stage is host]
+        return Place(host, min(positions))
+
+    def _holder(self, stage: Stage) -> list[Stage]:
+        return [home.stage] if (home := self._homes.get(stage)) else []
+
+    def _joint_place(self, stage: Stage) -> Place | None:
+        """A stage with a partner stands where that does."""
+        place = (home := self._homes[stage]) and self.owner(home)
+        if stage.partner is None:
+            return place
+        joint = self._joint_place(stage.partner[0])
+        if place != joint and stage.attach_type != AttachType.ROOT:
+            raise ScheduleError(
+                f"stage {stage.name} is computed with {stage.partner[0].name}, but they stand in "
+                "different loops. Attach both to the same one, or only that stage."
+            )
+        return joint
+
+    def owner(self, place: Place) -> Place:
+        """The one name of a loop that several stages share."""
+        while place.stage.partner and place.position < self.shared[place.stage]:
+            place = Place(place.stage.partner[0], place.position)
+        return place
 
     def path(self, stage: Stage) -> tuple[Place, ...]:
         """The loops around a stage, the outermost first."""
@@ -138,15 +182,12 @@ class Placement:
         return self._paths[stage]
 
     def loops_to(self, place: Place) -> tuple[Place, ...]:
-        own = (Place(place.stage, position) for position in range(place.position + 1))
+        own = (self.owner(Place(place.stage, at)) for at in range(place.position + 1))
         return (*self.path(place.stage), *own)
 
     def legal_places(self, stage: Stage) -> list[Place]:
-        """The loops that hold every reader of `stage`, within a step of its scan if it has one."""
-        held = [
-            self.loops_to(Place(reader, len(reader.leaf_iter_vars) - 1))
-            for reader in self._readers[stage]
-        ]
+        """The loops that hold every reader of `stage`, within its recurrence if it has one."""
+        held = [self.loops_to(_innermost(reader)) for reader in self._readers[stage]]
         places = [place for place in held[0] if all(place in x for x in held)] if held else []
         return [place for place in places if self._is_in_its_step(stage, self.loops_to(place))]
 
@@ -154,11 +195,13 @@ class Placement:
         return "; ".join(["compute_root()", *map(str, self.legal_places(stage))])
 
     def _is_in_its_step(self, stage: Stage, path: tuple[Place, ...]) -> bool:
-        scan = self._scan_of.get(stage)
-        return scan is None or Place(scan, len(scan.leaf_iter_vars) - 1) in path
+        host = self._host_of.get(stage)
+        if host is None or isinstance(host.op, ScanOp):
+            return host is None or _innermost(host) in path
+        return any(place.stage is host for place in path)
 
     def _check(self, stage: Stage) -> None:
-        place, path, scan = self.places[stage], self.path(stage), self._scan_of.get(stage)
+        place, path, scan = self.places[stage], self.path(stage), self._host_of.get(stage)
         if scan is not None and not self._is_in_its_step(stage, path):
             raise outside_scan_error(stage, scan)
         if place is None:
@@ -175,7 +218,7 @@ class Placement:
                 "Leave it at the root, and attach a stage from s.cache_write to it instead."
             )
         for reader in self._readers[stage]:
-            if reader is not place.stage and place not in self.path(reader):
+            if place not in self.loops_to(_innermost(reader)):
                 if stage.attach_type == AttachType.SCAN_UPDATE and (owner := stage.attach_stage):
                     raise ScheduleError(
                         f"stage {stage.name} is part of scan {owner.name}, so it is computed "

@@ -1,7 +1,6 @@
 """How a stage's axes derive from one another. Each kind of relation says so once, here.
 
-Every axis counts from 0. A new kind of relation implements `Relation`; bounds and lowering
-need no change.
+Every axis counts from 0.
 """
 
 from __future__ import annotations
@@ -9,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..ir.arith.polynomial import ceil_div, difference, normalize
 from ..ir.expr import Const, Expr, maximum, minimum, select
@@ -71,6 +70,10 @@ class Relation(ABC):
     def child_count(self, child: IterVar, tree: AxisTree) -> Expr:
         return tree.extent(child)
 
+    def heir(self, parent: IterVar) -> IterVar | None:
+        """The child that takes the place of `parent`, and still answers to its name."""
+        return None
+
     def conditions(self, tree: AxisTree) -> Iterator[Expr]:
         """What tells real iterations from a tail's, once the children are in their extents."""
         return iter(())
@@ -82,6 +85,10 @@ class Relation(ABC):
 
     def with_sizes(self, convert: Callable[[Expr], Expr]) -> Relation:
         return self
+
+    def with_axis(self, old: IterVar, new: IterVar) -> Relation:
+        changes: dict[str, Any] = {name: new for name, each in vars(self).items() if each is old}
+        return replace(self, **changes)  # type: ignore[type-var]
 
 
 @dataclass(frozen=True, eq=False)
@@ -294,6 +301,101 @@ class Fuse(Relation):
 def _is_multiple(value: Expr, divisor: Expr) -> bool:
     remainder = normalize(value % divisor)
     return isinstance(divisor, Const) and isinstance(remainder, Const) and remainder.value == 0
+
+
+@dataclass(frozen=True, eq=False)
+class Reverse(Relation):
+    """parent = its extent - 1 - child."""
+
+    parent: IterVar
+    child: IterVar
+
+    @property
+    def parents(self) -> tuple[IterVar, ...]:
+        return (self.parent,)
+
+    @property
+    def children(self) -> tuple[IterVar, ...]:
+        return (self.child,)
+
+    def heir(self, parent: IterVar) -> IterVar:
+        return self.child
+
+    def child_extent(self, child: IterVar, tree: AxisTree) -> Expr:
+        return tree.extent(self.parent)
+
+    def _mirrored(self, value: Expr, tree: AxisTree) -> Expr:
+        return normalize(tree.extent(self.parent) - 1 - value)
+
+    def parent_value(self, parent: IterVar, tree: AxisTree) -> Expr:
+        return self._mirrored(tree.value(self.child), tree)
+
+    def child_value(self, child: IterVar, tree: AxisTree, values: Values) -> Expr:
+        return self._mirrored(values(self.parent), tree)
+
+    def parent_span(self, parent: IterVar, tree: AxisTree, spans: Spans) -> Span | None:
+        span = spans(self.child)
+        if span is None or span.whole:
+            return span
+        return Span(self._mirrored(span.last, tree), self._mirrored(span.first, tree), span.length)
+
+
+@dataclass(frozen=True, eq=False)
+class Skew(Relation):
+    """along = outer, and skewed = inner + factor * outer, less the least that this can be."""
+
+    outer: IterVar
+    inner: IterVar
+    along: IterVar
+    skewed: IterVar
+    factor: int
+
+    @property
+    def parents(self) -> tuple[IterVar, ...]:
+        return (self.outer, self.inner)
+
+    @property
+    def children(self) -> tuple[IterVar, ...]:
+        return (self.along, self.skewed)
+
+    def heir(self, parent: IterVar) -> IterVar:
+        return self.along if parent is self.outer else self.skewed
+
+    def child_extent(self, child: IterVar, tree: AxisTree) -> Expr:
+        rows = tree.extent(self.outer)
+        if child is self.along:
+            return rows
+        return normalize(tree.extent(self.inner) + (rows - 1) * abs(self.factor))
+
+    def _shift(self, row: Expr, tree: AxisTree) -> Expr:
+        return (row if self.factor >= 0 else tree.extent(self.outer) - 1 - row) * abs(self.factor)
+
+    def parent_value(self, parent: IterVar, tree: AxisTree) -> Expr:
+        row = tree.value(self.along)
+        if parent is self.outer:
+            return row
+        return normalize(tree.value(self.skewed) - self._shift(row, tree))
+
+    def child_value(self, child: IterVar, tree: AxisTree, values: Values) -> Expr:
+        row = values(self.outer)
+        return row if child is self.along else values(self.inner) + self._shift(row, tree)
+
+    def conditions(self, tree: AxisTree) -> Iterator[Expr]:
+        yield tree.value(self.inner) >= 0
+        yield tree.value(self.inner) < tree.extent(self.inner)
+
+    def parent_span(self, parent: IterVar, tree: AxisTree, spans: Spans) -> Span | None:
+        rows, skewed = spans(self.along), spans(self.skewed)
+        if rows is None or skewed is None or not (rows.is_point or skewed.whole):
+            return None
+        if parent is self.outer or skewed.whole:
+            return rows if parent is self.outer else whole(tree.extent(parent))
+        shift = self._shift(rows.first, tree)
+        first, last = normalize(skewed.first - shift), normalize(skewed.last - shift)
+        if skewed.is_point:
+            return point(first)
+        last = minimum(last, tree.extent(parent) - 1)
+        return Span(normalize(maximum(first, 0)), normalize(last), skewed.length)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from ..ir.expr import FALSE, TRUE, Expr, all_of, cast, lift, mentions, select
 from ..ir.node import substitute
 from ..tensor.axis import IterVar, ranged_axis, spatial_axis
 from ..tensor.compute import ComputeOp
-from ..tensor.reduction import Reduce
+from ..tensor.reduction import Reduce, Scatter
 from ..tensor.tensor import Tensor, tensors_read
 from .axis_tree import AxisTree, ancestors, descendants
 from .stage import Stage
@@ -24,12 +24,17 @@ if TYPE_CHECKING:
 def rfactor(
     schedule: Schedule, stage: Stage, axis: IterVar, factor_axis: int
 ) -> tuple[Tensor, ...]:
-    stage.position(axis, "rfactor")
-    op = stage.op
+    axis, op = stage.loop(axis, "rfactor"), stage.op
     if not (isinstance(op, ComputeOp) and op.reduction is not None and axis.is_reduction):
         raise ScheduleError(
             f"stage {stage.name}: rfactor is given axis {axis.name}, which is not a reduction. "
             "Pass a reduce axis, or a piece of one."
+        )
+    if isinstance(op.reduction, Scatter) and op.reduction.overwrites:
+        raise ScheduleError(
+            f"stage {stage.name}: rfactor is given axis {axis.name} of a scatter that has no "
+            "reducer to join private copies. Give it one, or split a dimension of the result and "
+            "reorder that outside the domain."
         )
     rank = len(op.axis)
     if not (isinstance(factor_axis, numbers.Integral) and -rank - 1 <= factor_axis <= rank):
@@ -41,6 +46,9 @@ def rfactor(
     reduction = op.reduction.widened()  # partial sums are not rounded to a narrow result's type
     kept, partial = _partial_reduction(stage, op, reduction, axis)
     axes = [*op.axis[:position], kept, *op.axis[position:]]
+    if isinstance(reduction, Scatter) and isinstance(partial, Scatter):
+        targets = (*partial.targets[:position], kept.var, *partial.targets[position:])
+        reduction, partial = reduction.untargeted(), partial.replace(targets=targets)
     factored = ComputeOp(f"{op.name}.rf", axes, partial.values(), op.tag, op.attrs)
     schedule.insert(factored, schedule.stages.index(stage), stage)
     schedule.rewrite(stage, _final(op, reduction, factored, position), keep_loops=False)

@@ -14,8 +14,9 @@ from ..ir.node import postorder
 from ..tensor.axis import IterVar
 from ..tensor.compute import PlaceholderOp
 from ..tensor.scan import ScanOp
+from ..tensor.shapeless import InferredRanges, shapeless_error
 from ..tensor.tensor import Operation, Tensor
-from . import caches, inlining, placement, rfactor, script
+from . import caches, cells, inlining, placement, rfactor, script
 from .history import Call, recorded
 from .stage import AttachType, Stage, enclosing_groups
 
@@ -40,7 +41,7 @@ class Schedule(Displayable):
         if len(ops) > MAX_STAGES:
             raise LimitError(
                 f"the computation has {len(ops)} stages; the limit is {MAX_STAGES}. "
-                "Build it as several kernels, or write a repeated step with te.scan."
+                "Build it as several kernels, or write a repeated step with te.recurrence."
             )
         self.stages = [Stage(self, op) for op in ops]
         self.outputs = list(dict.fromkeys(outputs))
@@ -49,6 +50,8 @@ class Schedule(Displayable):
         self.stage_map = {stage.origin_op: stage for stage in self.stages}
         self._rewritten: dict[Operation, Stage] = {}
         for op in self.outputs:
+            if op.output(0).is_shapeless:
+                raise shapeless_error(op, "an output")
             self[op].is_output = True
         for op in ops:
             for tensor in (*op.init, *op.update) if isinstance(op, ScanOp) else ():
@@ -59,9 +62,10 @@ class Schedule(Displayable):
     def _group_scans(self) -> None:
         """The stages that run in each time step of a scan are a group."""
         groups: dict[Stage, Stage] = {}
-        cells = placement.find_cells(self)
+        hosts = cells.find_cells(self)
         for stage in reversed(self.stages):  # an inner scan comes before its own cells
-            if (scan := cells.get(stage)) is None or isinstance(stage.op, PlaceholderOp):
+            scan = hosts.get(stage)
+            if not (scan and isinstance(scan.op, ScanOp)) or isinstance(stage.op, PlaceholderOp):
                 continue
             if scan not in groups:
                 group = groups[scan] = Stage(self, Operation(f"steps({scan.name})", ()))
@@ -194,6 +198,8 @@ class Schedule(Displayable):
             twin.group, twin.attach_stage = twins.get(twin.group), twins.get(twin.attach_stage)
             if twin.store_place:
                 twin.store_place = twins[twin.store_place[0]], twin.store_place[1]
+            if twin.partner:
+                twin.partner = twins[twin.partner[0]], twin.partner[1]
         result.stages, result.groups = (
             [twins[s] for s in self.stages],
             [twins[g] for g in self.groups],
@@ -218,6 +224,15 @@ class Schedule(Displayable):
             stage.op = op
         else:
             stage.restart(op)
+
+
+def inferred_ranges(schedule: Schedule) -> InferredRanges:
+    return InferredRanges([(stage.origin_op, stage.op) for stage in schedule.stages])
+
+
+def states_of(ops: Iterable[Operation]) -> set[Tensor]:
+    """The placeholders that are no inputs."""
+    return {state for op in ops for state in op.state_placeholder}
 
 
 def drop_unread(schedule: Schedule) -> None:

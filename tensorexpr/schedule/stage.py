@@ -11,6 +11,7 @@ from ..ir.exact import exact_constant
 from ..ir.expr import Expr, Var
 from ..tensor.axis import IterVar
 from ..tensor.compute import PlaceholderOp
+from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
 from .history import StageKey, recorded
 from .layout import LayoutMap, transform_layout
@@ -30,6 +31,9 @@ class AttachType(IntEnum):
 
 class Stage(StageLoops):
     """How one operation is computed. Get it from a schedule, as `s[tensor]`."""
+
+    partner: tuple[Stage, IterVar] | None = None
+    """The stage whose loops it shares, and the innermost of them."""
 
     def __init__(self, schedule: Schedule, op: Operation) -> None:
         super().__init__(op)
@@ -71,6 +75,19 @@ class Stage(StageLoops):
         self.attach_stage, self.attach_ivar = parent, scope
 
     @recorded
+    def compute_with(self, other: Stage, axis: IterVar) -> None:
+        """Runs the stage's outer loops together with those of `other`, down to `axis` of either.
+
+        Neither may read the other. A stage that both read can then be computed in those loops.
+        """
+        is_own = any(axis is each for each in self.all_iter_vars)
+        self._check_stage(other, "compute_with")
+        (self if is_own else other).position(axis, f"share loops of {self.name}")
+        if other is self:
+            raise ScheduleError(f"stage {self.name}: compute_with is given itself. Pass another.")
+        self.partner = other, axis
+
+    @recorded
     def compute_inline(self) -> None:
         """Substitutes the stage's body wherever it is read."""
         self._place(AttachType.INLINE, "compute_inline")
@@ -92,13 +109,13 @@ class Stage(StageLoops):
     def store_at(self, parent: Stage, scope: IterVar) -> None:
         """Keeps the buffer through an iteration of an outer loop, to compute only what is new."""
         self._check_place(parent, scope, "store_at")
-        self._check_intermediate("store_at")
+        self._check_own_buffer("store_at")
         self.store_place, self.rolls = (parent, scope), False
 
     @recorded
     def rolling_buffer(self) -> None:
         """As `store_at`, as far out as parallel loops allow."""
-        self._check_intermediate("rolling_buffer")
+        self._check_own_buffer("rolling_buffer")
         self.store_place, self.rolls = None, True
 
     @recorded
@@ -115,6 +132,7 @@ class Stage(StageLoops):
                 f"stage {self.name}: storage_align is given {axis!r}, which is not a dimension of "
                 "the stage. Pass one of s[tensor].op.axis."
             )
+        self._check_no_part("storage_align")
         sizes = self._positive(factor, "factor", axis), self._integer(offset, "offset", axis)
         modulus, remainder = map(exact_constant, sizes)
         if modulus is None or remainder is None:
@@ -178,6 +196,10 @@ class Stage(StageLoops):
     # Checks
 
     def _check_place(self, parent: Stage, axis: IterVar, action: str) -> None:
+        self._check_stage(parent, action)
+        parent.position(axis, f"hold {self.name}")
+
+    def _check_stage(self, parent: Stage, action: str) -> None:
         if not isinstance(parent, Stage):
             raise ArgumentTypeError(
                 f"stage {self.name}: {action} is given {parent!r}. Pass a stage, as in s[tensor]."
@@ -187,7 +209,6 @@ class Stage(StageLoops):
                 f"stage {self.name}: {action} is given stage {parent.name} of another schedule. "
                 "Take both stages from the same schedule."
             )
-        parent.position(axis, f"hold {self.name}")
 
     def _place(self, attach_type: AttachType, action: str) -> None:
         self._check_movable(action)
@@ -205,6 +226,17 @@ class Stage(StageLoops):
             raise ScheduleError(
                 f"stage {self.name}: {action} does not apply to an input, which is not computed. "
                 "Copy it with s.cache_read, and schedule the copy."
+            )
+
+    def _check_own_buffer(self, action: str) -> None:
+        self._check_intermediate(action)
+        self._check_no_part(action)
+
+    def _check_no_part(self, action: str) -> None:
+        if self.attach_type == AttachType.SCAN_UPDATE and self.attach_stage is not None:
+            raise ScheduleError(
+                f"stage {self.name}: {action} does not apply to the init or the update of a scan, "
+                f"which has no buffer of its own. Drop it, or use it on {self.attach_stage.name}."
             )
 
     def _check_intermediate(self, action: str) -> None:
@@ -236,6 +268,11 @@ def check_group(stage: Stage, parent: Stage) -> None:
 
 
 def outside_scan_error(stage: Stage, scan: Stage) -> ScheduleError:
+    if not isinstance(scan.op, ScanOp):
+        return ScheduleError(
+            f"stage {stage.name} reads recurrence {scan.name}, which reads it in turn, so it must "
+            f"run inside the loops of {scan.name}. Attach it to one, or leave it unplaced."
+        )
     return ScheduleError(
         f"stage {stage.name} depends on the state of scan {scan.name}, so it must run "
         "inside each time step. Attach it to the scan's update, or leave it unplaced."

@@ -19,6 +19,7 @@ from ..tensor.math import (
     atan2,
     atanh,
     ceil,
+    clamp,
     copysign,
     cos,
     cosh,
@@ -33,6 +34,7 @@ from ..tensor.math import (
     isinf,
     isnan,
     ldexp,
+    lerp,
     log,
     log1p,
     log2,
@@ -41,6 +43,7 @@ from ..tensor.math import (
     nextafter,
     popcount,
     power,
+    reinterpret,
     round,
     rsqrt,
     sigmoid,
@@ -51,7 +54,9 @@ from ..tensor.math import (
     tanh,
     trunc,
 )
+from ..tensor.recurrence import recurrence
 from ..tensor.reduction import comm_reducer, max, min, sum
+from ..tensor.saturation import saturating_add, saturating_cast, saturating_sub
 from ..tensor.scalar import (
     all,
     any,
@@ -73,6 +78,7 @@ from ..tensor.scalar import (
 from ..tensor.scalar import floordiv as indexdiv
 from ..tensor.scalar import floormod as indexmod
 from ..tensor.scan import ScanOp, scan
+from ..tensor.scatter import scatter
 from ..tensor.tags import tag_scope
 from ..tensor.tensor import Operation, Tensor, TensorSlice
 from ..tilegraph import tile_stack
@@ -108,6 +114,7 @@ __all__ = [
     "call_packed",
     "ceil",
     "ceildiv",
+    "clamp",
     "comm_reducer",
     "compute",
     "const",
@@ -136,6 +143,7 @@ __all__ = [
     "isinf",
     "isnan",
     "ldexp",
+    "lerp",
     "log",
     "log1p",
     "log2",
@@ -149,10 +157,16 @@ __all__ = [
     "placeholder",
     "popcount",
     "power",
+    "recurrence",
     "reduce_axis",
+    "reinterpret",
     "round",
     "rsqrt",
+    "saturating_add",
+    "saturating_cast",
+    "saturating_sub",
     "scan",
+    "scatter",
     "schedule",
     "sigmoid",
     "sin",

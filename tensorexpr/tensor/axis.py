@@ -10,6 +10,23 @@ from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import Expr, Operand, Var, lift
 
 
+class _Inferred(Var):
+    def __reduce__(self) -> str:
+        return "INFERRED"
+
+
+INFERRED = _Inferred("?", "int32")
+"""In a shape, a dimension that is defined at all integers. Its readers decide its range."""
+
+
+def check_has_value(expr: Expr, subject: str) -> None:
+    if INFERRED in expr.symbols:
+        raise ArgumentError(
+            f"{subject} uses an extent of a tensor that has no shape. Give it one first, with a "
+            "slice such as T[0:n, 0:m] or with te.compute."
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Range:
     min: Expr
@@ -52,6 +69,10 @@ class IterVar(Operand):
     @property
     def is_reduction(self) -> bool:
         return self.iter_type == IterVar.CommReduce
+
+    @property
+    def is_inferred(self) -> bool:
+        return self.bounds is not None and self.bounds[1] is INFERRED
 
     def as_expr(self) -> Expr:
         return self.var
@@ -100,4 +121,6 @@ def _bounds(dom: Any, name: str) -> tuple[Expr, Expr]:
         raise ArgumentTypeError(
             f"axis {name}: its range ({start}, {stop}) is not made of integers. Cast with astype."
         )
+    for end in (start, stop):
+        check_has_value(end, f"the range of axis {name}")
     return start, stop

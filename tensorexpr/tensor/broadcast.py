@@ -8,6 +8,7 @@ from typing import Any
 from ..ir.expr import Expr, binary, is_operand
 from .compute import compute
 from .extents import Preconditions, known
+from .slices import View
 from .tensor import Tensor
 
 _OPERATORS = {
@@ -70,6 +71,15 @@ def map_elements(function: Callable[[Expr], Expr], tensor: Tensor, name: str) ->
     return elementwise(function, [tensor], name) if tensor.ndim else function(tensor())
 
 
+def _copied(tensor: Tensor, view: View) -> Tensor:
+    names = [f"ax{position}" for position in range(len(view.shape))]
+    result: Tensor = compute(
+        view.shape, lambda *at: tensor(*view.element(at)), "T_strided_slice", varargs_names=names
+    )
+    result.op.tag = result.op.tag or "injective"
+    return result
+
+
 def _operator(op: str, is_reflected: bool) -> Callable[[Tensor, Any], Any]:
     def method(self: Tensor, other: Any) -> Any:
         if not (is_operand(other) or isinstance(other, Tensor)):
@@ -84,6 +94,7 @@ def attach_operators() -> None:
         "__neg__": lambda self: map_elements(lambda value: -value, self, "T_negative"),
         "__abs__": lambda self: map_elements(abs, self, "T_abs"),
         "astype": lambda self, dtype: map_elements(lambda x: x.astype(dtype), self, "T_cast"),
+        "copied": _copied,
     }
     for op, (name, _) in _OPERATORS.items():
         methods |= {f"__{name}__": _operator(op, False), f"__r{name}__": _operator(op, True)}

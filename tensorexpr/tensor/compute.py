@@ -8,10 +8,10 @@ from typing import Any
 
 from ..ir import dtypes
 from ..ir.errors import ArgumentError, ArgumentTypeError
-from ..ir.expr import Expr, lift, mentions, tracing
+from ..ir.expr import Expr, cast, lift, tracing
 from ..ir.memory import Packing
-from ..ir.node import postorder
-from .axis import IterVar, spatial_axis
+from .axis import IterVar, check_has_value, spatial_axis
+from .lifting import lift_reductions
 from .reduction import Reduce
 from .tags import resolve_tag
 from .tensor import Operation, Tensor, as_shape, tensors_read
@@ -37,9 +37,11 @@ class ComputeOp(Operation):
         body: Sequence[Expr],
         tag: str = "",
         attrs: Mapping[str, Any] | None = None,
+        states: Sequence[Tensor] = (),
     ) -> None:
         self.axis = list(axis)
         self.body = list(body)
+        self.state_placeholder = list(states)
         self.shape = tuple(each.bounds[1] for each in axis if each.bounds)
         super().__init__(name, [(self.shape, value.dtype) for value in body], tag, attrs)
 
@@ -50,6 +52,14 @@ class ComputeOp(Operation):
     @property
     def reduce_axis(self) -> list[IterVar]:
         return [] if self.reduction is None else list(self.reduction.axis)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is one expression of other tensors, which can stand where it is read."""
+        return self.reduction is None and self.num_outputs == 1 and not self.state_placeholder
+
+    def with_body(self, body: Sequence[Expr]) -> ComputeOp:
+        return ComputeOp(self.name, self.axis, body, self.tag, self.attrs, self.state_placeholder)
 
     def _inputs(self) -> Iterable[Tensor]:
         return tensors_read(self.body)
@@ -72,26 +82,45 @@ def compute(
     """The tensor whose element at some indices is `fcompute` of them.
 
     If `fcompute` returns several values, the result is a tuple of tensors that share one stage.
+    A dimension whose extent is None is defined at all integers, and so are all if `shape` is.
     """
-    extents = as_shape(shape, name)
+    if shape is None:
+        shape = [None] * _rank_of(fcompute, varargs_names, name)
+    extents = as_shape(shape, name, may_infer=True)
     names = axis_names(fcompute, len(extents), varargs_names, name)
     axes = [spatial_axis(*pair) for pair in zip(names, extents, strict=False)]
     with tracing(axis.var for axis in axes):
         result = fcompute(*(axis.var for axis in axes))
     if hasattr(result, "as_operation"):  # a tensor intrinsic, called on slices
-        op = result.as_operation(name, axes, extents)
+        op = result.as_operation(name, axes, as_shape(extents, name))
     else:
-        op = ComputeOp(name, axes, _checked_body(result, name), resolve_tag(tag), attrs)
+        body = lifted(name, axes, checked_values(result, name))
+        op = ComputeOp(name, axes, body, resolve_tag(tag), attrs)
     return op.outputs if op.num_outputs > 1 else op.output(0)
+
+
+def _rank_of(fcompute: Callable[..., Any], varargs_names: Sequence[str] | None, name: str) -> int:
+    parameters = _parameters(fcompute, name)
+    named = [each for each in parameters if each.kind is not each.VAR_POSITIONAL]
+    if len(named) < len(parameters) and varargs_names is None:
+        raise ArgumentError(
+            f"stage {name}: neither its shape nor its body tells how many dimensions it has. "
+            "Name each index, or pass a shape such as (None, None)."
+        )
+    return len(named) + len(varargs_names or ())
+
+
+def _parameters(fcompute: Callable[..., Any], name: str) -> list[inspect.Parameter]:
+    if not callable(fcompute):
+        raise ArgumentTypeError(f"stage {name}: its body is not a function. Write lambda i: ...")
+    return list(inspect.signature(fcompute).parameters.values())
 
 
 def axis_names(
     fcompute: Callable[..., Any], rank: int, varargs_names: Sequence[str] | None, name: str
 ) -> list[str]:
-    if not callable(fcompute):
-        raise ArgumentTypeError(f"stage {name}: its body is not a function. Write lambda i: ...")
     names: list[str] = []
-    for parameter in inspect.signature(fcompute).parameters.values():
+    for parameter in _parameters(fcompute, name):
         if parameter.kind is parameter.VAR_POSITIONAL:
             rest = [f"i{n}" for n in range(rank - len(names))]
             if varargs_names is not None and len(varargs_names) != len(rest):
@@ -115,10 +144,26 @@ def axis_names(
     return names
 
 
-def _checked_body(result: Any, name: str) -> list[Expr]:
+def every_axis_name(fcompute: Callable[..., Any], rank: int, name: str) -> list[str]:
+    names = axis_names(fcompute, rank, None, name)
+    if len(names) < rank:
+        raise ArgumentError(
+            f"stage {name}: its body takes {len(names)} indices for {rank} dimensions. "
+            "Give it one index for each dimension."
+        )
+    return names
+
+
+def checked_values(result: Any, name: str, like: Sequence[Tensor] = ()) -> list[Expr]:
+    """What a body has returned, in the dtypes of the tensors `like` if those are given."""
     values = list(result) if isinstance(result, tuple | list) else [result]
     if not values or any(value is None for value in values):
         raise ArgumentTypeError(f"stage {name}: its body returns nothing. Return an expression.")
+    if like and len(like) != len(values):
+        raise ArgumentError(
+            f"stage {name}: its body returns {len(values)} values for {len(like)} tensors. "
+            "Return one for each dtype."
+        )
     for value in values:
         if isinstance(value, Tensor) and value.ndim:
             raise ArgumentError(
@@ -127,40 +172,20 @@ def _checked_body(result: Any, name: str) -> list[Expr]:
             )
     body = [lift(value) for value in values]
     for value in body:
+        check_has_value(value, f"stage {name}")
         if value.dtype not in dtypes.ELEMENT_TYPES:
             raise ArgumentTypeError(
                 f"stage {name}: {value} has no value to store. Give it a dtype."
             )
-    inner = postorder(operand for value in body for operand in value.operands)
-    if any(isinstance(node, Reduce) for node in inner):
-        raise ArgumentError(
-            f"stage {name}: a reduction must be the whole body of a compute. "
-            "Give the reduction a stage of its own, and read that here."
-        )
-    reductions = [value for value in body if isinstance(value, Reduce)]
-    if reductions:
-        _check_reduction(reductions, len(body), name)
-    return body
+    return [cast(value, t.dtype) for value, t in zip(values, like, strict=False)] or body
 
 
-def _check_reduction(values: list[Reduce], count: int, name: str) -> None:
-    first = values[0]
-    if len(values) < count or any(
-        v.replace(value_index=first.value_index) is not first for v in values
-    ):
-        raise ArgumentError(
-            f"stage {name}: its values do not all come from one call of a reducer. "
-            "Use one comm_reducer on a tuple, or separate stages."
-        )
-    for position, axis in enumerate(first.axis):
-        later = [each.var for each in first.axis[position:]]
-        if any(mentions(end, *later) for end in (first.starts[position], first.stops[position])):
-            raise ArgumentError(
-                f"stage {name}: the range of axis {axis.name} depends on an axis listed after it. "
-                "List that axis first."
-            )
-        if any(mentions(value, axis.var) for value in first.start_values):
-            raise ArgumentError(
-                f"stage {name}: its start value depends on the reduce axis {axis.name}. "
-                "Index it by the compute's own axes only."
-            )
+def lifted(
+    name: str, axes: Sequence[IterVar], body: Sequence[Expr], keeps_whole: bool = True
+) -> list[Expr]:
+    """`body` with its reductions in stages of their own, but for one that is all of it."""
+
+    def stage(suffix: str, over: Sequence[IterVar], values: Sequence[Expr]) -> Sequence[Tensor]:
+        return ComputeOp(f"{name}.{suffix}", over, values, resolve_tag("")).outputs
+
+    return lift_reductions(name, axes, body, stage, keeps_whole)

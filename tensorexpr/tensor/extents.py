@@ -10,6 +10,7 @@ from ..ir.dtypes import INDEX
 from ..ir.errors import ArgumentError
 from ..ir.exact import ExactIndices, exact_constant
 from ..ir.expr import Const, Expr, cast, lift
+from .axis import INFERRED, check_has_value
 from .tensor import Tensor
 
 
@@ -48,11 +49,14 @@ class Preconditions:
 
     def common_extent(self, extents: Sequence[Expr], diagnostic: str) -> Expr:
         """The one extent that all must have: a constant if there is one."""
+        extents = [extent for extent in extents if extent is not INFERRED] or extents
         common = min(extents, key=lambda extent: known(extent) is None)
         for extent in extents:
             self.equal(common, extent, diagnostic)
         return common
 
     def attached_to(self, tensor: Tensor) -> Tensor:
+        for condition in self._open:
+            check_has_value(condition, f"stage {tensor.op.name}")
         tensor.op.preconditions = {**tensor.op.preconditions, **self._open}
         return tensor

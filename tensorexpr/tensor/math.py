@@ -12,7 +12,20 @@ from typing import Any
 from ..ir import dtypes
 from ..ir.arith.type_rules import common_type, in_common_type, promoted
 from ..ir.errors import ArgumentTypeError
-from ..ir.expr import FALSE, Call, Const, Expr, Weak, binary, cast, is_weak_integer, lift
+from ..ir.expr import (
+    FALSE,
+    Call,
+    Const,
+    Expr,
+    Weak,
+    binary,
+    cast,
+    is_operand,
+    is_weak_integer,
+    lift,
+    maximum,
+    minimum,
+)
 
 
 def _named(function: Callable[..., Expr], name: str, doc: str) -> Callable[..., Expr]:
@@ -118,3 +131,35 @@ def isfinite(x: Any, span: Any = None) -> Expr:
     """Whether x is neither NaN nor an infinity."""
     value = lift(x)
     return abs(value) < float("inf") if dtypes.is_float(value.dtype) else ~FALSE
+
+
+def clamp(x: Any, low: Any, high: Any) -> Expr:
+    """`min(max(x, low), high)`."""
+    return minimum(maximum(x, low), high)
+
+
+def lerp(a: Any, b: Any, weight: Any) -> Expr:
+    """`a + (b - a) * weight`, in floats."""
+    if not dtypes.is_float(dtype := common_type(a, b, weight)):
+        raise ArgumentTypeError(f"lerp needs a float, but got {dtype}. Cast with astype.")
+    return in_common_type(lambda x, y, w: x + (y - x) * w, a, b, weight)
+
+
+def value_and_dtype(first: Any, second: Any) -> tuple[Any, str]:
+    """TVM puts the dtype first, and NumPy last."""
+    value, dtype = (first, second) if is_operand(first) else (second, first)
+    return value, dtypes.canonical(dtype)
+
+
+def reinterpret(x: Any, dtype: Any) -> Expr:
+    """The `dtype` that has the bits of `x`."""
+    given, dtype = value_and_dtype(x, dtype)
+    value = lift(given)
+    if dtypes.bits(dtype) != dtypes.bits(value.dtype) or dtypes.BOOL in (dtype, value.dtype):
+        raise ArgumentTypeError(
+            f"reinterpret cannot make a {dtype} of {value}, which is {value.dtype}. Use numbers of "
+            "equal width, or convert with astype."
+        )
+    if dtypes.is_float(dtype) == dtypes.is_float(value.dtype):
+        return cast(value, dtype)
+    return Call(dtype, "reinterpret", (value,))

@@ -64,7 +64,8 @@ class Reduce(Expr):
         return self.identity[self.value_index].dtype
 
     def replace(self, **changes: Any) -> Reduce:
-        return Reduce(*(changes.get(name, getattr(self, name)) for name in self.__match_args__))
+        fields = (changes.get(name, getattr(self, name)) for name in self.__match_args__)
+        return type(self)(*fields)
 
     def over(self, axes: Sequence[IterVar]) -> Reduce:
         """This reduction over other axes, with their declared ranges."""
@@ -128,6 +129,32 @@ class Reduce(Expr):
         where = "" if self.condition is TRUE else f", where={self.condition}"
         over = f"source={list(self.source)}, axis={list(self.axis)}"
         return f"reduce({list(self.combined)}, {over}{where})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scatter(Reduce):
+    """A reduction in which each term goes to one element of the stage: that at `targets`.
+
+    A target that is its dimension's own index makes a batch, in which each element takes a term.
+    """
+
+    targets: tuple[Expr, ...]
+
+    @classmethod
+    def of(cls, reduction: Reduce, targets: Sequence[Expr]) -> Scatter:
+        fields: list[Any] = [*reduction.fields(), tuple(targets)]
+        return cls(*fields)
+
+    @property
+    def overwrites(self) -> bool:
+        """Whether it has no reducer, so that the last term stays."""
+        return self.combined[0] is self.terms[0]
+
+    def untargeted(self) -> Reduce:
+        return Reduce(*self.fields()[:-1])
+
+    def describe(self) -> str:
+        return f"scatter({list(self.targets)}, {super().describe()})"
 
 
 def _ranges(axes: Sequence[IterVar]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:

@@ -1,4 +1,4 @@
-"""Recurrences along the first dimension."""
+"""TVM's spelling of a recurrence along the first dimension."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import Const, Expr
 from .axis import IterVar, ranged_axis
 from .compute import ComputeOp, PlaceholderOp, compute
+from .reduction import Scatter
 from .tags import resolve_tag
 from .tensor import Operation, Tensor
 
 
 class ScanOp(Operation):
-    """Output `i` starts with `init[i]` and goes on with `update[i]`, which reads the states."""
+    """The recurrence whose output `i` is `init[i]` at the first steps, and `update[i]` later."""
 
     def __init__(
         self,
@@ -73,11 +74,17 @@ def scan(
     taken: set[Tensor] = set()
     for tensors in (inits, updates):
         for position, tensor in enumerate(tensors):
-            if tensor in taken or not isinstance(tensor.op, ComputeOp):
+            if tensor in taken or not isinstance(op := tensor.op, ComputeOp) or _is_ordered(op):
                 tensors[position] = copy_of(tensor, "copy")
             taken.add(tensor)
-    op = ScanOp(name, inits, updates, states, _tensors(inputs or [], name), resolve_tag(tag), attrs)
-    return list(op.outputs) if op.num_outputs > 1 else op.output(0)
+    made = ScanOp(
+        name, inits, updates, states, _tensors(inputs or [], name), resolve_tag(tag), attrs
+    )
+    return list(made.outputs) if made.num_outputs > 1 else made.output(0)
+
+
+def _is_ordered(op: ComputeOp) -> bool:
+    return bool(op.state_placeholder) or isinstance(op.reduction, Scatter)
 
 
 def copy_of(tensor: Tensor, suffix: str) -> Tensor:

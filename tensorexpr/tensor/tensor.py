@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from threading import get_ident
 from types import MappingProxyType
@@ -15,9 +15,11 @@ import numpy as np
 from ..ir import dtypes
 from ..ir.errors import ArgumentError, ArgumentTypeError, LimitError
 from ..ir.exact import exact_constant
-from ..ir.expr import Expr, Operand, Read, is_operand, lift
+from ..ir.expr import Expr, Operand, Read, is_operand, is_tracing, lift
 from ..ir.limits import MAX_RANK
 from ..ir.node import postorder
+from .axis import INFERRED, check_has_value
+from .slices import View, is_basic
 
 
 class Operation:
@@ -25,6 +27,8 @@ class Operation:
 
     preconditions: Mapping[Expr, str] = MappingProxyType({})
     """Conditions on the sizes that a kernel tests on entry, each with what it means."""
+    state_placeholder: Sequence[Tensor] = ()
+    """If it is a recurrence, what stands for each output in the bodies that define them."""
 
     def __init__(
         self,
@@ -131,6 +135,11 @@ class Tensor:
     def ndim(self) -> int:
         return len(self.shape)
 
+    @property
+    def is_shapeless(self) -> bool:
+        """Whether its readers decide the range of some dimension."""
+        return any(extent is INFERRED for extent in self.shape)
+
     def __call__(self, *indices: Any) -> Expr:
         if len(indices) != self.ndim:
             raise ArgumentError(
@@ -142,7 +151,8 @@ class Tensor:
     def _index(self, value: Any) -> Expr:
         if isinstance(value, slice):
             raise ArgumentTypeError(
-                f"{self.name} is read with a slice. Define the slice with te.compute instead."
+                f"a slice of {self.name} stands where one element is needed. Index the slice too, "
+                "as in A[1:][i]."
             )
         position = lift(value)
         if position.dtype == dtypes.BOOL:
@@ -154,8 +164,13 @@ class Tensor:
             )
         return position
 
-    def __getitem__(self, indices: Any) -> TensorSlice:
-        return TensorSlice(self, ())[indices]
+    def __getitem__(self, key: Any) -> Any:
+        """An element. Outside a body, NumPy's basic slices give a tensor."""
+        piece = TensorSlice(self, ())[key]
+        is_row = 0 < len(piece.indices) < self.ndim and all(type(i) is int for i in piece.indices)
+        if is_tracing() or not (is_row or is_basic(piece.indices)):
+            return piece
+        return self.copied(View.of(self).sliced(piece.indices))
 
     def __iter__(self) -> Any:
         raise ArgumentTypeError(
@@ -183,6 +198,9 @@ class Tensor:
     __neg__: Callable[[], Any]
     __abs__: Callable[[], Any]
     astype: _Operator
+    copied: Callable[[View], Tensor]
+    __matmul__: _Operator
+    """`ops` supplies it."""
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Operand) and self.ndim == 0:
@@ -212,6 +230,8 @@ class TensorSlice(Operand):
 
     def __getitem__(self, indices: Any) -> TensorSlice:
         more = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
+        if is_basic(self.indices):
+            return TensorSlice(self.tensor, View.of(self.tensor).sliced(self.indices).element(more))
         return TensorSlice(self.tensor, self.indices + more)
 
     def __iter__(self) -> Any:
@@ -235,8 +255,8 @@ def tensors_read(roots: Iterable[Expr]) -> list[Tensor]:
     return [tensor for tensor in dict.fromkeys(reads) if isinstance(tensor, Tensor)]
 
 
-def as_shape(shape: Any, name: str) -> tuple[Expr, ...]:
-    """A shape from a sequence or from one bare extent."""
+def as_shape(shape: Any, name: str, may_infer: bool = False) -> tuple[Expr, ...]:
+    """A shape from a sequence or from one bare extent. With `may_infer`, an extent may be None."""
     if isinstance(shape, np.ndarray):
         shape = shape.tolist()
     extents = tuple(shape) if isinstance(shape, tuple | list | range) else (shape,)
@@ -244,7 +264,10 @@ def as_shape(shape: Any, name: str) -> tuple[Expr, ...]:
         raise LimitError(
             f"{name} has {len(extents)} dimensions; the limit is {MAX_RANK}. Merge some of them."
         )
-    return tuple(_as_extent(extent, name) for extent in extents)
+    return tuple(
+        INFERRED if may_infer and (each is None or each is INFERRED) else _as_extent(each, name)
+        for each in extents
+    )
 
 
 def _as_extent(value: Any, name: str) -> Expr:
@@ -255,6 +278,7 @@ def _as_extent(value: Any, name: str) -> Expr:
         raise ArgumentTypeError(
             f"{name}: {value!r} cannot be an extent. Use an integer, or an expression of te.var."
         )
+    check_has_value(extent, f"the shape of {name}")
     known = exact_constant(extent)
     if known is None:
         return extent

@@ -10,7 +10,8 @@ from ..ir.errors import ScheduleError
 from ..ir.expr import Binary, Const, Expr, mentions
 from ..ir.node import postorder
 from ..schedule.axis_tree import ancestors, descendants
-from ..schedule.frozen.schedule import FrozenSchedule, LoweredStage
+from ..schedule.frozen.schedule import FrozenSchedule
+from ..schedule.frozen.stage import LoweredStage
 from ..tensor.axis import IterVar
 
 
@@ -89,7 +90,7 @@ class Alignment:
 def _with_ranges(stage: LoweredStage, roots: set[IterVar]) -> list[Expr]:
     """The coordinates of `roots`, and of the reduce axes whose ranges move with them."""
     moving: list[Expr] = [var for axis, var in stage.coordinates.items() if axis in roots]
-    for axis, ends in stage.sequential_ranges.items():
+    for axis, ends in stage.reduce_ranges.items():
         if any(mentions(end, *moving) for end in ends):
             moving.append(stage.coordinates[axis])
     return moving

@@ -16,7 +16,7 @@ from ..bounds.tables.tiles import Tiles
 from ..ir import dtypes
 from ..ir.displayable import Displayable
 from ..ir.errors import ArgumentError, ArgumentTypeError, UnknownNameError
-from ..schedule.frozen.schedule import Loop, LoweredStage
+from ..schedule.frozen.stage import Loop, LoweredStage
 from ..schedule.schedule import Schedule
 from ..tensor.axis import IterVar
 from ..tensor.tensor import Tensor

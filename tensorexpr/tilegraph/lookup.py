@@ -5,18 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from ..ir.errors import ScheduleError, UnknownNameError
-from ..schedule.frozen.schedule import FrozenSchedule, LoweredStage
-from ..schedule.schedule import Schedule
+from ..schedule.frozen.schedule import FrozenSchedule
+from ..schedule.frozen.stage import LoweredStage
+from ..schedule.schedule import Schedule, states_of
 from ..schedule.stage import Stage
 from ..tensor.compute import ComputeOp, PlaceholderOp
-from ..tensor.scan import ScanOp
 
 
 def frozen_of(schedule: Schedule) -> FrozenSchedule:
     """The schedule of a kernel that takes the schedule's inputs and gives its outputs."""
     ends = (s for s in schedule.stages if s.is_output or isinstance(s.op, PlaceholderOp))
-    scans = (source.op for source in schedule.stages if isinstance(source.op, ScanOp))
-    states = {state for scan in scans for state in scan.state_placeholder}
+    states = states_of(source.op for source in schedule.stages)
     return FrozenSchedule(
         schedule, [t for source in ends for t in source.origin_op.outputs if t not in states]
     )

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
-from ..schedule.frozen.schedule import FrozenSchedule, Loop, LoweredStage
+from ..schedule.frozen.schedule import FrozenSchedule
+from ..schedule.frozen.stage import Loop, LoweredStage
 from ..schedule.schedule import Schedule, undone_on_error
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar

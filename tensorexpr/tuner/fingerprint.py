@@ -44,7 +44,7 @@ def _parts(value: Any, sizes: Mapping[Expr, int], bodies: Bodies) -> Sequence[An
         case Tensor():
             return "tensor", value.op, value.value_index
         case ComputeOp():
-            return "compute", value.axis, bodies.get(value, value.body)
+            return "compute", value.axis, bodies.get(value, value.body), *value.state_placeholder
         case ScanOp():
             return "scan", value.init, value.update, value.state_placeholder
         case Operation():

@@ -17,10 +17,9 @@ from ..ir.expr import Expr, ExternCall
 from ..ir.node import postorder
 from ..ir.stmt import all_nodes
 from ..schedule.frozen.schedule import FrozenSchedule
-from ..schedule.schedule import Schedule, create_schedule, upstream
+from ..schedule.schedule import Schedule, create_schedule, states_of, upstream
 from ..tensor.compute import ComputeOp, PlaceholderOp
 from ..tensor.extern import ExternOp
-from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
 from .fingerprint import fingerprints
 
@@ -65,8 +64,7 @@ class Problem:
     def check_measurable(self) -> None:
         """Raises what a trial would, but at once and in the user's terms."""
         given = {arg.op for arg in self.args if isinstance(arg, Tensor)}
-        scans = (op for op in self.ops if isinstance(op, ScanOp))
-        given |= {state.op for op in scans for state in op.state_placeholder}
+        given |= {state.op for state in states_of(self.ops)}
         for op in self.ops:
             if isinstance(op, PlaceholderOp) and op not in given:
                 raise ArgumentError(f"the input {op.name} is not in args. Add it to args.")

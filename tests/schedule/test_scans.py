@@ -30,14 +30,13 @@ def test_a_scan_may_be_shorter_than_its_init(first, steps, is_symbolic):
     assert block[:, 0].tolist() == [max(t - first + 2, 1) if t < steps else 0 for t in range(5)]
 
 
-def test_an_init_that_others_read_past_the_end_of_its_scan_is_refused():
+def test_others_may_read_an_init_past_the_end_of_its_scan():
     X, init = te.placeholder((te.var("n"), 4), name="X"), ones(2)
     total = running(init, X, lambda a, b: a + b)
     B = te.compute(X.shape, lambda t, i: total[t, i] + init[1, i], name="B")
     kernel = tx.build(te.create_schedule(B.op), [X, B])
     assert kernel.apply(np.ones((3, 4), "float32"))[:, 0].tolist() == [2, 2, 3]
-    with refused("n = 1", "stage init lives in the buffer of scan scan", "copies init"):
-        kernel.apply(np.ones((1, 4), "float32"))
+    assert kernel.apply(np.ones((1, 4), "float32"))[:, 0].tolist() == [2]
 
 
 @pytest.mark.parametrize("is_stacked", [False, True])
@@ -73,3 +72,40 @@ def test_a_state_or_an_update_is_not_to_be_read_outside_its_scan():
     C = te.compute(X.shape, lambda t, i: plain[t, i] + update[t, i], name="C")
     with refused("stage update is part of scan plain", "C reads it", "Read the result plain"):
         tx.build(te.create_schedule(C.op), [X, C])
+
+
+def test_a_scan_keeps_only_its_live_steps_and_does_only_the_columns_that_are_read():
+    X = te.placeholder((50, 4), name="X")
+    total = running(ones(2), X, lambda a, b: a + b)
+    s = te.create_schedule((last := total[49, 1:3]).op)
+    tx.verify(s, [X, last])
+    report = tx.analyze(s, [X, last])[total]
+    assert (report.allocation, report.evaluations) == (2 * 2, 50 * 2)
+
+
+def test_the_loops_that_an_update_has_outside_its_time_enclose_all_steps():
+    X = te.placeholder((9, 4), name="X")
+    total = running(ones(1), X, lambda a, b: a + b)
+    s, (update,) = te.create_schedule(total.op), total.op.update
+    outer, _ = s[update].split(update.op.axis[1], 3)
+    s[update].reorder(outer, update.op.axis[0])
+    s[update].parallel(outer)
+    tx.verify(s, [X, total])
+    assert "parallel(2)" in str(tx.lower(s, [X, total])).splitlines()[1]
+    state = te.placeholder(X.shape, name="state")
+    turned = te.compute(X.shape, lambda t, i: state[t - 1, 3 - i], name="turned")
+    s = te.create_schedule(out := te.scan(ones(1), turned, state))
+    s[turned].reorder(*turned.op.axis[::-1])
+    with refused("scan[1, 0] reads scan[0, 3]", "reaches later"):
+        tx.build(s, [out])
+
+
+def test_what_a_part_of_a_scan_cannot_do_is_refused():
+    X = te.placeholder((9, 4), name="X")
+    total = running(ones(1), X, lambda a, b: a + b)
+    s, (update,) = te.create_schedule(total.op), total.op.update
+    with refused("rolling_buffer does not apply", "use it on scan"):
+        s[update].rolling_buffer()
+    s[update].parallel(update.op.axis[0])
+    with refused("axis t cannot be run out of order", "scan[t] needs scan[t - 1]"):
+        tx.build(s, [X, total])

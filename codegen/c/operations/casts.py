@@ -37,6 +37,16 @@ def convert(c: Prelude, source: Type, dtype: str, value: str) -> str:
     return c.lanewise(f"{result.element.tag}_from", source, body, [(source, value)], result)
 
 
+def reinterpreted(c: Prelude, source: Type, result: Type, value: str) -> str:
+    """The same bits in another type of their width."""
+
+    def body(c: Prelude, t: Type) -> Lines:
+        own = c.type(t.of(result.dtype))
+        return [f"{own} b;", "__builtin_memcpy(&b, &a, sizeof b);", "return b;"]
+
+    return c.lanewise(f"{result.element.tag}_bits_of", source, body, [(source, value)], result)
+
+
 def opaque(c: Prelude, t: Type, value: str) -> str:
     """`value`, of whose origin gcc knows nothing."""
     lines = [*guarded("!defined(__clang__)", ['__asm__("" : "+m"(a));'], []), "return a;"]

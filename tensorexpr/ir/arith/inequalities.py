@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
 from ..dtypes import INDEX
 from ..expr import (
@@ -30,8 +30,12 @@ def within(value: Expr, first: Expr, last: Expr) -> Expr:
 
 
 def in_shape(indices: tuple[Expr, ...], shape: tuple[Expr, ...]) -> Expr:
-    pairs = zip(indices, shape, strict=True)
-    return normalize(all_of((index(0) <= at) & (at < extent) for at, extent in pairs))
+    return in_ranges(indices, [(index(0), extent) for extent in shape])
+
+
+def in_ranges(indices: Sequence[Expr], ranges: Iterable[tuple[Expr, Expr]]) -> Expr:
+    pairs = zip(indices, ranges, strict=True)
+    return normalize(all_of((start <= at) & (at < stop) for at, (start, stop) in pairs))
 
 
 def range_length(start: Expr, stop: Expr) -> Expr:

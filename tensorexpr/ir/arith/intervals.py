@@ -64,6 +64,12 @@ class _Rules(Generic[End]):
                 return self._quotient(a, b)
             case "%" if self._is_at_least(b[0], 1):
                 return self._remainder(a, b)
+            case ">>" if (count := self._constant(b)) is not None and 0 <= count < 63:
+                return self._quotient(a, (self._number(1 << count),) * 2)
+            case "<<" if (count := self._constant(b)) is not None and 0 <= count < 63:
+                return self._operation("*", a, (self._number(1 << count),) * 2)
+            case "&" if self._is_at_least(b[0], 0) or self._is_at_least(a[0], 0):
+                return self._number(0), (b if self._is_at_least(b[0], 0) else a)[1]
         return UNBOUNDED
 
     def _product(self, a: Ends[End], b: Ends[End]) -> Ends[End] | None:
@@ -89,6 +95,10 @@ class _Rules(Generic[End]):
             low = apply("%", a[0], b[0])
             return low, apply("+", low, apply("-", a[1], a[0]))
         return self._number(0), apply("-", b[1], self._number(1))
+
+    def _constant(self, ends: Ends[End]) -> int | None:
+        first = ends[0] if self._is_point(ends) else None
+        return int(first) if isinstance(first, int | Const) else None
 
     def _either(self, op: str, a: End | None, b: End | None) -> End | None:
         return b if a is None else a if b is None else self._apply(op, a, b)

@@ -192,6 +192,17 @@ def constant_stride(expr: Expr, var: Var) -> tuple[int, Expr] | None:
     return None
 
 
+def is_affine(expr: Expr) -> bool:
+    """Whether it is made of indices, and multiplies and divides them only by constants."""
+
+    def is_plain(node: Expr) -> bool:
+        if isinstance(node, Binary) and node.op in ("*", "//", "%"):
+            return isinstance(node.b, Const) and node.dtype == INDEX
+        return isinstance(node, Binary | Const | Var | Select | Not) and node.dtype in (INDEX, BOOL)
+
+    return all(map(is_plain, postorder([expr])))
+
+
 def normalize(expr: Expr) -> Expr:
     """`expr` with all its index arithmetic in normal form."""
     if not expr.operands or _NORMAL in expr.__dict__:

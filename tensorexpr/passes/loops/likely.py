@@ -95,7 +95,8 @@ def _interior(node: Expr, is_parameter: Callable[[Var], bool]) -> Iterator[Expr]
     match node:
         case Select(condition, a, b):
             # The branch with more to do is the interior; the other is a border value.
-            weights = [_weight(side) for side in (a, b)]
+            # But of two indices it is the simpler: the other one folds back what lies outside.
+            weights = [_weight(side) for side in ((b, a) if _are_indices(a, b) else (a, b))]
             yield from _constraints(
                 condition if weights[0] >= weights[1] else simplify_node(logical_not(condition))
             )
@@ -104,6 +105,10 @@ def _interior(node: Expr, is_parameter: Callable[[Var], bool]) -> Iterator[Expr]
             if is_limit[0] != is_limit[1]:
                 free, limit = (a, b) if is_limit[1] else (b, a)
                 yield normalize(limit - free if op == "min" else free - limit)
+
+
+def _are_indices(*values: Expr) -> bool:
+    return all(value.dtype == INDEX and not isinstance(value, Const) for value in values)
 
 
 def _weight(value: Expr) -> tuple[bool, int]:

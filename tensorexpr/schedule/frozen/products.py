@@ -12,7 +12,7 @@ from ...ir.node import postorder
 from ...tensor.reduction import Reduce
 
 if TYPE_CHECKING:
-    from .schedule import LoweredStage
+    from .stage import LoweredStage
 
 
 def mark_stages(stages: Sequence[LoweredStage]) -> None:

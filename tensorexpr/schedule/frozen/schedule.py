@@ -2,154 +2,33 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...ir.arith.magnitudes import hash_finder
+from ...ir.arith.polynomial import normalize
 from ...ir.dtypes import INDEX
 from ...ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from ...ir.exact import ExactIndices
 from ...ir.expr import Expr, SizeVar, Var, index
-from ...ir.stmt import LoopKind
 from ...tensor.axis import IterVar
 from ...tensor.compute import ComputeOp, PlaceholderOp
-from ...tensor.reduction import Reduce
+from ...tensor.reduction import Reduce, Scatter
 from ...tensor.scan import ScanOp
+from ...tensor.shapeless import Ranges, shapeless_error
 from ...tensor.sizes import given_sizes
-from ...tensor.tensor import Operation, Tensor
+from ...tensor.tensor import Tensor
 from ..inlining import Inliner, inlined_stages
-from ..loops import IterVarAttr, root_axes
+from ..loops import IterVarAttr
+from ..partners import gather_partners
 from ..placement import Place, Placement, resolve_place
-from ..relations import Relation
-from ..schedule import Schedule
+from ..schedule import Schedule, inferred_ranges
 from ..stage import Stage
 from .products import mark_stages
-from .scan_parts import unshare_scan_parts
-
-_KINDS: dict[int, LoopKind] = {
-    IterVar.Unrolled: "unrolled",
-    IterVar.Vectorized: "vectorized",
-    IterVar.Parallelized: "parallel",
-}
-
-
-class Loop(NamedTuple):
-    stage: LoweredStage
-    position: int
-
-    @property
-    def axis(self) -> IterVar:
-        return self.stage.leaves[self.position]
-
-    @property
-    def var(self) -> Var:
-        return self.stage.vars[self.axis]
-
-    @property
-    def kind(self) -> LoopKind:
-        return self.stage.kind(self.axis)
-
-    def __str__(self) -> str:
-        return f"axis {self.axis.name} of {self.stage.name}"
-
-
-@dataclass(eq=False, repr=False)
-class LoweredStage:
-    """One stage. Expressions are in terms of `coordinates`; loops count in `vars`."""
-
-    source: Stage
-    relations: tuple[Relation, ...]
-    vars: dict[IterVar, Var]
-    coordinates: dict[IterVar, Var]
-    """For each root axis, the variable that holds its true position."""
-    ranges: dict[IterVar, tuple[Expr, Expr]]
-    """The declared [start, stop) of each root axis that is not a reduction."""
-    body: tuple[Expr, ...]
-    is_inlined: bool
-    path: tuple[Loop, ...] = ()
-    """The loops around the stage, the outermost first."""
-    store_depth: int | None = None
-    """How many of those loops stand outside its buffer, if `store_at` says so."""
-    is_whole: bool = False
-    """Whether it is an output or an argument."""
-    marks: tuple[Tensor, ...] = ()
-    """Tensors beside its own that say which elements have failed an index check."""
-    leaves: tuple[IterVar, ...] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.leaves = tuple(self.source.leaf_iter_vars)
-
-    @property
-    def name(self) -> str:
-        return self.source.name
-
-    @property
-    def op(self) -> Operation:
-        return self.source.op
-
-    @property
-    def tensors(self) -> tuple[Tensor, ...]:
-        return self.source.origin_op.outputs
-
-    @cached_property
-    def axes(self) -> tuple[IterVar, ...]:
-        """The dimensions of a compute."""
-        return tuple(axis for axis in self.ranges if axis.iter_type == IterVar.DataPar)
-
-    @cached_property
-    def point(self) -> tuple[Var, ...]:
-        """The indices of the element being computed."""
-        return tuple(self.coordinates[axis] for axis in self.axes)
-
-    @property
-    def reduction(self) -> Reduce | None:
-        return self.body[0] if self.body and isinstance(self.body[0], Reduce) else None
-
-    @property
-    def sequential_ranges(self) -> dict[IterVar, tuple[Expr, Expr]]:
-        """The [start, stop) of each reduce axis, or of a scan's time."""
-        if (reduction := self.reduction) is None:
-            return {a: ends for a, ends in self.ranges.items() if a.iter_type == IterVar.Ordered}
-        bounds = zip(reduction.starts, reduction.stops, strict=True)
-        return dict(zip(reduction.axis, bounds, strict=True))
-
-    @property
-    def place(self) -> Loop | None:
-        return self.path[-1] if self.path else None
-
-    @property
-    def place_name(self) -> str:
-        return "root" if self.place is None else f"{self.place.stage.name}: {self.place.axis.name}"
-
-    @cached_property
-    def loops(self) -> list[Loop]:
-        return [Loop(self, position) for position in range(len(self.leaves))]
-
-    @cached_property
-    def start_position(self) -> int:
-        """How many loops stand outside the initialisation of a reduction."""
-        kinds = [leaf.iter_type == IterVar.DataPar for leaf in self.leaves]
-        return [*kinds, False].index(False)
-
-    @property
-    def computes_box(self) -> bool:
-        return self.source.computes_box
-
-    @property
-    def is_tensorized(self) -> bool:
-        return any(self.attributes(leaf).tensor_intrin for leaf in self.leaves)
-
-    def kind(self, axis: IterVar) -> LoopKind:
-        is_loop = any(axis is leaf for leaf in self.leaves)
-        return _KINDS.get(self.attributes(axis).iter_type, "serial") if is_loop else "serial"
-
-    def attributes(self, axis: IterVar) -> IterVarAttr:
-        return self.source.iter_var_attrs.get(axis) or IterVarAttr()
-
-    def __repr__(self) -> str:
-        return f"LoweredStage({self.name})"
+from .scan_parts import settle_scans
+from .stage import Loop, LoweredStage
+from .vast import place_vast_stages
 
 
 class FrozenSchedule:
@@ -157,7 +36,11 @@ class FrozenSchedule:
 
     def __init__(self, schedule: Schedule, args: Sequence[Any]) -> None:
         self.source = schedule = schedule.copy()
-        unshare_scan_parts(schedule)
+        self._scan_axes = settle_scans(schedule)
+        gather_partners(schedule)
+        self._inferred = inferred_ranges(schedule)
+        self.vast = self._inferred.vast
+        place_vast_stages(schedule, self.vast)
         self.args: list[Tensor | Var] = [self._argument(arg) for arg in _arguments(args)]
         self.variables: dict[Var, Var] = {}
         """The user's integer variables, and the exact ones that stand for them."""
@@ -181,12 +64,13 @@ class FrozenSchedule:
         mark_stages(self.stages)
         self.stage_of = {tensor: stage for stage in self.stages for tensor in stage.tensors}
         listed = set(self.args)
+        _share_loops(placement, stages)
         for source, stage in stages.items():
             stage.is_whole = source.is_output or not listed.isdisjoint(stage.tensors)
             if not stage.is_inlined:
                 path = placement.path(source)
                 stage.path = tuple(Loop(stages[place.stage], place.position) for place in path)
-                stage.store_depth = _store_depth(stage, path)
+                stage.store_depth = _store_depth(stage, path, placement)
             elif stage.is_whole:
                 raise ScheduleError(
                     f"stage {stage.name} is inlined, so the argument {stage.name} would be left "
@@ -194,8 +78,8 @@ class FrozenSchedule:
                 )
         self.diagnostics: list[ArgumentError] = []
         """Why the schedule can be printed but not built."""
-        self.stored_in = dict(self._scan_storage(listed))
-        """For a scan's states, inits and updates, the result whose buffer they share."""
+        self.stored_in = dict(self._shared_storage(listed))
+        """For a recurrence's states, and a scan's parts, the result whose buffer they share."""
 
     def size(self, expr: Expr) -> Expr:
         """An expression of the user's variables, as an exact index."""
@@ -216,8 +100,25 @@ class FrozenSchedule:
         self._exact_variables.add(var)
         return var
 
+    def ranges(self, tensor: Tensor) -> Ranges:
+        """They start at 0, unless the tensor has no shape."""
+        if not tensor.is_shapeless:
+            return tuple((index(0), self.size(extent)) for extent in tensor.shape)
+        known = self.stage_of.get(tensor)
+        ends = self._inferred.of(tensor if known is None else known.tensors[0])
+        return tuple((self.size(start), self.size(stop)) for start, stop in ends)
+
     def shape(self, tensor: Tensor) -> tuple[Expr, ...]:
-        return tuple(map(self.size, tensor.shape))
+        return tuple(
+            stop if start is index(0) else normalize(stop - start)
+            for start, stop in self.ranges(tensor)
+        )
+
+    def holder(self, tensor: Tensor) -> Tensor:
+        """The tensor in whose buffer this one lives."""
+        while tensor in self.stored_in:
+            tensor = self.stored_in[tensor]
+        return tensor
 
     def inline(self) -> None:
         """Substitutes the inlined stages into their readers, and drops them."""
@@ -236,6 +137,8 @@ class FrozenSchedule:
         return self.variables[var]
 
     def _argument(self, arg: Any) -> Tensor | Var:
+        if isinstance(arg, Tensor) and arg.is_shapeless:
+            raise shapeless_error(arg.op, "an argument")
         if isinstance(arg, Tensor):
             return self.source.key(arg) if arg in self.source else arg
         if isinstance(arg, Var):
@@ -250,8 +153,14 @@ class FrozenSchedule:
             seen.add(arg)
 
     def _stage(self, source: Stage, is_inlined: bool) -> LoweredStage:
-        op, roots = source.op, root_axes(source.op)
-        ordered = dict.fromkeys([*source.leaf_iter_vars, *source.all_iter_vars])
+        op, axes, reduce_axes = source.op, list[IterVar](), list[IterVar]()
+        if isinstance(op, ComputeOp):
+            axes, reduce_axes = op.axis, op.reduce_axis
+        elif isinstance(op, ScanOp):
+            axes = [op.scan_axis, *self._scan_axes[source]]
+        roots = [*axes, *reduce_axes]
+        ordered = dict.fromkeys([*source.leaf_iter_vars, *source.all_iter_vars, *roots])
+        used = {parent for relation in source.relations for parent in relation.parents}
         loop_vars = {axis: Var(axis.name) for axis in ordered}
         coordinates = {axis: Var(axis.name) for axis in roots}
         renamed = {axis.var: coordinates[axis] for axis in roots}
@@ -269,35 +178,54 @@ class FrozenSchedule:
                 return None
             return renamed[var] if var in renamed else self._size(var)
 
-        exact = ExactIndices(rename, hash_finder(_declared_ranges(roots, body)))
-        ranges = {
-            axis: (self.size(axis.bounds[0]), self.size(axis.bounds[1]))
-            for axis in roots
-            if axis.bounds and not axis.is_reduction
-        }
-        relations = tuple(relation.with_sizes(self.size) for relation in source.relations)
-        values = tuple(_exact_body(value, exact) for value in body)
-        return LoweredStage(source, relations, loop_vars, coordinates, ranges, values, is_inlined)
+        declared = dict(zip(axes, self._inferred.of(source.origin_op.output(0)), strict=False))
+        exact = ExactIndices(rename, hash_finder(_declared_ranges(declared, body)))
+        return LoweredStage(
+            source,
+            tuple(relation.with_sizes(self.size) for relation in source.relations),
+            loop_vars,
+            coordinates,
+            {axis: (self.size(start), self.size(stop)) for axis, (start, stop) in declared.items()},
+            tuple(_exact_body(value, exact) for value in body),
+            is_inlined,
+            tuple(axis for axis in ordered if axis not in used),
+        )
 
-    def _scan_storage(self, listed: set[Tensor | Var]) -> Iterator[tuple[Tensor, Tensor]]:
+    def _shared_storage(self, listed: set[Tensor | Var]) -> Iterator[tuple[Tensor, Tensor]]:
         for stage in self.stages:
-            if isinstance(op := stage.op, ScanOp):
-                for result, *parts in zip(
-                    stage.tensors, op.state_placeholder, op.init, op.update, strict=True
-                ):
-                    for part in parts:
-                        if part in listed or (
-                            part in self.stage_of and self.stage_of[part].is_whole
-                        ):
-                            error = ArgumentError(
-                                f"{part.name} is part of scan {stage.name} and lives in its "
-                                "buffer, so it cannot be an argument or an output. "
-                                f"Use {result.name}."
-                            )
-                            if part in self.stage_of:
-                                raise error
-                            self.diagnostics.append(error)
-                        yield part, result
+            parts = (stage.op.init, stage.op.update) if isinstance(stage.op, ScanOp) else ()
+            for result, *own in zip(stage.tensors, stage.states, *parts, strict=False):
+                for part in own:
+                    if part in listed or (part in self.stage_of and self.stage_of[part].is_whole):
+                        error = ArgumentError(
+                            f"{part.name} is part of scan {stage.name} and lives in its buffer, so "
+                            f"it cannot be an argument or an output. Use {result.name}."
+                        )
+                        if part in self.stage_of:
+                            raise error
+                        self.diagnostics.append(error)
+                    yield part, result
+
+
+def _share_loops(placement: Placement, stages: Mapping[Stage, LoweredStage]) -> None:
+    """Gives the loops that `compute_with` has joined one variable and one kind."""
+    sharers: dict[Place, list[LoweredStage]] = defaultdict(list)
+    for source, depth in placement.shared.items():
+        for position in range(depth):
+            sharers[placement.owner(Place(source, position))].append(stages[source])
+    for (source, position), others in sorted(sharers.items(), key=lambda item: item[0].position):
+        loops = [Loop(stage, position) for stage in (stages[source], *others)]
+        marked = [loop for loop in loops if loop.kind != "serial"] or loops
+        if odd := [loop for loop in marked if loop.kind != marked[0].kind]:
+            raise ScheduleError(
+                f"{marked[0]} is {marked[0].kind} and {odd[0]} is {odd[0].kind}, but compute_with "
+                "makes them one loop. Mark them alike, or only one."
+            )
+        kind = marked[0].stage.attributes(marked[0].axis).iter_type
+        for loop in loops:
+            loop.stage.partners.append([each.stage for each in loops])
+            loop.stage.vars[loop.axis] = loops[0].var
+            loop.stage.source.iter_var_attrs.setdefault(loop.axis, IterVarAttr()).iter_type = kind
 
 
 def _arguments(args: Any) -> Sequence[Any]:
@@ -309,9 +237,9 @@ def _arguments(args: Any) -> Sequence[Any]:
 
 
 def _declared_ranges(
-    roots: Sequence[IterVar], body: Sequence[Expr]
+    axes: Mapping[IterVar, tuple[Expr, Expr]], body: Sequence[Expr]
 ) -> dict[Expr, tuple[Expr, Expr]]:
-    ranges: dict[Expr, tuple[Expr, Expr]] = {axis.var: axis.bounds for axis in roots if axis.bounds}
+    ranges: dict[Expr, tuple[Expr, Expr]] = {axis.var: ends for axis, ends in axes.items()}
     if body and isinstance(reduction := body[0], Reduce):
         ends = zip(reduction.starts, reduction.stops, strict=True)
         ranges.update(zip((axis.var for axis in reduction.axis), ends, strict=True))
@@ -323,16 +251,18 @@ def _exact_body(value: Expr, exact: ExactIndices) -> Expr:
     if not (isinstance(value, Reduce) and isinstance(converted, Reduce)):
         return converted
     starts, stops = (tuple(map(exact.index, ends)) for ends in (value.starts, value.stops))
+    if isinstance(value, Scatter):
+        converted = converted.replace(targets=tuple(map(exact.index, value.targets)))
     return converted.replace(starts=starts, stops=stops)
 
 
-def _store_depth(stage: LoweredStage, path: tuple[Place, ...]) -> int | None:
+def _store_depth(stage: LoweredStage, path: tuple[Place, ...], placement: Placement) -> int | None:
     source = stage.source
     shared = [at for at, loop in enumerate(stage.path) if loop.kind in ("parallel", "vectorized")]
     private_depth = shared[-1] + 1 if shared else 0
     if source.store_place is None:
         return private_depth if source.rolls else None
-    place = resolve_place(source, *source.store_place)
+    place = placement.owner(resolve_place(source, *source.store_place))
     if place not in path:
         legal = "; ".join(map(str, path[max(private_depth - 1, 0) :]))
         raise ScheduleError(

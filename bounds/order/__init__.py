@@ -1,0 +1,1 @@
+"""Which of a stage's points must run before which, and what follows for its loops and buffer."""

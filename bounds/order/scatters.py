@@ -1,0 +1,48 @@
+"""The points of a scatter's domain that may go to one element."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from ...ir.arith.inequalities import conjuncts, in_ranges, precedes
+from ...ir.arith.polynomial import normalize
+from ...ir.expr import Expr
+from ...ir.memory import product
+from ...schedule.frozen.stage import LoweredStage
+from ..infer.measure import upper_bound
+from ..infer.region import StageBounds
+from ..sets.space import Set, Space, TooHard
+
+
+def scattering_depth(stage: LoweredStage) -> int:
+    """How many of its loops a term stands in. Those inside them only copy the base."""
+    return 1 + max(at for at, leaf in enumerate(stage.leaves) if leaf.is_reduction)
+
+
+class Collisions:
+    """`pairs` has the points `earlier`, which are primed, and `later`, in the domain's order."""
+
+    def __init__(self, space: Space, bounds: StageBounds) -> None:
+        stage, self._space = bounds.stage, space
+        assert stage.scatter is not None
+        self._ranges = stage.reduce_ranges
+        self._domain = [stage.coordinates[axis] for axis in self._ranges]
+        tests = [test for test in conjuncts(stage.scatter.condition) if not space.is_data(test)]
+        sent = space.all([in_ranges(self._domain, self._ranges.values()), *stage.pins, *tests])
+        primes = list(map(space.prime, self._domain))
+        self.earlier, self.later = [*stage.point, *primes], [*stage.point, *self._domain]
+        self._both = sent & space.primed(sent, self._domain) & bounds.region.points
+        self.pairs: Set = self._both & space.where(precedes(primes, self._domain, or_equal=False))
+
+    def most_terms(self) -> Expr:
+        """A bound on how many terms one element takes."""
+        counts = []
+        for var, (start, stop) in zip(self._domain, self._ranges.values(), strict=True):
+            count = None
+            with suppress(TooHard):
+                with self._space.budget():
+                    span = normalize(var - self._space.prime(var) + 1)
+                    found = upper_bound(self._space, self._both, span)
+                count = found
+            counts.append(normalize(stop - start) if count is None else count)
+        return product(counts)

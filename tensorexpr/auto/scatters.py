@@ -1,0 +1,96 @@
+"""Scatters: threads and lanes where the indices are distinct, and else private copies."""
+
+from __future__ import annotations
+
+import math
+
+from ..ir.arith.polynomial import constant_stride, is_affine
+from ..ir.expr import Const, Var, mentions
+from ..schedule.schedule import Schedule
+from ..tensor.exact_terms import ExactTerms
+from ..tensor.reduction import Scatter
+from .choices import Choices
+from .fusion import Group
+from .graph import StageNode
+from .loops import Nest, reorder
+from .machine import WORTH_THREADS, Machine
+
+_RUN = 512
+"""The terms for which producers are computed at a time."""
+_TERMS_PER_COPIED_ELEMENT = 8
+
+
+def _scatter(node: StageNode) -> Scatter:
+    scatter = node.op.reduction
+    assert isinstance(scatter, Scatter)
+    return scatter
+
+
+def _domain(node: StageNode) -> list[int]:
+    return [extent * scale for extent, scale in zip(node.reduce_extents, node.spreads, strict=True)]
+
+
+def _distinct_axes(node: StageNode) -> list[int]:
+    """The axes of the domain that some target follows by itself, so that no two positions meet."""
+    scatter, exact = _scatter(node), ExactTerms()
+    over = [exact.index(axis.var) for axis in scatter.axis]
+    found = []
+    for at, var in enumerate(over):
+        assert isinstance(var, Var)
+        lines = filter(None, (constant_stride(exact.index(t), var) for t in scatter.targets))
+        if any(stride and is_affine(base) and not mentions(base, *over) for stride, base in lines):
+            found.append(at)
+    return found
+
+
+def make_private_copies(
+    schedule: Schedule, node: StageNode, machine: Machine, choices: Choices
+) -> None:
+    """Where threads can share neither the domain nor the result."""
+    domain, parts = _domain(node), machine.threads
+    long = [at for at, extent in enumerate(domain) if extent >= 4 * parts]
+    is_shared = len(node.whole) < node.rank or node.scan
+    if not (node.is_orderless and node.is_pure and long) or is_shared:
+        return
+    terms = math.prod(domain)
+    pays = terms > max(WORTH_THREADS, _TERMS_PER_COPIED_ELEMENT * parts * math.prod(node.shape))
+    if choices.flag(node.number, "rfactor", pays):
+        outer, _ = node.stage.split(node.op.reduce_axis[long[0]], nparts=parts)
+        schedule.rfactor(node.op.output(0), outer)
+
+
+def lay_out_scatter(node: StageNode, group: Group, machine: Machine) -> Nest:
+    """Its tiles are of the result, each with the part of the domain that goes there."""
+    stage, op, domain = node.stage, node.op, _domain(node)
+    over, distinct, lanes = list(op.reduce_axis), _distinct_axes(node), machine.lanes(node.itemsize)
+    batch = stage.leaf_iter_vars[: stage.position(over[0], "reorder")]
+    copying = [axis for axis in op.axis if axis not in set(batch)]
+    tiles = list(batch)
+    owned = [
+        at for at, size in enumerate(group.tile) if size < node.shape[at] and at not in node.whole
+    ]
+    # Few terms are not worth a pass over the result, which a call in place would otherwise skip.
+    for at in owned[:1] if not batch and math.prod(domain) > WORTH_THREADS else ():
+        outer, copying[at] = stage.split(op.axis[at], group.tile[at])
+        tiles.append(outer)
+    rows, columns = over[:-1], over[-1:]
+    is_wide = len(over) - 1 in distinct and domain[-1] >= lanes // 2 and node.is_pure
+    if is_wide or (group.members and domain[-1] > _RUN):
+        outer, columns[0] = stage.split(over[-1], lanes if is_wide else _RUN)
+        if is_wide and rows:
+            columns.insert(0, outer)
+        else:
+            rows.append(outer)
+    reorder(stage, [*tiles, *rows, *columns, *copying])
+    if is_wide:
+        stage.vectorize(columns[-1])
+    elif isinstance(last := _scatter(node).stops[-1], Const) and last.value <= 4 and rows:
+        stage.unroll(columns[-1])
+    if tiles and group.is_parallel:
+        stage.parallel(tiles[0])
+    if copying and node.shape[-1] >= lanes and node.is_pure:
+        copying[-1], inner = stage.split(copying[-1], lanes)
+        stage.vectorize(inner)
+    if copying and not tiles and machine.is_far(math.prod(node.shape) * node.element_bytes):
+        stage.parallel(copying[0])
+    return Nest(stage, [*tiles, *rows], [], [])

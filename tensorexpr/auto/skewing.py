@@ -1,0 +1,153 @@
+"""Recurrences whose loops are skewed: time tiles for stencils, and wavefronts for sweeps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
+from ..tensor.axis import IterVar
+from .choices import Choices
+from .graph import StageNode
+from .loops import reorder
+from .machine import WORTH_THREADS, Machine
+
+_STEEPEST = 8
+_FEWEST_STEPS = 4
+_TILE_STEPS = {1: 64, 2: 16, 3: 6}
+"""By the number of dimensions of a step. A tile's halo grows with each."""
+_ROW_BYTES = 4096
+_JAMMED_ROWS = 4
+
+Plan: TypeAlias = Callable[[], None]
+
+
+def skewed_plan(node: StageNode, machine: Machine, choices: Choices) -> Plan | None:
+    """The calls that schedule it, if they are of this kind."""
+    waits = node.waits
+    if waits is None or waits.has_cells or not node.is_pure or not (carrying := waits.carrying):
+        return None
+    if carrying[-2:] == [node.rank - 2, node.rank - 1]:
+        return _Sweep(node, machine, choices).plan()
+    return _TimeTiles(node, machine, choices).plan() if len(carrying) == 1 else None
+
+
+class _Skewing:
+    def __init__(self, node: StageNode, machine: Machine, choices: Choices) -> None:
+        assert node.waits is not None and node.waits.carrying
+        self._node, self._machine, self._choices = node, machine, choices
+        self._waits, self._carrying = node.waits, node.waits.carrying
+        self._stage, self._axes = node.stage, node.op.axis
+        self._lanes = machine.lanes(node.itemsize)
+
+
+class _Sweep(_Skewing):
+    """Each element needs its neighbours along both the last axes, but none on its diagonal."""
+
+    def plan(self) -> Plan | None:
+        node, (*outer, row, column) = self._node, self._carrying
+        least, _ = self._waits.span(column, level=outer, apart=[row])
+        if least is None or least < -_STEEPEST or min(node.shape[-2:]) < 2 * self._lanes:
+            return None
+        # An argument cannot be stored along its diagonals, and vectors would go lane by lane.
+        if self._choices.flag(node.number, "wavefront", not node.is_pinned):
+            return partial(self._wavefront, max(1 - least, 1))
+        return partial(self._jam, max(1 - least, 1))
+
+    def _outer_loops(self) -> None:
+        free = [at for at in sorted(self._waits.free) if self._node.shape[at] > 1]
+        rest = [at for at in range(self._node.rank - 2) if at not in (*free, *self._carrying)]
+        order = [*free, *self._carrying[:-2], *rest]
+        reorder(self._stage, [self._axes[at] for at in order])
+        if free and math.prod(self._node.shape) > WORTH_THREADS:
+            self._stage.parallel(self._axes[free[0]])
+
+    def _wavefront(self, slope: int) -> None:
+        self._outer_loops()
+        row, diagonal = self._stage.skew(self._axes[-2], self._axes[-1], slope)
+        self._stage.reorder(diagonal, row)
+        self._stage.vectorize(self._stage.split(row, self._lanes)[1])
+
+    def _jam(self, slope: int) -> None:
+        """A few rows, each behind the last, whose chains of operations overlap."""
+        self._outer_loops()
+        _, row = self._stage.split(self._axes[-2], _JAMMED_ROWS)
+        row, diagonal = self._stage.skew(row, self._axes[-1], slope)
+        self._stage.reorder(diagonal, row)
+        self._stage.unroll(row)
+
+
+class _TimeTiles(_Skewing):
+    """Parallelograms of several steps, which stay in cache. Their diagonals run in parallel."""
+
+    def plan(self) -> Plan | None:
+        node, (time,) = self._node, self._carrying
+        self._space = [at for at in range(node.rank) if at != time]
+        if time == node.rank - 1 or len(self._space) > max(_TILE_STEPS) or node.is_pinned:
+            return None
+        slopes = [self._slope(time, at) for at in self._space]
+        if None in slopes or not any(slopes) or node.shape[time] < _FEWEST_STEPS:
+            return None
+        step_bytes = math.prod(node.shape[at] for at in self._space) * node.element_bytes
+        if not self._choices.flag(node.number, "time_tiles", self._machine.is_far(step_bytes)):
+            return None
+        return partial(self._tile, time, [slope or 0 for slope in slopes], self._sizes(time))
+
+    def _slope(self, time: int, axis: int) -> int | None:
+        """How far a step reaches. It is negative if the axis must run the other way."""
+        least, most = self._waits.span(axis)
+        if least is None or most is None or (reach := max(-least, most)) > _STEEPEST:
+            return None
+        behind, ahead = self._waits.span(axis, level=[time])  # between tensors of one step
+        return (
+            None
+            if behind and ahead and behind < 0 < ahead
+            else -reach
+            if (behind or 0) < 0
+            else reach
+        )
+
+    def _sizes(self, time: int) -> list[int]:
+        """Of a tile: its steps, and then each other axis."""
+        node, pick, rank = (
+            self._node,
+            partial(self._choices.pick, self._node.number),
+            len(self._space),
+        )
+        count = -(-node.shape[time] // _TILE_STEPS[rank])
+        steps = pick("steps", -(-node.shape[time] // count), (2, 4, 8, 12, 16, 24, 32, 64))
+        width, most = node.shape[-1], _ROW_BYTES // node.element_bytes * (4 if rank == 1 else 1)
+        if width > 2 * most or rank == 1:
+            width = most // self._lanes * self._lanes or self._lanes
+        width = pick("width", width, (self._lanes << power for power in range(3, 10)))
+        rows = self._machine.caches.l2 // (4 * width * node.element_bytes)
+        side = max(round(rows ** (1 / max(rank - 1, 1))), 4)
+        sides = [pick(f"side{at}", side, (4, 8, 16, 32, 64, 128)) for at in range(rank - 1)]
+        return [steps, *sides, width]
+
+    def _tile(self, time: int, slopes: list[int], sizes: list[int]) -> None:
+        stage, shape = self._stage, self._node.shape
+        reorder(stage, [self._axes[at] for at in (time, *self._space)])
+        block, step = stage.split(self._axes[time], sizes[0])
+        tiles, inner = list[IterVar](), list[IterVar]()
+        for at, slope, size in zip(self._space, slopes, sizes[1:], strict=True):
+            loop = self._axes[at]
+            if size < shape[at] or not tiles:
+                loop = stage.reverse(loop) if slope < 0 else loop
+                if slope:  # along the lanes by whole vectors, so that those stay aligned
+                    by = (
+                        -(-abs(slope) // self._lanes) * self._lanes
+                        if at == self._space[-1]
+                        else abs(slope)
+                    )
+                    step, loop = stage.skew(step, loop, by)
+                outer, loop = stage.split(loop, size)
+                tiles.append(outer)
+            inner.append(loop)
+        stage.reorder(block, *tiles, step, *inner)
+        if len(tiles) > 1:
+            along, front = stage.skew(tiles[0], tiles[1], 1)
+            stage.reorder(front, along)
+            stage.parallel(along)
+        stage.vectorize(stage.split(inner[-1], self._lanes)[1])
