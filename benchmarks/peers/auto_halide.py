@@ -92,32 +92,38 @@ def contender(
 
     program = Translation(args)
     hl, output = program.hl, empty([int(extent) for extent in args[-1].shape])
-    target = hl.get_host_target()
-    key = Path(__file__).read_text(), next(fingerprints([args[-1].op], {})), threads, str(target)
-    digest = hashlib.sha256(repr((key, metadata.version("halide"))).encode()).hexdigest()
-    kept = cache_folder() / f"{scheduler}-{digest[:16]}.hlpipe"
+    key = Path(__file__).read_text(), next(fingerprints([args[-1].op], {}))
     arrays = [hl.Buffer(array) for array in (*inputs, output)]
-    try:
-        if not kept.exists():  # the search is slow
-            _search(program, scheduler, threads, kept)
-        parameters = {each.name(): each.parameter() for each in program.inputs}
-        pipeline = hl.deserialize_pipeline(str(kept), parameters)
-        # A first run with the checks on, because an autoscheduler's result can fail them.
-        pipeline.compile_to_callable(program.inputs, target)(*arrays)
-        unchecked = target.with_feature(hl.TargetFeature.NoAsserts)
-        kernel = pipeline.compile_to_callable(program.inputs, unchecked)
-    except hl.HalideError as error:
-        raise Unavailable(" ".join(str(error).split())) from None
+    kernel = scheduled(hl, program.output, program.inputs, arrays, scheduler, threads, key)
     return Contender(f"Halide, {scheduler}", lambda: kernel(*arrays), output)
 
 
-def _search(program: Translation, scheduler: str, threads: int, kept: Path) -> None:
-    hl = program.hl
+def scheduled(
+    hl: Any, output: Any, inputs: Any, arrays: Any, scheduler: str, threads: int, key: object
+) -> Any:
+    """What an autoscheduler makes of a pipeline. The search is slow, so it is kept under `key`."""
+    target = hl.get_host_target()
+    identity = repr((key, threads, str(target), metadata.version("halide")))
+    kept = (
+        cache_folder() / f"{scheduler}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.hlpipe"
+    )
+    try:
+        if not kept.exists():
+            _search(hl, output, scheduler, threads, kept)
+        pipeline = hl.deserialize_pipeline(str(kept), {i.name(): i.parameter() for i in inputs})
+        # A first run with the checks on, because an autoscheduler's result can fail them.
+        pipeline.compile_to_callable(inputs, target)(*arrays)
+        return pipeline.compile_to_callable(inputs, target.with_feature(hl.TargetFeature.NoAsserts))
+    except hl.HalideError as error:
+        raise Unavailable(" ".join(str(error).split())) from None
+
+
+def _search(hl: Any, output: Any, scheduler: str, threads: int, kept: Path) -> None:
     plugins = Path(hl.__file__).parent.glob(f"lib*/libautoschedule_{scheduler.lower()}.*")
     if (plugin := next(plugins, None)) is None:
         raise Unavailable(f"this build of Halide has no {scheduler}")
     hl.load_plugin(str(plugin))
-    pipeline = hl.Pipeline(program.output)
+    pipeline = hl.Pipeline(output)
     options = hl.AutoschedulerParams(scheduler, {"parallelism": str(threads)})
     pipeline.apply_autoscheduler(hl.get_host_target(), options)
     hl.serialize_pipeline(pipeline, str(partial := kept.with_suffix(".partial")))

@@ -19,7 +19,9 @@ _HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 
 def set_environment(threads: int) -> None:
     """For the processes started from now on: libraries read these as they load."""
-    os.environ.update(dict.fromkeys((*_THREAD_COUNTS, "MKL_NUM_THREADS"), str(threads)))
+    os.environ.update(
+        dict.fromkeys((*_THREAD_COUNTS, "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), str(threads))
+    )
     # Spin for 2**24 cycles, not 2**28: ample between two calls, and a short wait after a turn.
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "24"
     for variable in _HANDICAPS:

@@ -119,7 +119,9 @@ def _declare(
         name, t = names.fresh(param.name), Type.stored(param.dtype)
         scope[param] = Value(name, t)
         return Parameter(
-            f"{'' if param in function.outputs else 'const '}{c.type(t)} *", name, param.may_alias
+            f"{'' if param in function.outputs else 'const '}{c.type(t)} *",
+            name,
+            function.may_alias(param),
         )
     var = param.var if isinstance(param, Scalar) else param
     name, t = names.fresh(var.name), Type.held(var.dtype)

@@ -232,7 +232,8 @@ class Statements:
             name, t = self._scope[named]
             if isinstance(named, Buffer) and named not in self._registers:
                 const = "" if named in written and named not in self._inputs else "const "
-                yield f"{const}{c.type(t)} *{'' if named.may_alias else 'restrict '}{name}", name
+                restrict = "" if self._function.may_alias(named) else "restrict "
+                yield f"{const}{c.type(t)} *{restrict}{name}", name
             elif named in written:
                 self._scope[named] = Value(f"(*{name})", t)
                 yield f"{c.type(t)} *{name}", f"&{name}"

@@ -22,6 +22,7 @@ MOST_VECTORS = 8
 """A wider block is a loop over vectors."""
 _ROWS_TO_REPAY_TRANSPOSING = 12
 _LONGEST_PERIOD = 4
+JAMMED_ROWS = 4
 _CHAINS = 6
 """The rows of a recurrence along rows that run side by side, each waiting for its last result."""
 
@@ -80,10 +81,19 @@ def outline(node: StageNode, box: Sequence[int], machine: Machine) -> RegisterTi
     lanes = machine.lanes(node.itemsize)
     box = one_step(node, box)
     axes = [axis for axis, extent in enumerate(box) if extent > 1]
-    if not node.is_pure or node.is_scatter or any(loop >= node.rank for loop in node.ragged):
+    if (
+        not node.is_pure
+        or node.is_scatter
+        or node.jammed in node.ragged
+        or any(loop >= node.rank for loop in node.ragged)
+    ):
         return RegisterTile(Style.SCALAR)
     if axes and max(node.steps[1], default=-1) > axes[-1]:
         return RegisterTile(Style.SCALAR, column=axes[-1], columns=min(_CHAINS, box[axes[-1]]))
+    if node.jammed is not None:
+        if not (node.reducer and node.is_orderless and node.reduce_extents[-1] >= lanes):
+            return RegisterTile(Style.SCALAR, column=node.jammed, columns=JAMMED_ROWS)
+        return RegisterTile(Style.ALONG, lanes, None, node.jammed, along=len(node.ranges) - 1)
     extents = [*box, *node.reduce_extents]
     loops = [axis for axis in axes[-1:] if axis not in node.ragged]
     # Each lane of a loaded range is tested by itself, which only much arithmetic repays.

@@ -108,7 +108,9 @@ class Grouper:
     ) -> None:
         self._graph, self._node, self._box, self._machine = graph, node, box, machine
         self._is_outermost = is_outermost
-        self._uncut = node.whole if node.is_scatter else frozenset(node.steps[1])
+        self._uncut = (
+            node.whole if node.is_scatter or node.jammed is not None else frozenset(node.steps[1])
+        )
         self._is_far = machine.is_far(math.prod(box) * node.element_bytes)
         self._work = work(node, box, machine)
         self._producers = self._joinable(free)
@@ -166,7 +168,7 @@ class Grouper:
         widths = [1 if column is None else box[column]]
         if column is not None and single is not None:
             widths = [min(block.columns, box[column])]
-        elif column is not None and self._is_outermost:
+        elif column is not None and self._is_outermost and column not in self._uncut:
             sizes = _sizes(box[column], block.columns, threads)
             is_line = math.prod(box) == box[column] or self._node.depth > LONGEST_WINDOW
             has_strips = self._uncut or any(each.waits for each in self._producers)

@@ -133,6 +133,10 @@ class StageNode:
         return self.waits.steps
 
     @property
+    def jammed(self) -> int | None:
+        return self.waits.jammed if self.waits else None
+
+    @property
     def host(self) -> Stage | None:
         """The recurrence whose cells alone may join its tiles, if those lie within one step."""
         return self.stage if self.waits and self.steps[0] else self.scan
@@ -460,7 +464,7 @@ def _cost(value: Expr) -> float:
 
 
 def _can_inline(node: StageNode, uses: _Uses) -> bool:
-    if node.is_pinned or not (node.op.is_plain and node.is_pure):
+    if node.is_pinned or node.reducer or not (node.op.is_plain and node.is_pure):
         return False
     copies = uses.total()
     return copies * len(node.accesses) <= _MOST_READS and all(

@@ -6,14 +6,16 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+from ..ir import dtypes
 from ..ir.expr import Const, Expr
+from ..ir.memory import ALIGNMENT
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp
 from .blocks import MOST_VECTORS, RegisterTile, Style
 from .fusion import Granularity, Group
-from .graph import Graph
-from .machine import Machine
+from .graph import Graph, StageNode
+from .machine import L1_WAY_BYTES, Machine
 
 Place: TypeAlias = tuple[Stage, IterVar]
 """A loop to compute a stage at."""
@@ -73,12 +75,14 @@ def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machin
             counts.append(-(-box[at] // size))
             if size == 1:
                 continue
-        if step > 1 and size <= step and (is_cut or fits):
+        if step > 1 and size <= step and (is_cut or fits) and at != node.jammed:
             inner[at] = rest
         elif step > 1:
             within[at], inner[at] = stage.split(rest, step)
         else:
             within[at] = rest
+    if node.jammed is not None:
+        before.insert(-1, within.pop(node.jammed))
     rows = [loop for at, loop in within.items() if at not in (block.row, block.column)]
     rows += [within[at] for at in (block.row,) if at in within]
     columns = [within[at] for at in (block.column,) if at in within]
@@ -95,6 +99,8 @@ def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machin
         tiles[:count] = [stage.fuse(*tiles[:count]) if count > 1 else tiles[0]]
         stage.parallel(tiles[0])
     tiles[:0] = before
+    if len(before) == 1 and node.waits and not (after or node.is_pinned or node.waits.has_cells):
+        stagger(node, node.steps[0][0])
     if block.channels > 1:
         column, channel = sorted(inner)[-2:]
         inner[column] = stage.fuse(inner[column], inner.pop(channel))
@@ -115,6 +121,16 @@ def fill_lanes(stage: Stage, loop: IterVar, block: RegisterTile) -> list[IterVar
     loops = [*stage.split(loop, block.lanes)] if is_wide else [loop]
     stage.vectorize(loops[-1])
     return loops
+
+
+def stagger(node: StageNode, time: int) -> None:
+    """Keeps the rows and the steps of a recurrence from falling in the same sets of a cache."""
+    itemsize = min(dtypes.itemsize(tensor.dtype) for tensor in node.op.outputs)
+    line, page = ALIGNMENT // itemsize, L1_WAY_BYTES // itemsize
+    if time < node.rank - 2 and node.shape[-1] >= 8 * line:
+        node.stage.storage_align(node.op.axis[-2], 2 * line, line)
+    if math.prod(node.shape[time + 1 :]) >= 8 * page:
+        node.stage.storage_align(node.op.axis[time], page, page // 2)
 
 
 def _is_at_most(extent: Expr, limit: int) -> bool:

@@ -10,11 +10,12 @@ from ..codegen.runtime.threads import thread_count
 from ..codegen.target import Target, resolve_target
 from ..driver import collector_paused
 from ..ir.expr import Expr, lift
+from ..ir.memory import ALIGNMENT
 from ..schedule.schedule import Schedule, create_schedule
 from ..tensor.sizes import given_sizes
 from ..tensor.tensor import Operation
 from .accesses import Index, own_index
-from .blocks import LONGEST_WINDOW, RegisterTile, Style, choose_block, outline
+from .blocks import JAMMED_ROWS, LONGEST_WINDOW, RegisterTile, Style, choose_block, outline
 from .choices import Choices
 from .footprints import Footprints
 from .fusion import Alone, Granularity, Group, Grouper, is_worth_threads
@@ -154,7 +155,10 @@ class _Scheduler:
             schedule.rfactor(node.op.output(0), outer)
 
     def _set_box(self, node: StageNode, box: tuple[int, ...]) -> None:
-        self._boxes[node] = tuple(1 if at in node.steps[0] else n for at, n in enumerate(box))
+        step = dict.fromkeys(node.steps[0], 1)
+        if node.jammed is not None:
+            step[node.jammed] = 1 if node.jammed in node.ragged else JAMMED_ROWS
+        self._boxes[node] = tuple(step.get(at, n) for at, n in enumerate(box))
 
     def _place_cell(self, node: StageNode) -> None:
         """A whole step at a time. By default it would go as far in as its indices do."""
@@ -242,6 +246,8 @@ class _Scheduler:
         is_final = node.stage.is_output and not node.waits
         if block.style is Style.ACROSS and machine.is_far(size) and is_final:
             pays = size > 8 * machine.caches.l2 and not node.readers and not node.scan
+            # A line that takes both kinds of store costs several times as much.
+            pays &= node.rank == 1 or node.shape[-1] * node.element_bytes % ALIGNMENT == 0
             if self._choices.flag(node.number, "stream", pays):
                 node.stage.stream_stores()
         far = dict.fromkeys(

@@ -8,17 +8,18 @@ from functools import partial
 from typing import TypeAlias
 
 from ..tensor.axis import IterVar
+from .blocks import JAMMED_ROWS, padded
 from .choices import Choices
 from .graph import StageNode
-from .loops import reorder
+from .loops import reorder, stagger
 from .machine import WORTH_THREADS, Machine
 
 _STEEPEST = 8
 _FEWEST_STEPS = 4
-_TILE_STEPS = {1: 64, 2: 16, 3: 6}
+_TILE_STEPS = {1: 32, 2: 12, 3: 12}
 """By the number of dimensions of a step. A tile's halo grows with each."""
-_ROW_BYTES = 4096
-_JAMMED_ROWS = 4
+_ROW_BYTES = 16384
+_PLANES = 2
 
 Plan: TypeAlias = Callable[[], None]
 
@@ -72,14 +73,14 @@ class _Sweep(_Skewing):
     def _jam(self, slope: int) -> None:
         """A few rows, each behind the last, whose chains of operations overlap."""
         self._outer_loops()
-        _, row = self._stage.split(self._axes[-2], _JAMMED_ROWS)
+        _, row = self._stage.split(self._axes[-2], JAMMED_ROWS)
         row, diagonal = self._stage.skew(row, self._axes[-1], slope)
         self._stage.reorder(diagonal, row)
         self._stage.unroll(row)
 
 
 class _TimeTiles(_Skewing):
-    """Parallelograms of several steps, which stay in cache. Their diagonals run in parallel."""
+    """Parallelograms of several steps, which stay in cache. Each thread follows another's steps."""
 
     def plan(self) -> Plan | None:
         node, (time,) = self._node, self._carrying
@@ -92,7 +93,8 @@ class _TimeTiles(_Skewing):
         step_bytes = math.prod(node.shape[at] for at in self._space) * node.element_bytes
         if not self._choices.flag(node.number, "time_tiles", self._machine.is_far(step_bytes)):
             return None
-        return partial(self._tile, time, [slope or 0 for slope in slopes], self._sizes(time))
+        known = [slope or 0 for slope in slopes]
+        return partial(self._tile, time, known, self._sizes(time, is_row_whole=known[-1] < 0))
 
     def _slope(self, time: int, axis: int) -> int | None:
         """How far a step reaches. It is negative if the axis must run the other way."""
@@ -108,46 +110,39 @@ class _TimeTiles(_Skewing):
             else reach
         )
 
-    def _sizes(self, time: int) -> list[int]:
+    def _sizes(self, time: int, is_row_whole: bool) -> list[int]:
         """Of a tile: its steps, and then each other axis."""
-        node, pick, rank = (
-            self._node,
-            partial(self._choices.pick, self._node.number),
-            len(self._space),
-        )
-        count = -(-node.shape[time] // _TILE_STEPS[rank])
-        steps = pick("steps", -(-node.shape[time] // count), (2, 4, 8, 12, 16, 24, 32, 64))
-        width, most = node.shape[-1], _ROW_BYTES // node.element_bytes * (4 if rank == 1 else 1)
-        if width > 2 * most or rank == 1:
-            width = most // self._lanes * self._lanes or self._lanes
-        width = pick("width", width, (self._lanes << power for power in range(3, 10)))
-        rows = self._machine.caches.l2 // (4 * width * node.element_bytes)
-        side = max(round(rows ** (1 / max(rank - 1, 1))), 4)
-        sides = [pick(f"side{at}", side, (4, 8, 16, 32, 64, 128)) for at in range(rank - 1)]
-        return [steps, *sides, width]
+        node, machine, rank = self._node, self._machine, len(self._space)
+        pick = partial(self._choices.pick, node.number)
+        blocks = padded(-(-node.shape[time] // _TILE_STEPS[rank]), machine.threads)
+        steps = pick("steps", max(-(-node.shape[time] // blocks), 2), (2, 4, 8, 12, 16, 32, 64))
+        width, most = node.shape[-1], _ROW_BYTES // node.element_bytes
+        if rank == 1 or (width > most and not is_row_whole):
+            pieces = -(-width // most)
+            width = padded(-(-width // pieces), self._lanes)
+        width = pick("width", width, (self._lanes << power for power in range(5, 11)))
+        rows = max(machine.caches.l2 // (4 * width * node.element_bytes), 4)
+        sides = [rows][: rank - 1] if rank < 3 else [_PLANES, max(rows // (2 * _PLANES), 4)]
+        options = (2, 4, 8, 16, 32, 64, 128)
+        return [steps, *(pick(f"side{at}", n, options) for at, n in enumerate(sides)), width]
 
     def _tile(self, time: int, slopes: list[int], sizes: list[int]) -> None:
-        stage, shape = self._stage, self._node.shape
+        stage, shape, step = self._stage, self._node.shape, self._axes[time]
         reorder(stage, [self._axes[at] for at in (time, *self._space)])
-        block, step = stage.split(self._axes[time], sizes[0])
         tiles, inner = list[IterVar](), list[IterVar]()
         for at, slope, size in zip(self._space, slopes, sizes[1:], strict=True):
             loop = self._axes[at]
             if size < shape[at] or not tiles:
                 loop = stage.reverse(loop) if slope < 0 else loop
                 if slope:  # along the lanes by whole vectors, so that those stay aligned
-                    by = (
-                        -(-abs(slope) // self._lanes) * self._lanes
-                        if at == self._space[-1]
-                        else abs(slope)
-                    )
+                    by = padded(abs(slope), self._lanes if at == self._space[-1] else 1)
                     step, loop = stage.skew(step, loop, by)
                 outer, loop = stage.split(loop, size)
                 tiles.append(outer)
             inner.append(loop)
-        stage.reorder(block, *tiles, step, *inner)
-        if len(tiles) > 1:
-            along, front = stage.skew(tiles[0], tiles[1], 1)
-            stage.reorder(front, along)
-            stage.parallel(along)
+        block, step = stage.split(step, sizes[0])
+        block, front = stage.skew(block, tiles[0], 1)
+        stage.reorder(front, block, *tiles[1:], step, *inner)
+        stage.parallel(block)
         stage.vectorize(stage.split(inner[-1], self._lanes)[1])
+        stagger(self._node, time)

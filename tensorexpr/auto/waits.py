@@ -83,9 +83,27 @@ class Waits:
             left = [replace(each, pairs=each.pairs & level) for each in left]
 
     @cached_property
+    def jammed(self) -> int | None:
+        """A carrying axis of which a few positions can go through the next and last one together.
+
+        Their cells can then share what they read, as the rows of a Cholesky factor do.
+        """
+        if not self.has_cells or len(carrying := self.carrying or []) != len(self._distances):
+            return None
+        if len(carrying) < 2:
+            return None
+        *outer, row, column = carrying
+        least, _ = self.span(column, level=outer)
+        nearest, _ = self.span(column, level=outer, cells=True)
+        is_single = len(self._both.stage.tensors) == 1
+        return (
+            row if is_single and least is not None and least >= 0 and (nearest or 0) > 0 else None
+        )
+
+    @cached_property
     def steps(self) -> tuple[list[int], list[int]]:
         """The carrying axes that must stand outside the tiles of the others, and the rest."""
-        carrying = self.carrying or []
+        carrying = [at for at in self.carrying or [] if at != self.jammed]
         bound = [at for at in range(len(self._distances)) if at not in (*carrying, *self.free)]
         count = len(carrying)
         while count and not self.has_cells:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple, TypeAlias
 
 from . import dtypes
@@ -36,8 +36,6 @@ class Buffer:
     copy_of: Buffer | None = None
     """The buffer of the loop nest that a pass replaced with this one."""
     packing: Packing | None = None
-    may_alias: bool = False
-    """Whether it is an argument that a caller may pass twice, to work in place."""
 
     @property
     def original(self) -> Buffer:
@@ -45,7 +43,7 @@ class Buffer:
 
     def reshaped(self, shape: tuple[Expr, ...]) -> Buffer:
         """A new buffer that stands for this one."""
-        return replace(self, shape=shape, copy_of=self.original, packing=None)
+        return Buffer(self.name, self.dtype, shape, self.lanes, self.original)
 
     @property
     def size(self) -> Expr:

@@ -147,6 +147,9 @@ class Function:
     in_place: tuple[tuple[Buffer, Buffer], ...] = ()
     """Each output with each input whose array it may be."""
 
+    def may_alias(self, buffer: Buffer) -> bool:
+        return any(buffer in pair for pair in self.in_place)
+
     def __str__(self) -> str:
         return as_text(self)
 

@@ -34,10 +34,7 @@ class Storage:
                 shape = (*layout.shape, *shape[len(self._schedule.stage_of[tensor].point) :])
             if packing := tensor.op.packing if isinstance(tensor.op, PlaceholderOp) else None:
                 packing = packing._replace(extents=tuple(map(self._schedule.size, packing.extents)))
-            may_alias = any(tensor is each for pair in self._bounds.in_place for each in pair)
-            self._buffers[tensor] = Buffer(
-                tensor.name, tensor.dtype, shape, packing=packing, may_alias=may_alias
-            )
+            self._buffers[tensor] = Buffer(tensor.name, tensor.dtype, shape, packing=packing)
         return self._buffers[tensor]
 
     def replace(self, buffers: Mapping[Buffer, Buffer]) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import chain
 from typing import Any
 
 from ..bounds.sets.analyzer import Analyzer
@@ -61,7 +62,7 @@ def outline(function: Function, assumptions: Sequence[Expr]) -> tuple[Function, 
 class _Outliner:
     def __init__(self, function: Function, assumptions: Sequence[Expr]) -> None:
         self.groups: dict[str, Group] = {}
-        self._inputs = set(function.params) - function.outputs
+        self._inputs, self._in_place = set(function.params) - function.outputs, function.in_place
         self._assumptions = {fact: set(variables(fact)) for fact in assumptions}
         self._analyzer = Analyzer().assuming(all_of(assumptions))
         self._definitions: dict[Var, Let] = {}
@@ -99,7 +100,10 @@ class _Outliner:
             return part
         facts = all_of(fact for fact, named in self._assumptions.items() if named <= used)
         written = written_buffers(body, self._inputs)
-        key, objects = serialize([body, facts], lambda value: _structure(value, written))
+        in_place = tuple(pair for pair in self._in_place if body.symbols.issuperset(pair))
+        key, objects = serialize(
+            [body, facts, *chain(*in_place)], lambda value: _structure(value, written)
+        )
         buffers = [each for each in objects if isinstance(each, Buffer)]
         own = {s.buffer for s in walk(body) if isinstance(s, Allocate)}
         passed = [buffer for buffer in buffers if buffer not in own]
@@ -107,7 +111,7 @@ class _Outliner:
         if key not in self.groups:
             params: list[Buffer | Scalar] = [*passed, *(Scalar(v, v.dtype) for v in scalars)]
             name, outputs = f"group{len(self.groups) + 1}", frozenset(written - own)
-            function = Function(name, tuple(params), (), outputs, body)
+            function = Function(name, tuple(params), (), outputs, body, in_place=in_place)
             self.groups[key] = Group(function, facts, size, [])
         group = self.groups[key]
         group.buffers.append(buffers)
@@ -180,7 +184,7 @@ def _structure(value: Any, written: set[Buffer]) -> Sequence[Any]:
     if isinstance(value, Node):
         return type(value).__name__, *value.fields()
     if isinstance(value, Buffer):
-        return "buffer", value.dtype, value.shape, value.lanes, value in written, value.may_alias
+        return "buffer", value.dtype, value.shape, value.lanes, value in written
     if isinstance(value, Failure):  # it names its stage, and its values are the caller's
         return "failure", id(value)
     if isinstance(value, CallSite):

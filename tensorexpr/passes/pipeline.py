@@ -31,6 +31,7 @@ from .vector.align_loads import align_loads
 from .vector.dot_products import form_dot_products
 from .vector.legalize import legalize_vectors
 from .vector.reductions import split_reductions
+from .vector.scatter_indices import batch_indices
 from .vector.vectorize import vectorize
 
 Trace = Callable[[str, Function], None]
@@ -79,6 +80,7 @@ PASSES: list[tuple[str, Pass]] = [
         "split_reductions",
         _on_body(lambda body, c: split_reductions(body, c.vector_bytes, c.strict_fp)),
     ),
+    ("batch_indices", _plain(batch_indices)),
     # While each vectorized loop is still whole.
     ("unfuse_vectors", _on_body(lambda body, c: unfuse_vectors(body, c.analyzer))),
     # Before partition, which then sees the vectors that the machine really has.

@@ -114,7 +114,7 @@ def test_a_stage_in_a_scan_covers_one_step():
     copy = s.cache_read(X, "local", update)
     s[copy].compute_at(s[update], s[update].split(update.op.axis[1], 4)[0])
     assert extents(s, copy) == [1, 4] and s[update].attach_type == 5
-    assert "for scan.idx in range(m - 1)" in str(ScheduleOps(s, InferBound(s)))
+    assert "for scan.idx in range(m)" in str(ScheduleOps(s, InferBound(s)))
 
 
 def test_normalize_gives_a_copy_with_inlining_done():

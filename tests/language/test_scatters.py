@@ -101,7 +101,7 @@ def test_threads_may_each_own_a_range_of_the_result():
 
 
 def test_indices_are_checked():
-    J = te.placeholder((5,), "int64", "I")
+    J = te.placeholder((5,), "int64", "J")
     H = ops.bincount(J, 4)
     kernel = tx.build(te.create_schedule(H.op), [J, H])
     for bad in (4, -1, 1 << 40):

@@ -16,10 +16,8 @@ from tests.support.te_checks import (
 )
 
 
-def test_a_reduction_is_the_whole_body():
+def test_a_start_value_is_no_formula():
     A, _, k, _ = row_sums(2, 3)
-    with refused("whole body", "stage of its own"):
-        te.compute((2,), lambda i: te.sum(A[i, k], axis=k) + 1)
     with refused("init=", "constant or one element"):
         te.sum(A[0, k], axis=k, init=A[0, 0] + 1)
 

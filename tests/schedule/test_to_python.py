@@ -103,4 +103,4 @@ def test_every_primitive_of_a_stage_is_recorded():
     methods = dict(inspect.getmembers(te.Stage, inspect.isfunction))
     unrecorded = {n for n, m in methods.items() if n[0] != "_" and not hasattr(m, "__wrapped__")}
     # transform_layout is recorded further in, once its function is traced.
-    assert unrecorded == {"position", "restart", "same_as", "transform_layout"}
+    assert unrecorded == {"loop", "position", "restart", "same_as", "transform_layout"}

@@ -55,8 +55,8 @@ def test_several_values_share_one_operation():
     assert half.op is sign.op and half.op.num_outputs == 2
     assert_computes(schedule_of(half), [A, half, sign], [a], a / 2, a < 0)
     k = te.reduce_axis((0, 5))
-    with refused("one call of a reducer"):
-        te.compute((), lambda: (te.sum(A[k], k), te.max(A[k], k)))
+    both = te.compute((), lambda: (te.sum(A[k], k), te.max(A[k], k)))
+    assert_computes(schedule_of(*both), [A, *both], [a], np.array(a.sum()), np.array(a.max()))
 
 
 def test_an_operation_tells_what_it_reads_and_loops_over():

@@ -8,8 +8,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...ir import dtypes
-from ...ir.arith.polynomial import ceil_div, normalize
-from ...ir.expr import Const, Expr, Var, index, maximum, mentions, minimum
+from ...ir.arith.polynomial import ceil_div, constant_stride, normalize
+from ...ir.expr import Binary, Const, Expr, Var, index, maximum, mentions, minimum
+from ...ir.node import EFFECT
 from ...ir.stmt import (
     Allocate,
     Block,
@@ -48,7 +49,7 @@ def legalize_vectors(body: Stmt, vector_bytes: int) -> Stmt:
         loop = replace(loop, body=inside)
         if loop.kind != "vectorized":
             return loop
-        return _fit(loop, max(vector_bytes // _element_bytes(loop), 1))
+        return _fit(_ascending(loop), max(vector_bytes // _element_bytes(loop), 1))
 
     return visit(body, may_fork=True)
 
@@ -70,6 +71,25 @@ def _settle_kind(loop: For, may_fork: bool) -> For:
             return replace(loop, kind="unrolled")
         return replace(loop, kind="serial", width=None)
     return loop
+
+
+def _ascending(loop: For) -> For:
+    """Turns around the lanes of a loop that writes from right to left, which spares shuffles."""
+    stores = (each for each in walk(loop.body) if isinstance(each, Store))
+    strides = {(constant_stride(each.indices[0], loop.var) or (0,))[0] for each in stores}
+    if strides != {-1} or EFFECT in loop.body.symbols:
+        return loop
+    width = index(_width(loop))
+    body = specialize(loop.body, {loop.var: normalize(width - 1 - loop.var)})
+    return replace(loop, start=_from(width, loop.stop), stop=_from(width, loop.start), body=body)
+
+
+def _from(total: Expr, part: Expr) -> Expr:
+    """`total - part`, with any min or max outermost, where partitioning looks for it."""
+    if isinstance(part, Binary) and part.op in ("min", "max"):
+        sides = (_from(total, side) for side in part.operands)
+        return normalize(Binary("max" if part.op == "min" else "min", *sides))
+    return normalize(total - part)
 
 
 def _width(loop: For) -> int:

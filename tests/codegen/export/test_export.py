@@ -113,7 +113,7 @@ def test_a_damaged_or_missing_file_is_refused_by_name(folder, suffix, damage):
 @pytest.mark.parametrize(
     "changes, message",
     [
-        ({"version": 2, "parameters": None}, "version 2, which is newer .* Upgrade"),
+        ({"version": 3, "parameters": None}, "version 3, which is newer .* Upgrade"),
         ({"version": "1"}, "damaged: its version is '1'"),
         ({"format": "other"}, "not the manifest of a tensorexpr kernel"),
         ({"target": "-O0"}, "damaged: there is no target"),
