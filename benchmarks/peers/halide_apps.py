@@ -192,7 +192,7 @@ def camera(raw: Any) -> Any:
         return _func((x, y), hl.i16(value))
 
     def mean(a: Any, b: Any) -> Any:
-        return hl.cast(hl.Expr(a).type(), (hl.i32(a) + b + 1) // 2)
+        return hl.cast((a + b).type(), (hl.i32(a) + b + 1) // 2)
 
     def smoother(a: Any, b: Any, c: Any, d: Any, first: Any, second: Any) -> Any:
         return hl.select(hl.abs(a - b) < hl.abs(c - d), first, second)
