@@ -17,8 +17,6 @@ from ..order.scatters import Collisions, scattering_depth
 from ..sets.space import Set, Space, TooHard
 from .proofs import Findings, require
 
-_UNORDERED = ("parallel", "vectorized")
-
 
 def check_recurrence(
     dependences: Dependences, findings: Findings, bounds: StageBounds
@@ -83,10 +81,10 @@ class _Explanation:
         reader, source, sizes = self._elements(pairs)
         reads = f"{reader} {'reads' if self._both.is_exact else 'may read'} {source}{sizes}"
         loop = None if position is None else stage.loops[position]
-        if loop is not None and loop.kind in _UNORDERED:
+        if loop is not None and loop.out_of_order:
             return (
-                f"stage {stage.name}: axis {loop.axis.name} cannot be {loop.kind}: {reads}, which "
-                f"another of its iterations computes. {self._for_unordered()}"
+                f"stage {stage.name}: axis {loop.axis.name} cannot be {loop.out_of_order}: "
+                f"{reads}, which another of its iterations computes. {self._for_unordered()}"
             )
         if not stage.body and self._is_of_time(loop):
             return (
@@ -153,7 +151,7 @@ def check_scatter(domains: Domains, findings: Findings, bounds: StageBounds) -> 
     assert stage.scatter is not None
     loops = stage.loops[: scattering_depth(stage)]
     is_ordered = stage.scatter.overwrites
-    if not (is_ordered or any(loop.kind in _UNORDERED for loop in loops)):
+    if not (is_ordered or any(loop.out_of_order for loop in loops)):
         return
     try:
         with space.budget():
@@ -162,8 +160,7 @@ def check_scatter(domains: Domains, findings: Findings, bounds: StageBounds) -> 
             faults = [
                 (loop, step.inverted)
                 for loop, step in zip(loops, order.steps(both.pairs, len(loops)), strict=True)
-                if (is_ordered or loop.kind in _UNORDERED)
-                and not domains.sizes.is_empty(step.inverted)
+                if (is_ordered or loop.out_of_order) and not domains.sizes.is_empty(step.inverted)
             ]
     except TooHard:
         findings.diagnostics.append(_too_intricate(bounds))
@@ -176,13 +173,14 @@ def check_scatter(domains: Domains, findings: Findings, bounds: StageBounds) -> 
             f"to one element{example.sizes}"
         )
         outside = "split a dimension of the result, and reorder that outside the domain"
-        if loop.kind not in _UNORDERED:
+        if not loop.out_of_order:
             text = f"reaches the later first, though {clash} and the last write is to stay. Keep "
             text += "the domain's order, or give the scatter a reducer"
         elif is_ordered:
-            text = f"cannot be {loop.kind}: {clash}. Leave it serial, or {outside}"
+            text = f"cannot be {loop.out_of_order}: {clash}. Leave it serial, or {outside}"
         else:
-            text = f"cannot be {loop.kind}: {clash}. Use s.rfactor for private copies, or {outside}"
+            remedy = f"Use s.rfactor for private copies, or {outside}"
+            text = f"cannot be {loop.out_of_order}: {clash}. {remedy}"
         findings.diagnostics.append(
             ScheduleError(f"stage {stage.name}: axis {loop.axis.name} {text}.")
         )

@@ -62,7 +62,7 @@ class LoopOrder:
             keys, fact = self._keys(loop.axis, set(self._stage.leaves[position:]))
             first, second = zip(*keys, strict=True)
             late = precedes(second, first, or_equal=False)
-            if loop.kind in ("parallel", "vectorized"):
+            if loop.out_of_order:
                 late |= precedes(first, second, or_equal=False)
             known = space.where(normalize(fact))
             self._tests[position] = known & space.where(late), known & space.where(_equal(keys))

@@ -57,6 +57,15 @@ class Context:
         except TooHard:
             return condition_expr(self.space, required)
 
+    def tile_tests(self, required: Set, levels: Sequence[Level]) -> tuple[Expr, Expr]:
+        """That the loops `levels` reach a point of `required`, and that they reach no other."""
+        space, counters = self.space, [level.var for level in levels]
+        running = space.without(required, counters)
+        inside = Context(space, self.points.intersect(running))
+        ranges = space.all(in_shape((level.var,), (level.extent,)) for level in levels)
+        partial = space.without(inside.points.intersect(ranges).subtract(required), counters)
+        return self.guard(running), inside.guard(inside.points.subtract(partial))
+
     def pieces(self, level: Level, copies: int, is_strict: bool) -> list[LoopPiece]:
         """At most `copies` loops that reach the points of `level`.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -14,7 +14,7 @@ from ...ir.arith.inequalities import in_shape, within
 from ...ir.errors import LimitError
 from ...ir.expr import Expr, all_of, index
 from ...ir.node import substitute
-from ...schedule.frozen.stage import LoweredStage
+from ...schedule.frozen.stage import Loop, LoweredStage
 from ..infer.boxes import box_hull
 from ..inference import Bounds
 from .tabulation import IterationGrid, Table
@@ -42,19 +42,30 @@ class Snapshot:
 
 
 class Snapshots:
-    """The iterations of the loops around a stage, numbered in order."""
+    """The iterations of `loop`, which is the stage's own or its place, numbered in order."""
 
-    def __init__(self, bounds: Bounds, stage: LoweredStage, sizes: Mapping[Expr, Expr]) -> None:
-        self._bounds, self._stage, self._sizes = bounds, stage, sizes
-        tiles = Tiles(bounds, stage, stage.place, sizes)
-        self._extents, self._shape = tiles.extents, tiles.tensor_shape
+    def __init__(
+        self, bounds: Bounds, stage: LoweredStage, loop: Loop | None, sizes: Mapping[Expr, Expr]
+    ) -> None:
+        self._bounds, self.stage, self._loop, self._sizes = bounds, stage, loop, sizes
+        self._tiles = tiles = Tiles(bounds, stage, loop, sizes)
+        self._extents, self._ranges, self.loops = tiles.extents, tiles.tensor_ranges, tiles.loops
         self.extents, self.count = tuple(tiles.extents.values()), tiles.count
 
+    def worth_showing(self) -> Iterable[int]:
+        """The corners of a skewed grid of tiles are empty."""
+        numbers = range(self.count)
+        is_own = self._loop != self.stage.place
+        return filter(self._tiles.computed.is_filled, numbers) if is_own else numbers
+
     def at(self, number: int) -> Snapshot:
-        stage, bounds = self._stage, self._bounds
+        stage, bounds = self.stage, self._bounds
         grid = IterationGrid(bounds.space, self._extents, self._sizes, [number])
-        region = bounds[stage].region
-        read = region if stage.is_whole else bounds.required.needed(stage, stage.place)
+        region = read = bounds[stage].region
+        if self._loop != stage.place:
+            region = read = bounds.required.computed(stage, self._loop)
+        elif not stage.is_whole:
+            read = bounds.required.needed(stage, stage.place)
         declared = bounds.domains.declared(stage)
         needed, computed = (
             Table(grid, each.points.intersect(declared), stage.point) for each in (read, region)
@@ -69,17 +80,17 @@ class Snapshots:
         return Snapshot(values, view, needed.mask(0, view), computed.mask(0, view), box, window)
 
     def _view(self, hulls: Sequence[Sequence[range]]) -> tuple[range, ...]:
-        if math.prod(self._shape) <= _WHOLE_ELEMENTS:
-            return tuple(map(range, self._shape))
+        if math.prod(map(len, self._ranges)) <= _WHOLE_ELEMENTS:
+            return self._ranges
         view = []
-        for at, extent in enumerate(self._shape):
-            margin = _MARGIN * (at >= len(self._shape) - 2)
-            start = min((hull[at].start for hull in hulls), default=0)
-            stop = max((hull[at].stop for hull in hulls), default=1)
-            view.append(range(max(start - margin, 0), min(stop + margin, extent)))
+        for at, whole in enumerate(self._ranges):
+            margin = _MARGIN * (at >= len(self._ranges) - 2)
+            start = min((hull[at].start for hull in hulls), default=whole.start)
+            stop = max((hull[at].stop for hull in hulls), default=whole.start + 1)
+            view.append(range(max(start - margin, whole.start), min(stop + margin, whole.stop)))
         if (count := math.prod(map(len, view))) > MAX_ELEMENTS:
             raise LimitError(
-                f"stage {self._stage.name} spans {count:,} elements in one iteration, and a "
+                f"stage {self.stage.name} spans {count:,} elements in one iteration, and a "
                 f"picture holds at most {MAX_ELEMENTS:,}. "
                 "Use smaller sizes, or attach it further in."
             )
@@ -87,7 +98,7 @@ class Snapshots:
 
     def _window(self, values: Sequence[int], view: Sequence[range], box: Mask) -> Mask:
         """Where the buffer slides or follows data, its place is taken to be the box."""
-        stage, bounds = self._stage, self._bounds[self._stage]
+        stage, bounds = self.stage, self._bounds[self.stage]
         if bounds.layout is None:
             return np.ones_like(box)
         if private_depth(bounds) < len(stage.path):

@@ -34,7 +34,10 @@ class Tiles:
     ) -> None:
         self._bounds, self._sizes, self.stage, self._loop = bounds, sizes, stage, loop
         self.loops = (*loop.stage.path, *loop.stage.loops[: loop.position + 1]) if loop else ()
-        self.tensor_shape = tuple(map(self._number, bounds.schedule.shape(stage.tensors[0])))
+        self.tensor_ranges = tuple(
+            range(self._number(start), self._number(stop))
+            for start, stop in bounds.schedule.ranges(stage.tensors[0])
+        )
         self.extents = {
             each.var: (extents or {}).get(each) or self._extent(each) for each in self.loops
         }
@@ -51,11 +54,11 @@ class Tiles:
         return IterationGrid(self._bounds.space, self.extents, self._sizes)
 
     def _extent(self, loop: Loop) -> int:
-        return self._number(self._bounds[loop.stage].loop_ranges.tree.extent(loop.axis))
+        return max(self._number(self._bounds[loop.stage].loop_ranges.tree.extent(loop.axis)), 0)
 
     def _number(self, size: Expr) -> int:
         if isinstance(value := evaluate(size, self._sizes), int):
-            return max(value, 0)
+            return value
         if not self._bounds.space.is_invariant(value):
             raise ArgumentError(
                 f"stage {self.stage.name}: the number of iterations down to {self._loop} is known "

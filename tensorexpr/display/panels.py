@@ -18,7 +18,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from ..bounds.tables.snapshots import Mask, Snapshot
-from ..schedule.frozen.stage import LoweredStage
+from ..schedule.frozen.stage import Loop, LoweredStage
 from .palette import BLUE, INK, MUTED, PALE_AMBER, PALE_BLUE, PAPER, RED
 
 _UNTOUCHED = "#e9edf1"
@@ -44,14 +44,16 @@ class Picture(Figure):
         return image.getvalue()
 
 
-def draw(stage: LoweredStage, snapshots: Sequence[Snapshot], reason: str) -> Figure:
+def draw(
+    stage: LoweredStage, loops: Sequence[Loop], snapshots: Sequence[Snapshot], reason: str
+) -> Figure:
     grids = [_flat(_kinds(snapshot)) for snapshot in snapshots]
     rows, columns = (max(max(grid.shape[at] for grid in grids), 1) for at in (0, 1))
     width = min(columns * _CELL_INCHES, _PAGE_INCHES / min(len(grids), 2) - 0.6)
     height = min(rows * _CELL_INCHES, _MAX_PANEL_INCHES)
     across = min(len(grids), max(int(_PAGE_INCHES / max(width + 0.2, 1.3)), 1))
     down = math.ceil(len(grids) / across)
-    heading = 0.6 + 0.16 * max(len(stage.path), 1)
+    heading = 0.6 + 0.16 * max(len(loops), 1)
     size = max(across * max(width + 0.2, 1.3) + 0.6, 7), down * (height + heading) + 1.0
     layout = ConstrainedLayoutEngine(w_pad=0.09, h_pad=0.08)
     figure = Picture(figsize=size, dpi=100, layout=layout, facecolor=PAPER)
@@ -60,7 +62,7 @@ def draw(stage: LoweredStage, snapshots: Sequence[Snapshot], reason: str) -> Fig
         axes = figure.add_subplot(down, across, at + 1)
         axes.set_box_aspect(height / width)
         _cells(axes, snapshot, grid)
-        _labels(axes, stage, snapshot, with_rows=not (is_same_view and at % across))
+        _labels(axes, loops, snapshot, with_rows=not (is_same_view and at % across))
     title = f"{stage.name}, computed at {stage.place or 'the root'}"
     paragraphs = title, reason and f"Not exact: {reason}."
     title = "\n".join(line for each in paragraphs for line in textwrap.wrap(each, _TITLE_LETTERS))
@@ -109,9 +111,9 @@ def _outline(mask: Mask) -> list[Any]:
     return [[(x, y), (x + 1, y)] for y, x in tops] + [[(x, y), (x, y + 1)] for y, x in lefts]
 
 
-def _labels(axes: Axes, stage: LoweredStage, snapshot: Snapshot, with_rows: bool) -> None:
-    loops = zip(stage.path, snapshot.iteration, strict=True)
-    title = "\n".join(f"{_short(loop.axis.name)} = {value}" for loop, value in loops)
+def _labels(axes: Axes, loops: Sequence[Loop], snapshot: Snapshot, with_rows: bool) -> None:
+    values = zip(loops, snapshot.iteration, strict=True)
+    title = "\n".join(f"{_short(loop.axis.name)} = {value}" for loop, value in values)
     axes.set_title(title or "the whole call", fontsize=8.5, color=INK, **_PLAIN)
     counts = f"{snapshot.computed.sum():,} computed\n{snapshot.box.sum():,} in the box"
     axes.set_xlabel(counts, fontsize=8.5, color=MUTED)

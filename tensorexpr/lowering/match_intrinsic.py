@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
-from ..ir.arith.polynomial import difference, normalize
+from ..ir.arith.polynomial import constant_stride, difference, linear_in, normalize
 from ..ir.dtypes import INDEX
 from ..ir.errors import ScheduleError
 from ..ir.exact import ExactIndices
@@ -35,6 +36,23 @@ class Tile(NamedTuple):
 
     first: Expr
     extent: Expr
+    step: Expr
+
+
+class Placement(NamedTuple):
+    """Where a tensor of the intrinsic lies in one of the program."""
+
+    tensor: Producer
+    origin: tuple[Expr, ...]
+    steps: tuple[tuple[Expr, ...], ...]
+    """For each dimension of the intrinsic's, how the indices move from an element to the next."""
+
+    def element(self, offsets: Sequence[Expr]) -> list[Expr]:
+        moves = list(zip(offsets, self.steps, strict=True))
+        return [
+            normalize(sum((offset * step[at] for offset, step in moves), start))
+            for at, start in enumerate(self.origin)
+        ]
 
 
 class Match:
@@ -49,8 +67,7 @@ class Match:
         subject: str,
     ) -> None:
         self._intrin, self._subject = intrin, subject
-        self.inputs: dict[Producer, Read] = {}
-        """For each input of the intrinsic, the element of a tensor that is its first."""
+        self.inputs: dict[Producer, Placement] = {}
         self.values: dict[Var, Expr] = {axis.var: tile.first for axis, tile in tiles.items()}
         """The values of the variables in the intrinsic's statements."""
         self._counters: list[Var] = []
@@ -65,7 +82,12 @@ class Match:
             self.values[var] = self._exact.index(value) if is_index else self._exact.value(value)
         if len(op.body) != len(stage.body) or (op.reduction is None) != (reduction is None):
             raise self._mismatch(op.body, stage.body)
-        self._pair_axes(stage, op.axis, stage.axes, tiles)
+        steps = tuple(
+            tuple(tiles[axis].step if axis is paired else index(0) for axis in stage.axes)
+            for paired in self._pair_axes(stage, op.axis, stage.axes, tiles)
+        )
+        corner = tuple(tiles[axis].first for axis in stage.axes)
+        self.outputs = [Placement(tensor, corner, steps) for tensor in stage.tensors]
         self._pair_axes(stage, op.reduce_axis, () if reduction is None else reduction.axis, tiles)
         for declared, actual in zip(op.body, stage.body, strict=True):
             self._compare(
@@ -85,14 +107,16 @@ class Match:
         declared: Sequence[IterVar],
         actual: Sequence[IterVar],
         tiles: Mapping[IterVar, Tile],
-    ) -> None:
-        """The last axes correspond. Those left over, on either side, must have extent 1."""
+    ) -> list[IterVar | None]:
+        """The partner of each declared axis. Those left over, on either side, have extent 1."""
         extents = [tiles[axis].extent for axis in actual]
-        for back in range(1, max(len(declared), len(actual)) + 1):
-            extent = extents[-back] if back <= len(actual) else index(1)
-            start, size = index(0), index(1)
-            if back <= len(declared):
-                start, size = self._range(declared[-back], extent)
+        idle = [axis for axis in actual if tiles[axis].extent is index(1)]
+        dropped = set(idle[: max(len(actual) - len(declared), 0)])
+        kept = [axis for axis in actual if axis not in dropped]
+        partners: list[IterVar | None] = []
+        for ours, theirs in zip_longest(reversed(declared), reversed(kept)):
+            extent = index(1) if theirs is None else tiles[theirs].extent
+            start, size = (index(0), index(1)) if ours is None else self._range(ours, extent)
             if difference(size, extent) != 0:
                 raise ScheduleError(
                     f"{self._subject}: over ({', '.join(axis.name for axis in actual)}) the "
@@ -102,12 +126,14 @@ class Match:
                 )
             offset = index(0)
             if extent is not index(1):
-                offset = Var(actual[-back].name)
+                offset = Var(theirs.name)
                 self._counters.append(offset)
-                coordinate = stage.coordinates[actual[-back]]
-                self._actual[coordinate] = normalize(self._actual[coordinate] + offset)
-            if back <= len(declared):
-                self._declared[declared[-back].var] = normalize(start + offset)
+                coordinate, tile = stage.coordinates[theirs], tiles[theirs]
+                self._actual[coordinate] = normalize(tile.first + offset * tile.step)
+            if ours is not None:
+                self._declared[ours.var] = normalize(start + offset)
+                partners.insert(0, theirs)
+        return partners
 
     def _range(self, axis: IterVar, covered: Expr) -> tuple[Expr, Expr]:
         """The start and the extent of an axis of the intrinsic. A free extent takes `covered`."""
@@ -154,16 +180,35 @@ class Match:
         return list(zip(*parts, strict=True))
 
     def _read(self, ours: Read, theirs: Read) -> None:
-        rank, padded = len(theirs.indices), [*[index(0)] * len(theirs.indices), *ours.indices]
-        surplus, offsets = padded[: len(ours.indices)], padded[len(ours.indices) :]
-        origin = tuple(normalize(theirs.indices[at] - offsets[at]) for at in range(rank))
-        first = Read(theirs.producer, origin)
-        if (
-            self.inputs.setdefault(ours.producer, first) is not first
-            or mentions(first, *self._counters)
-            or any(each is not index(0) for each in surplus)
+        known = self.inputs.get(ours.producer)
+        steps = (
+            known.steps
+            if known
+            else tuple(self._step(ours, theirs, at) for at in range(len(ours.indices)))
+        )
+        if steps and len(steps[0]) != len(theirs.indices):
+            raise self._mismatch(ours, theirs)
+        backward = [normalize(-each) for each in ours.indices]
+        origin = Placement(theirs.producer, theirs.indices, steps).element(backward)
+        first = Read(theirs.producer, tuple(origin))
+        if mentions(first, *self._counters) or (
+            known and Read(known.tensor, known.origin) is not first
         ):
             raise self._mismatch(ours, theirs)
+        self.inputs[ours.producer] = Placement(theirs.producer, tuple(origin), steps)
+
+    def _step(self, ours: Read, theirs: Read, at: int) -> tuple[Expr, ...]:
+        """As a counter shows that moves this dimension alone. Else the last ones correspond."""
+        others = (*ours.indices[:at], *ours.indices[at + 1 :])
+        for counter in self._counters:
+            own = constant_stride(ours.indices[at], counter)
+            moves = [linear_in(each, counter) for each in theirs.indices]
+            if own and own[0] and all(moves) and not any(mentions(o, counter) for o in others):
+                return tuple(normalize(move[0] // own[0]) for move in moves if move)
+        same = at - len(ours.indices) + len(theirs.indices)
+        if same < 0 and ours.indices[at] is not index(0):
+            raise self._mismatch(ours, theirs)
+        return tuple(index(int(each == same)) for each in range(len(theirs.indices)))
 
     def _mismatch(self, declared: object, actual: object) -> ScheduleError:
         return ScheduleError(

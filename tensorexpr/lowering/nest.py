@@ -17,13 +17,13 @@ from ..ir.arith.polynomial import ceil_div, normalize
 from ..ir.errors import ScheduleError
 from ..ir.expr import Const, Var, all_of, index, maximum
 from ..ir.memory import product
-from ..ir.node import postorder
 from ..ir.stmt import NOTHING, Allocate, For, Let, LoopKind, Stmt, block, when
-from ..passes.analysis.accesses import assign, bind
+from ..passes.analysis.accesses import assign
 from ..passes.memory.prefetch import add_prefetches
 from ..schedule.frozen.stage import Loop, LoweredStage
 from ..tensor.extern import ExternOp
 from ..tensor.tensor import Tensor
+from .elements import first_value, guarded, step
 from .scatters import Scattering
 from .storage import Storage
 from .sums import Accumulators, Inside
@@ -85,19 +85,19 @@ class NestBuilder:
         sums = Accumulators(self.bounds, self.storage, stage, start, self._loops, self.strict_fp)
 
         def first_values(context: Context) -> Stmt:
-            return self._innermost(
-                start, context, self.element(stage, self._start(stage, start, sums))
-            )
+            if isinstance(stage.op, ExternOp):
+                first = self._extern(stage, stage.op)
+            else:
+                first = first_value(self.storage, stage, start, sums)
+            return guarded(self.storage, start, self.element(stage, first), context)
 
         def rest(context: Context) -> Stmt:
             started = self._loops(stage, inner, context, first_values, is_last=True)
             if stage.reduction is None:
                 return started
             domain = update_domain(self.space, self.bounds[stage])
-            update = self._update(stage, domain, sums)
-            updates = sums.in_blocks(
-                domain, domain.levels, context, lambda k: self._innermost(domain, k, update), True
-            )
+            update = partial(guarded, self.storage, domain, step(self.storage, stage, domain, sums))
+            updates = sums.in_blocks(domain, domain.levels, context, update, True)
             return sums.around(context, block([started, updates]))
 
         return self._loops(stage, outer, context, rest, is_last=not inner)
@@ -123,7 +123,7 @@ class NestBuilder:
             )
             stores = stores if turn else self.element(stage, stores)
             loops = self._loops(
-                stage, inner, context, lambda k: self._innermost(domain, k, stores), True
+                stage, inner, context, partial(guarded, self.storage, domain, stores), True
             )
             del self._turns[stage]
             return block([*before, loops])
@@ -136,9 +136,6 @@ class NestBuilder:
     def element(self, stage: LoweredStage, statement: Stmt) -> Stmt:
         """The statement that runs once for each element that the stage computes."""
         return statement
-
-    def _innermost(self, domain: LoopDomain, context: Context, statement: Stmt) -> Stmt:
-        return when(self.storage.control(context.guard(domain.points)), statement)
 
     # Loops
 
@@ -337,33 +334,6 @@ class NestBuilder:
 
     def _owned(self, stage: LoweredStage) -> list[Tensor]:
         return [*stage.tensors, *(t for t in stage.marks if self.schedule.stage_of[t] is stage)]
-
-    # Statements
-
-    def _start(self, stage: LoweredStage, domain: LoopDomain, sums: Accumulators) -> Stmt:
-        if isinstance(stage.op, ExternOp):
-            return self._extern(stage, stage.op)
-        if not stage.body:
-            return NOTHING
-        values = stage.body if stage.reduction is None else stage.reduction.start_values
-        stored = self.storage.values(values, domain.coordinates)
-        return assign(sums.cells(domain), stored, stage.source.streams and stage.reduction is None)
-
-    def _update(self, stage: LoweredStage, domain: LoopDomain, sums: Accumulators) -> Stmt:
-        if stage.reduction is None:
-            return NOTHING
-        reduction = stage.reduction.widened()
-        count = len(reduction.source)
-        condition, *parts = self.storage.values(
-            [reduction.condition, *reduction.source, *reduction.combined], domain.coordinates
-        )
-        terms, combined = parts[:count], parts[count:]
-        lets: list[Stmt] = []
-        if any(node.impure for node in postorder(terms)):  # the reducer may use a term lazily
-            terms = [bind("term", term, lets) for term in terms]
-        cells = sums.cells(domain)
-        values = reduction.replace(combined=tuple(combined)).step(cells, terms)
-        return when(condition, block([*lets, assign(cells, values)]))
 
     def _extern(self, stage: LoweredStage, op: ExternOp) -> Stmt:
         views = (*op.input_placeholders, *op.output_placeholders)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from operator import is_
 
 from ..bounds.inference import Bounds
@@ -36,6 +37,7 @@ from ..passes.analysis.accesses import assign, bind
 from ..schedule.axis_tree import descendants
 from ..schedule.frozen.stage import LoweredStage
 from ..tensor.tensor import Tensor
+from .elements import guarded
 from .storage import Storage
 from .sums import Loops
 
@@ -133,11 +135,9 @@ class Scattering:
         return TRUE
 
     def _for_each(self, context: Context, statement: Stmt) -> Stmt:
-        def guarded(context: Context) -> Stmt:
-            return when(self._storage.control(context.guard(self._start.points)), statement)
-
+        inside = partial(guarded, self._storage, self._start, statement)
         levels = self._start.levels[self._stage.start_position :]
-        return self._loops(self._stage, levels, context, guarded, True)
+        return self._loops(self._stage, levels, context, inside, True)
 
     def _send(self, domain: LoopDomain, context: Context) -> Stmt:
         """One term. Where loops over the result stand outside, each takes only its own."""

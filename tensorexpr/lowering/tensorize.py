@@ -1,27 +1,30 @@
-"""The loops of a tensorized stage: the outer ones as usual, and the intrinsic for the rest."""
+"""The loops of a tensorized stage: the outer ones as usual, and the intrinsic for the rest.
+
+A partial tile, which the intrinsic cannot do, runs the stage's own loops.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 
 from ..bounds.inference import Bounds
 from ..bounds.scan.loop_domains import Level, LoopDomain, start_domain, update_domain
 from ..bounds.scan.scanning import Context
-from ..ir.arith.inequalities import within
 from ..ir.arith.polynomial import linear_in, normalize
 from ..ir.errors import ScheduleError
-from ..ir.expr import TRUE, Const, Expr, Var, all_of, index, mentions
+from ..ir.expr import FALSE, TRUE, Const, Expr, Var, all_of, index, mentions
 from ..ir.node import substitute
-from ..ir.stmt import Stmt, block, specialize, when
+from ..ir.stmt import NOTHING, Stmt, block, specialize, when
 from ..schedule.frozen.stage import LoweredStage
 from ..schedule.relations import Span, point, whole
 from ..tensor.axis import IterVar
 from ..tensor.extern import BufferView
 from ..tensor.tensor import Tensor
-from .match_intrinsic import Match, Tile
+from .elements import first_value, guarded, step
+from .match_intrinsic import Match, Placement, Tile
 from .storage import Storage
-from .sums import Accumulators, Loops
+from .sums import Accumulators, Inside, Loops
 from .views import Window, bind_views
 
 
@@ -65,8 +68,7 @@ class Tensorized:
         stage, intrin = self._stage, self._intrin
         stages = [leaf for leaf in stage.leaves[: self._position] if leaf.is_reduction]
         if not stages and intrin.body is not None:
-            self._check_full(self._update, context)
-            return self._nest(self._start, context, self._bound(intrin.body))
+            return self._call(self._update, self._bound(intrin.body), self._whole, context)
         if intrin.reduce_update is None or stage.reduction is None:
             raise self._error(
                 "the intrinsic has no statement for these loops. Return (body, reset, update) "
@@ -76,7 +78,10 @@ class Tensorized:
         if intrin.reduce_init is not None:
             reset = self._reset(self._bound(intrin.reduce_init))
             return block(
-                [self._nest(self._start, context, reset), self._nest(self._update, context, update)]
+                [
+                    self._nest(self._start, context, reset, self._starts),
+                    self._nest(self._update, context, update, self._steps),
+                ]
             )
         ends = [end for pair in stage.reduce_ranges.values() for end in pair]
         is_regular = all(isinstance(end, Const) for end in ends) and all(
@@ -88,21 +93,67 @@ class Tensorized:
                 "Give the intrinsic a reset"
             )
         is_first = all_of(stage.vars[leaf].equal(index(0)) for leaf in stages)
-        return self._nest(self._update, context, when(is_first, self._bound(intrin.body), update))
 
-    def _nest(self, domain: LoopDomain, context: Context, call: Stmt) -> Stmt:
+        def remainder(context: Context) -> Stmt:
+            return self._whole(context, is_first)
+
+        call = when(is_first, self._bound(intrin.body), update)
+        return self._nest(self._update, context, call, remainder)
+
+    def _nest(self, domain: LoopDomain, context: Context, call: Stmt, remainder: Inside) -> Stmt:
         """The loops of `domain` from the first reduce axis to the covered ones, around `call`."""
         stage = self._stage
         levels = self._levels(domain)[stage.start_position :]
-
-        def inside(context: Context) -> Stmt:
-            running = self._check_full(domain, context)
-            return when(self._storage.control(running), call)
-
         outer = [level for level in levels if level.axis not in self._covered]
+        inside = partial(self._call, domain, call, remainder)
         if domain is self._start:
             return self._loops(stage, outer, context, inside, False)
         return self._sums.in_blocks(domain, outer, context, inside, False)
+
+    def _call(self, domain: LoopDomain, call: Stmt, remainder: Inside, context: Context) -> Stmt:
+        running, is_full = context.tile_tests(domain.points, self._inner(self._levels(domain)))
+        if running is FALSE:
+            return NOTHING
+        if is_full is FALSE:
+            raise self._error(
+                "every tile is partial, so the intrinsic would never run. Split by smaller "
+                "factors, or pad the tensors"
+            )
+        control = self._storage.control
+        if is_full is TRUE:
+            return when(control(running), call)
+        return when(control(is_full & running), call, remainder(context))
+
+    # Partial tiles
+
+    def _inner(self, levels: Sequence[Level]) -> list[Level]:
+        return [level for level in levels if level.axis in self._covered]
+
+    def _over(self, levels: Sequence[Level], context: Context, inside: Inside) -> Stmt:
+        return self._loops(self._stage, self._inner(levels), context, inside, False)
+
+    def _starts(self, context: Context, depth: int = 0) -> Stmt:
+        storage, start = self._storage, self._start
+        first = first_value(storage, self._stage, start, self._sums)
+        return self._over(start.levels[depth:], context, partial(guarded, storage, start, first))
+
+    def _steps(self, context: Context, depth: int = 0) -> Stmt:
+        storage, update = self._storage, self._update
+        each = partial(guarded, storage, update, step(storage, self._stage, update, self._sums))
+        return self._over(self._levels(update)[depth:], context, each)
+
+    def _whole(self, context: Context, is_first: Expr = TRUE) -> Stmt:
+        """What the intrinsic's body does, or its update unless `is_first`."""
+        stage, levels = self._stage, self._start.levels
+        shared = stage.start_position
+        outer = (level for level in levels if level.axis not in self._covered)
+        own: dict[Expr, Expr] = {level.var: stage.vars[level.axis] for level in outer}
+
+        def inside(context: Context) -> Stmt:
+            started = when(is_first, specialize(self._starts(context, shared), own))
+            return block([started, self._steps(context, shared)])
+
+        return self._over(levels[:shared], context, inside)
 
     def _levels(self, domain: LoopDomain) -> list[Level]:
         """With the loops that the start and the update share."""
@@ -129,24 +180,14 @@ class Tensorized:
                     f"{other.name} is computed inside {other.place}, which the intrinsic "
                     "replaces. Attach it further out"
                 )
+        phases = self._bounds[stage].phases
+        if stage.scatter is not None or (phases and any(phases.turns)):
+            raise self._error(
+                "an intrinsic is declared by a te.compute, which neither scatters nor has its "
+                "tensors wait for each other. Tensorize a stage that feeds this one"
+            )
         if not {level.axis for level in self._start.levels} <= set(stage.leaves):
             raise self._error("an output axis is fused with a reduce axis. Leave them apart")
-
-    def _check_full(self, domain: LoopDomain, context: Context) -> Expr:
-        """The condition for the covered loops to run at all. Where they do, it must be in full."""
-        space = self._bounds.space
-        covered = [level for level in self._levels(domain) if level.axis in self._covered]
-        running = space.without(domain.points, [level.var for level in covered])
-        ranges = space.all(within(c.var, index(0), normalize(c.extent - 1)) for c in covered)
-        guard = Context(space, context.points.intersect(running).intersect(ranges)).guard(
-            domain.points
-        )
-        if guard is not TRUE:
-            raise self._error(
-                f"some tiles are partial: the covered loops run only where {guard}. Split by "
-                "factors that divide the extents, or pad the tensors"
-            )
-        return context.guard(running)
 
     def _find_tiles(self) -> dict[IterVar, Tile]:
         stage, loop_ranges = self._stage, self._bounds[self._stage].loop_ranges
@@ -162,36 +203,41 @@ class Tensorized:
 
         tiles = {}
         for axis in stage.coordinates:
-            if (covered := span(axis)) is None:
+            origin = loop_ranges.origins[axis]
+            if (covered := span(axis)) is not None:
+                tiles[axis] = Tile(normalize(origin + covered.first), covered.length, index(1))
+                continue
+            value = normalize(origin + tree.value(axis))
+            moving = [leaf for leaf in self._covered if mentions(value, stage.vars[leaf])]
+            linear = linear_in(value, stage.vars[moving[0]]) if len(moving) == 1 else None
+            if linear is None:
                 raise self._error(
-                    f"the covered loops do not run over a block of consecutive {axis.name}. "
+                    f"the covered loops do not run over evenly spaced {axis.name}. "
                     "Tensorize the inner pieces of splits"
                 )
-            tiles[axis] = Tile(normalize(loop_ranges.origins[axis] + covered.first), covered.length)
+            tiles[axis] = Tile(linear[1], tree.extent(moving[0]), linear[0])
         return tiles
 
     # Buffers
 
     def _bound(self, statement: Stmt) -> Stmt:
         stage, intrin, storage = self._stage, self._intrin, self._storage
-        read = [self._match.inputs[tensor] for tensor in intrin.inputs]
-        corner = [self._tiles[axis].first for axis in stage.axes]
-        places = [*((r.producer, r.indices) for r in read), *((t, corner) for t in stage.tensors)]
-        windows = {}
-        for view, (tensor, origin) in zip(intrin.buffers, places, strict=True):
-            assert isinstance(tensor, Tensor)
-            windows[view] = self._window(view, tensor, storage.values(origin, {}))
+        places = [*(self._match.inputs[tensor] for tensor in intrin.inputs), *self._match.outputs]
+        windows = {
+            view: self._window(view, place)
+            for view, place in zip(intrin.buffers, places, strict=True)
+        }
         given = self._match.values
         values = dict(zip(given, storage.values(list(given.values()), {}), strict=True))
         return bind_views(self._bounds.schedule, stage.name, statement, windows, values)
 
-    def _window(self, view: BufferView, tensor: Tensor, origin: Sequence[Expr]) -> Window:
-        buffer, rank = self._storage.buffer(tensor), min(len(view.shape), tensor.ndim)
-        offsets = [Var("offset") for _ in range(rank)]
-        shifts = [*[index(0)] * (tensor.ndim - rank), *offsets]
-        element = [normalize(start + shift) for start, shift in zip(origin, shifts, strict=True)]
-        position = buffer.offset(self._storage.indices(tensor, element))
-        strides = [index(0)] * (len(view.shape) - rank)
+    def _window(self, view: BufferView, place: Placement) -> Window:
+        storage, tensor = self._storage, place.tensor
+        assert isinstance(tensor, Tensor)
+        buffer, offsets = storage.buffer(tensor), [Var("offset") for _ in view.shape]
+        element = storage.values(place.element(offsets), {})
+        position = buffer.offset(storage.indices(tensor, element))
+        strides = []
         for offset in offsets:
             linear = linear_in(position, offset)
             if linear is None or mentions(linear[0], *offsets):

@@ -97,7 +97,7 @@ def _check_strides(stage: str, view: BufferView, window: Window, exact: ExactInd
             raise ScheduleError(
                 f"stage {stage}: buffer {view.name} is declared with stride {wanted} in dimension "
                 f"{at}, but that of {window.buffer.name} is {real}. Declare it with "
-                "decl_buffer(..., strides=[te.var('s'), 1]), or copy the tile with cache_read."
+                "decl_buffer(..., strides=[te.var('s'), ...]), or copy the tile with cache_read."
             )
 
 

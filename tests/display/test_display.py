@@ -41,9 +41,41 @@ def chunked(shape=(12, 6), factor=10, name="A1"):
 
 def snapshots(s, args, tensor, sizes=None):
     program = make_program(s, args, "main")
-    return Snapshots(
-        program.bounds, program.schedule.stage_of[tensor], program.schedule.size_values(sizes)
-    )
+    stage = program.schedule.stage_of[tensor]
+    return Snapshots(program.bounds, stage, stage.place, program.schedule.size_values(sizes))
+
+
+def test_skewed_tiles_are_drawn_and_cover_the_stage_once():
+    pytest.importorskip("matplotlib")
+    A = te.placeholder((12,), name="A")
+
+    def cell(U, t, i):
+        is_kept = te.any(t == 0, i == 0, i == 11)
+        return te.if_then_else(is_kept, A[i], U[t - 1, i - 1] + U[t - 1, i + 1])
+
+    U = te.recurrence((8, 12), cell, name="U")
+    s = te.create_schedule(U.op)
+    t, i = U.op.axis
+    s[U].skew(t, i, 1)
+    s[U].tile(t, i, 4, 4)
+    panels = tx.plot_bounds(s, [A, U]).axes
+    drawn = [np.asarray(panel.images[0].get_array()) == 1 for panel in panels]
+    rows, columns = np.indices((8, 12))
+    tiles = [(rows // 4 == a) & ((rows + columns) // 4 == b) for a in range(2) for b in range(5)]
+    np.testing.assert_array_equal(drawn, [tile for tile in tiles if tile.any()])
+    (band,) = tx.plot_bounds(s, [A, U], iterations=1, axis=s[U].leaf_iter_vars[0]).axes
+    np.testing.assert_array_equal(np.asarray(band.images[0].get_array()) == 1, rows >= 4)
+
+
+def test_a_stage_without_a_shape_is_shown_below_zero():
+    A = te.placeholder((8,), name="A")
+    image = tx.ops.extend(A, "edge")
+    B = te.compute(None, lambda i: image[i] * 2, name="B")
+    C = te.compute((8,), lambda i: B[i - 2] + B[i + 1], name="C")
+    s = te.create_schedule(C.op)
+    s[B].compute_at(s[C], s[C].split(C.op.axis[0], 4)[0])
+    first = snapshots(s, [A, C], B).at(0)
+    assert np.array(first.view[0])[first.computed].tolist() == list(range(-2, 5))
 
 
 def test_highlighted_code_keeps_its_text_and_the_source_is_a_str():

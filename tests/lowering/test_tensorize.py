@@ -51,7 +51,7 @@ def gemm_tile(parts="body reset update", bind=strided):
     return te.decl_tensor_intrin(C.op, code, "gemm", binds=bind(A, B, C))
 
 
-def doubler(n, dtype="float32"):
+def doubler(n, dtype="float32", is_strided=False):
     x = te.placeholder((n,), dtype, "x")
     y = te.compute((n,), lambda i: x[i] * 2, "y")
 
@@ -61,11 +61,12 @@ def doubler(n, dtype="float32"):
             ib.buffer_ptr(outs[0])[i] = ins[0].vload(i) + ins[0].vload(i)
         return ib.get()
 
-    return te.decl_tensor_intrin(y.op, code, "double")
+    views = {t: te.decl_buffer(t.shape, dtype, t.name, strides=[te.var("s")]) for t in (x, y)}
+    return te.decl_tensor_intrin(y.op, code, "double", binds=views if is_strided else {})
 
 
-def tiled_product(intrin, steps, m=6):
-    A, B, C, s = product(m, 8, 9)
+def tiled_product(intrin, steps, m=6, n=8, depth=9):
+    A, B, C, s = product(m, n, depth)
     io, jo, ii, ji = s[C].tile(*C.op.axis, 2, 4)
     if steps:
         ko, ki = s[C].split(C.op.reduce_axis[0], 3)
@@ -165,7 +166,6 @@ def test_scalar_parameters_are_passed_by_a_call_or_found_by_matching():
         (8, lambda x: x * 3, doubler(4), ("do not match", "2.0", "3.0")),
         (8, lambda x: x * 2, doubler(4, "float64"), ("float64", "float32")),
         (8, lambda x: x * 2, doubler(8), ("span [4]", "declared for [8]", "Split")),
-        (10, lambda x: x * 2, doubler(4), ("partial", "divide")),
     ],
 )
 def test_a_tile_that_differs_from_the_intrinsic_is_refused(size, body, intrin, phrases):
@@ -182,8 +182,100 @@ def test_a_strided_read_does_not_match_a_dense_one():
     B = te.compute((4,), lambda i: A[2 * i] * 2, "B")
     s = schedule_of(B)
     s[B].tensorize(B.op.axis[0], doubler(4))
-    with refused("x[i]", "A[i * 2]"):
+    with refused("buffer x", "stride 1", "is 2", "decl_buffer"):
         tx.lower(s, [A, B])
+
+
+@pytest.mark.parametrize(
+    ("read", "want"),
+    [
+        (lambda A, i, j: A[i, 2 * j + 1], lambda a: a[:6, 1:13:2]),
+        (lambda A, i, j: A[j, i], lambda a: a[:6, :6].T),
+        (
+            lambda A, i, j: A[i + j, 12 - j],
+            lambda a: [[a[i + j, 12 - j] for j in range(6)] for i in range(6)],
+        ),
+    ],
+)
+@pytest.mark.parametrize("loop", ["row", "column", "every third"])
+def test_a_strided_intrinsic_serves_any_evenly_spaced_elements(read, want, loop):
+    A = te.placeholder((13, 13), name="A")
+    B = te.compute((6, 6), lambda i, j: read(A, i, j) * 2, "B")
+    s = schedule_of(B)
+    i, j = B.op.axis
+    outer, inner = s[B].split(i if loop == "column" else j, 3 if loop == "every third" else 2)
+    order = {
+        "row": (i, outer, inner),
+        "column": (j, outer, inner),
+        "every third": (i, inner, outer),
+    }
+    s[B].reorder(*order[loop])
+    s[B].tensorize(order[loop][-1], doubler(2, is_strided=True))
+    a = numbers((13, 13))
+    assert_computes(s, [A, B], [a], np.array(want(a)) * 2)
+
+
+@pytest.mark.parametrize(
+    ("parts", "steps"),
+    [("body", False), ("reset update", False), ("reset update", True), ("body update", True)],
+)
+@pytest.mark.parametrize("rows", [7, te.var("m")])
+def test_partial_tiles_run_the_loops_of_the_stage(parts, steps, rows):
+    s, args = tiled_product(gemm_tile(parts), steps, rows, 10, 11)
+    assert "tile_add" in str(tx.lower(s, args))
+    a, b = numbers((7, 11)), numbers((11, 10))
+    assert_computes(s, args, [a, b], a @ b)
+
+
+def test_an_intrinsic_runs_on_the_full_tiles_alone():
+    x = te.placeholder((4,), name="x")
+    claimed = te.compute((4,), lambda i: x[i] * 2, "y")
+
+    def marks(ins, outs):
+        ib = te.ir_builder.create()
+        with ib.for_range(0, 4) as i:
+            ib.buffer_ptr(outs[0])[i] = -1
+        return ib.get()
+
+    A = te.placeholder((te.var("n"),), name="A")
+    B = te.compute(A.shape, lambda i: A[i] * 2, "B")
+    s = schedule_of(B)
+    s[B].tensorize(s[B].split(B.op.axis[0], 4)[1], te.decl_tensor_intrin(claimed.op, marks))
+    kernel = tx.build(s, [A, B])
+    for n in (3, 8, 10):
+        assert kernel.apply(np.ones(n, "float32")).tolist() == [-1] * (n // 4 * 4) + [2] * (n % 4)
+
+
+def test_an_intrinsic_that_would_never_run_is_refused():
+    A = te.placeholder((8,), name="A")
+    B = te.compute((8,), lambda i: A[i] * 2, "B")
+    C = te.compute((2,), lambda i: B[4 * i] + B[4 * i + 3], "C")
+    s = schedule_of(C)
+    s[B].tensorize(s[B].split(B.op.axis[0], 4)[1], doubler(4))
+    with refused("stage B", "every tile is partial"):
+        tx.lower(s, [A, C])
+
+
+def test_a_recurrence_is_tensorized_only_across_its_dependences():
+    A = te.placeholder((4, 4), name="A")
+    state = te.placeholder((4, 4), name="state")
+    first = te.compute((1, 4), lambda _, j: A[0, j])
+    later = te.compute((4, 4), lambda i, j: state[i - 1, j] * 2)
+    S = te.scan(first, later, state)
+    s = schedule_of(S)
+    s[later].tensorize(later.op.axis[1], doubler(4))
+    a = numbers((4, 4))
+    assert_computes(s, [A, S], [a], a[0] * np.float32([[1], [2], [4], [8]]))
+
+    x = te.placeholder((4,), name="x")
+    R = te.recurrence((5,), lambda R, i: te.if_then_else(i == 0, x[0], R[i - 1] * 2), name="R")
+    s = schedule_of(R)
+    z = te.placeholder((4,), name="z")
+    y = te.compute((5,), lambda i: te.if_then_else(i == 0, x[0], z[i - 1] * 2))
+    call = te.decl_tensor_intrin(y.op, lambda ins, outs: te.call_extern("int32", "f"))
+    s[R].tensorize(R.op.axis[0], call)
+    with refused("stage R", "axis i cannot be tensorized", "R[1] reads R[0]"):
+        tx.build(s, [x, R])
 
 
 def test_nothing_may_be_scheduled_inside_the_covered_loops():
@@ -204,8 +296,6 @@ def test_missing_statements_and_wrong_strides_are_refused():
         tx.lower(*tiled_product(gemm_tile("body"), steps=True))
     with refused("stage C", "buffer B", "stride 4", "is 8", "decl_buffer"):
         tx.lower(*tiled_product(gemm_tile(bind=lambda *tensors: {}), steps=False))
-    with refused("stage C", "partial"):
-        tx.lower(*tiled_product(gemm_tile(), steps=False, m=te.var("m")))
 
 
 def test_an_intrinsic_reads_only_placeholders():

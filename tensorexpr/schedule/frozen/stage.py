@@ -42,6 +42,14 @@ class Loop(NamedTuple):
         return self.stage.kind(self.axis)
 
     @property
+    def out_of_order(self) -> str:
+        """What lets its iterations run in any order, if anything does."""
+        so_far = self.stage.leaves[: self.position + 1]
+        if any(self.stage.attributes(leaf).tensor_intrin for leaf in so_far):
+            return "tensorized"
+        return self.kind if self.kind in ("parallel", "vectorized") else ""
+
+    @property
     def sharers(self) -> list[Loop]:
         """This loop as each stage that runs in it has it. Attached stages know the first."""
         stages = self.stage.partners[self.position : self.position + 1] or [[self.stage]]

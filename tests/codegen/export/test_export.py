@@ -15,7 +15,7 @@ from tensorexpr.codegen.c.text.names import is_system_header
 from tensorexpr.codegen.runtime.callbacks import register_func
 from tensorexpr.codegen.target import host_arch, resolve_target
 from tensorexpr.ir.errors import ArgumentError, Error, OutOfRangeError, ToolchainError
-from tests.support import EXPORTS_V1, ROOT
+from tests.support import EXPORTS_V1, EXPORTS_V2, ROOT
 from tests.support import runtime_kernels as kernels
 from tests.support.handmade_ir import emit
 from tests.support.runtime_kernels import compiled
@@ -81,6 +81,13 @@ def test_an_export_of_version_1_still_loads():
     """These files stand for those that users hold. They are never regenerated."""
     check_gather(load(EXPORTS_V1, "gather"))
     same(load(EXPORTS_V1, "reverse").apply(np.float32([1, 2]), 3), [[2, 1], [6, 3]])
+
+
+def test_version_2_loads_with_the_arrays_that_may_be_one():
+    append, rows = load(EXPORTS_V2, "append"), np.zeros((3, 4), "float32")
+    assert [(a.name, b.name) for a, b in append.signature.in_place] == [("out", "cache")]
+    append(rows, np.float32([1, 2, 3, 4]), 1, rows)
+    same(rows, [[0] * 4, [1, 2, 3, 4], [0] * 4])
 
 
 def test_an_export_survives_windows_line_ends_and_a_json_formatter(folder):
