@@ -35,7 +35,7 @@ from ...ir.vector import (
     VectorReduce,
 )
 from .operations import arithmetic, float16, lanes, vector_memory
-from .operations.casts import convert, opaque, reinterpreted
+from .operations.casts import convert, inserted, opaque, reinterpreted
 from .operations.dot_products import dot_product
 from .operations.externs import Externs
 from .operations.math_calls import math_call
@@ -152,7 +152,8 @@ class Expressions:
             case Broadcast(value):
                 return lanes.broadcast(c, t, self._in_lane(value))
             case Pack(values):
-                return lanes.pack(c, t, list(map(self._in_lane, values)))
+                packed = inserted if all(isinstance(each, Load) for each in values) else lanes.pack
+                return packed(c, t, list(map(self._in_lane, values)))
             case Lane(vector, position):
                 element = lanes.lane(c, self._types[vector], code[vector], position)
                 return infix(element, "!=", "0") if node.dtype == BOOL else element

@@ -52,6 +52,8 @@ class RegisterTile:
     partials: int = 1
     channels: int = 1
     """The extent of a short last axis that is fused into the columns, such as that of RGB."""
+    planes: int = 1
+    """That of a short first axis, which is written out so that its elements share their work."""
 
     @property
     def copies(self) -> int:
@@ -59,9 +61,11 @@ class RegisterTile:
         if self.style is Style.ALONG:
             return self.rows * self.columns * self.partials // self.lanes
         vectors = self.columns // self.lanes
-        return self.rows * self.channels * (vectors if vectors <= MOST_VECTORS else 1)
+        return self.planes * self.rows * self.channels * (vectors if vectors <= MOST_VECTORS else 1)
 
     def extent(self, axis: int) -> int:
+        if axis == 0 and self.planes > 1:
+            return self.planes
         if self.channels > 1 and self.column == axis - 1:
             return self.channels
         return self.rows if axis == self.row else self.columns if axis == self.column else 1
@@ -207,7 +211,7 @@ def choose_block(
         return block
     if block.style is Style.ALONG:
         return replace(block, rows=1, columns=1, partials=block.lanes)
-    return replace(block, rows=1, columns=block.lanes)
+    return replace(block, rows=1, columns=block.lanes, planes=1)
 
 
 def _packed_block(
@@ -252,8 +256,10 @@ def _sized(
         stretch = min(-(-across // machine.threads) if height == 1 else across, 64)
         rows, vectors = 1, max(stretch, 4) if is_far else 4
         options += [16, 32, 64, 128]
-    elif is_crossing:
-        rows, vectors = 8, 1
+    elif 0 not in (block.row, column) and box[0] == node.planes and _planes_share(graph, node):
+        rows, vectors, block = 1, 1, replace(block, planes=box[0])
+    elif is_crossing:  # rows that data choose share no lines
+        rows, vectors = 8 if all(access.is_affine for access in node.accesses) else 1, 1
     elif not node.has_constant_rows:
         # Tails of unknown size take a copy of the body each, so a large one compiles slowly.
         rows, vectors = 1, 4 if node.reducer else 1
@@ -275,6 +281,21 @@ def _sized(
     heights = (n for n in (1, 2, 3, 4, 5, 6, 7, 8, 12, 14) if n <= most and n * vectors <= 32)
     rows = choices.pick(node.number, "rows", min(rows, most), heights)
     return replace(block, rows=rows, columns=vectors * block.lanes)
+
+
+def _planes_share(graph: Graph, node: StageNode) -> bool:
+    """Whether its planes read the same pixels, themselves or by way of producers with planes."""
+    pending, seen = [node] * (node.planes > 1), {node}
+    while pending:
+        reader = pending.pop()
+        for access in reader.accesses:
+            if 0 not in access.loops and reader.rank - 1 in access.loops:
+                return True
+            producer = graph.producer(access)
+            if producer and producer.planes == node.planes and producer not in seen:
+                seen.add(producer)
+                pending.append(producer)
+    return False
 
 
 def _is_window(node: StageNode, access: IndexedRead) -> bool:

@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 from ..datatiling.layout import Layout
 from ..ir import dtypes
+from ..ir.arith.narrowing import narrowed
 from ..ir.expr import (
     TRUE,
     Binary,
@@ -52,6 +53,7 @@ _COSTS = {
     "reinterpret": 0,
 }
 CALL_COST = 14
+_GATHER_COST = 12
 _STORING_COST = 8
 """An element is computed again wherever that takes fewer operations than this."""
 _LARGEST_BODY = 2000
@@ -60,7 +62,8 @@ _MOST_TESTING_STAGES = 6
 """In one body. A value that is both tested and guarded by the test is computed once for each."""
 _MOST_NODES = MAX_EXPRESSION_NODES // 10
 """In an inlined or unrolled body. The rest is room for the tails and borders that lowering adds."""
-_MANY_STENCILS = 16
+_MANY_STENCILS = 8
+_MOST_PLANES = 4
 _SCALAR_COST = 4
 """Of an operation on one element, over that of its lane in a vector."""
 _LONGEST_AXIS = 1 << 30
@@ -181,6 +184,14 @@ class StageNode:
     @property
     def has_constant_rows(self) -> bool:
         return all(isinstance(extent, Const) for extent in self.extents[-2:])
+
+    @property
+    def planes(self) -> int:
+        """The extent of a short first axis, such as the colours of an image. Else 1."""
+        extent = self.extents[0] if self.rank > 2 else None
+        is_plain = not (self.ranges or self.waits or self.scan or self.is_scatter)
+        is_short = isinstance(extent, Const) and 1 < extent.value <= _MOST_PLANES
+        return self.shape[0] if is_plain and is_short else 1
 
     def is_term(self, access: IndexedRead) -> bool:
         return max(access.loops, default=-1) >= self.rank
@@ -355,7 +366,7 @@ class Graph:
             else:
                 first = start.span(spans)[0]
                 spans.append((first, max(first, stop.span(spans)[1] - 1)))
-        values, nodes = _values(op), postorder(op.body)
+        values, nodes = _values(op.body), postorder(op.body)
         node = StageNode(
             number,
             stage,
@@ -364,7 +375,7 @@ class Graph:
             accesses,
             sum(map(_cost, values)),
             len(nodes),
-            _itemsize(values, op.body),
+            _itemsize(narrowed(op.body) if reduction is None else op.body),
             not any(isinstance(node, ExternCall) for node in nodes),
             ragged,
             is_loaded,
@@ -386,6 +397,8 @@ def _as_gather(node: StageNode, targets: Sequence[Index]) -> None:
     for axis, target in enumerate(targets):
         match target:
             case Index(_, ((loop, step),), scattered) if not scattered and step > 0:
+                if loop == len(loops) - 1 and node.shape[axis] <= _MOST_PLANES:
+                    continue  # the points of one pixel share their work
                 whole.remove(axis)
                 if (at := loop - node.rank) >= 0 and spreads[at] == 1:
                     count, extent = max(round(1 / step), 1), node.reduce_extents[at]
@@ -423,19 +436,19 @@ def free_variables(ops: Iterable[Operation]) -> list[Var]:
     return [var for var in variables(*roots) if var not in bound]
 
 
-def _values(op: ComputeOp) -> list[Expr]:
+def _values(body: Sequence[Expr]) -> list[Expr]:
     """The operations on data, as opposed to those on indices."""
     found: dict[Expr, None] = {}
-    for node in postorder(op.body, operands=lambda e: () if isinstance(e, Read) else e.operands):
+    for node in postorder(body, operands=lambda e: () if isinstance(e, Read) else e.operands):
         is_float = dtypes.is_float(node.dtype)
         if isinstance(node, Read) or any(is_float or each in found for each in node.operands):
             found[node] = None
     return list(found)
 
 
-def _itemsize(values: Sequence[Expr], results: Sequence[Expr]) -> int:
+def _itemsize(results: Sequence[Expr]) -> int:
     """Terms of literals, axes and sizes are doubles, but not worth halving the lanes for."""
-    data = set(results)
+    data, values = set(results), _values(results)
     for value in values:
         if isinstance(value, Read) or not data.isdisjoint(value.operands):
             data.add(value)
@@ -476,8 +489,18 @@ def _can_inline(node: StageNode, uses: _Uses) -> bool:
 
 
 def _is_cheap(node: StageNode, uses: Sequence[tuple[StageNode, IndexedRead]]) -> bool:
-    reads = sum(math.prod(reader.shape) * reader.depth for reader, _ in uses)
+    reads = 0.0
+    for reader, use in uses:  # planes are written out side by side, and share what they can
+        reads += math.prod(reader.shape) * reader.depth / (1 if 0 in use.loops else reader.planes)
     repeats = reads / math.prod(node.shape) - 1
+    strides = [access.stride(node.rank - 1) for access in node.accesses]
+    gathers = sum(each.stride(node.rank - 1) == math.inf for each in node.accesses)
+    if gathers and node.rank > 1 and any(reader.waits for reader, _ in uses):
+        return False  # only a stage of its own has the rows to transpose in registers
     # Even a copy is worth storing if it gathers, or scatters, what is read many times over.
-    is_plain = all(access.stride(node.rank - 1) <= 1 for access in node.accesses)
-    return repeats * (node.cost - (1 if is_plain else 0)) <= _STORING_COST
+    cost = node.cost + gathers * _GATHER_COST - (max(strides, default=0) <= 1)
+    is_upsampled = any(
+        0 < use.stride(reader.rank - 1) < 1 and not reader.ranges for reader, use in uses
+    )
+    # Neighbouring lanes would compute the same element, and shuffle each operand for it.
+    return repeats * cost * (2 if is_upsampled else 1) <= _STORING_COST

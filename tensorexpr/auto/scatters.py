@@ -81,10 +81,17 @@ def lay_out_scatter(node: StageNode, group: Group, machine: Machine) -> Nest:
             columns.insert(0, outer)
         else:
             rows.append(outer)
+    last = _scatter(node).stops[-1]
+    is_short = not is_wide and isinstance(last, Const) and last.value <= 4 and bool(rows)
+    if node.is_orderless and not is_wide and not node.ragged:
+        # Terms for the same element wait for each other, so few of them come in a row.
+        innermost = len(over) - 1 - is_short
+        for at in [each for each in distinct if 0 < each < innermost - 1][-1:]:
+            rows.insert(innermost - 1, rows.pop(at))
     reorder(stage, [*tiles, *rows, *columns, *copying])
     if is_wide:
         stage.vectorize(columns[-1])
-    elif isinstance(last := _scatter(node).stops[-1], Const) and last.value <= 4 and rows:
+    elif is_short:
         stage.unroll(columns[-1])
     if tiles and group.is_parallel:
         stage.parallel(tiles[0])

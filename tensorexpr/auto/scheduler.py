@@ -246,6 +246,7 @@ class _Scheduler:
         is_final = node.stage.is_output and not node.waits
         if block.style is Style.ACROSS and machine.is_far(size) and is_final:
             pays = size > 8 * machine.caches.l2 and not node.readers and not node.scan
+            pays &= block.planes == 1  # several partial lines at once outlast their buffers
             # A line that takes both kinds of store costs several times as much.
             pays &= node.rank == 1 or node.shape[-1] * node.element_bytes % ALIGNMENT == 0
             if self._choices.flag(node.number, "stream", pays):

@@ -30,8 +30,10 @@ from .scalar.simplify import simplify
 from .vector.align_loads import align_loads
 from .vector.dot_products import form_dot_products
 from .vector.legalize import legalize_vectors
+from .vector.narrow import narrow_lanes
 from .vector.reductions import split_reductions
 from .vector.scatter_indices import batch_indices
+from .vector.transposes import transpose_loads
 from .vector.vectorize import vectorize
 
 Trace = Callable[[str, Function], None]
@@ -81,6 +83,8 @@ PASSES: list[tuple[str, Pass]] = [
         _on_body(lambda body, c: split_reductions(body, c.vector_bytes, c.strict_fp)),
     ),
     ("batch_indices", _plain(batch_indices)),
+    # Before the widest value of a loop settles its lanes.
+    ("narrow_lanes", _plain(narrow_lanes)),
     # While each vectorized loop is still whole.
     ("unfuse_vectors", _on_body(lambda body, c: unfuse_vectors(body, c.analyzer))),
     # Before partition, which then sees the vectors that the machine really has.
@@ -103,6 +107,7 @@ PASSES: list[tuple[str, Pass]] = [
     ("unroll", _plain(unroll)),
     # Before any pass hides which elements the lanes of a vector come from.
     ("dot_products", _plain(form_dot_products)),
+    ("transpose_loads", _plain(transpose_loads)),
     # Once each loop has its last shape, and before loads are shared between taps.
     ("thin_prefetches", _plain(thin_prefetches)),
     ("align_loads", _on_body(lambda body, c: align_loads(body, c.vector_bytes))),

@@ -90,7 +90,10 @@ def _partial_reduction(
     for root in untouched:  # an axis must follow those that its range depends on
         if any(mentions(end, *waiting) for end in ranges[root]):
             waiting.add(root.var)
-    axes = sorted([*untouched, *pieces.values()], key=lambda each: each.var in waiting)
+    axes = [*untouched, *pieces.values()]
+    if isinstance(reduction, Scatter):  # its domain goes through memory in order
+        axes = [*pieces.values(), *untouched] if reduction.axis[0] in touched else axes
+    axes.sort(key=lambda each: each.var in waiting)
     real = normalize(all_of(c for relation in relations for c in relation.conditions(tree)))
     partial = reduction.replace(
         axis=tuple(axes),

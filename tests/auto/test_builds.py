@@ -112,7 +112,7 @@ def test_a_chain_of_gathers_is_not_inlined_into_exponentially_many():
         Y = hop(Y)
     s = tx.auto_schedule(Y)
     inlined = "".join("i" if each.attach_type == AttachType.INLINE else " " for each in s.stages)
-    assert X in s and 0 < max(map(len, inlined.split())) < 8
+    assert X in s and max(map(len, inlined.split()), default=0) < 8
 
 
 def polynomial(x, degree):

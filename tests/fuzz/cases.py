@@ -6,6 +6,7 @@ from contextlib import suppress
 from tensorexpr import te
 from tensorexpr.codegen.target import TARGETS, host_lacks
 
+from .generate import images, ordered, stages
 from .generate.numerics import NumericProgram
 from .generate.programs import Program
 from .generate.schedules import Scheduler
@@ -137,9 +138,41 @@ def chained(script):
     scheduler.mark(script.pick(scheduler.computed()))
 
 
+def in_order(script):
+    """A recurrence or a scatter, in loops that may well break its order."""
+    Program(script).write_one(
+        script.pick([ordered.recurrent, ordered.recurrent, ordered.scattered])
+    )
+    _write_options(script)
+    if script.chance(0.25):
+        return _schedule_automatically(script)
+    Scheduler(script).write()
+
+
+def image_vectors(script):
+    """Whole vectors of narrow, interleaved or transposed elements."""
+    kind = script.pick(
+        [images.narrow, images.narrow, images.woven, images.shapeless, stages.mapped]
+    )
+    Program(script).write_one(kind, [script.pick(["8", "9", "4"]), script.pick(["16", "18", "32"])])
+    _write_options(script, native=12)
+    if script.chance(0.4):
+        return _schedule_automatically(script)
+    scheduler = Scheduler(script)
+    for stage in (each for each in scheduler.computed() if len(each.op.axis) > 1):
+        sizes = script.pick([1, 4, 8]), script.pick([4, 8, 16, 32])
+        *_, row, lane = scheduler.call(stage, "tile", *stage.op.axis[-2:], *sizes, extents=[9] * 4)
+        if script.chance(0.3):
+            scheduler.call(stage, "reorder", lane, row)
+            row, lane = lane, row
+        if sizes[0] * sizes[1] <= 64:
+            scheduler.call(stage, "unroll", row)
+        scheduler.call(stage, "vectorize", lane)
+
+
 STYLES = {
     by_hand: 44, automatic: 3, stacked: 2, data_tiled: 2, wide_vectors: 4, dot_products: 2,
-    packed: 2, chained: 2, banded: 6, numeric: 35,
+    packed: 2, chained: 2, banded: 6, numeric: 30, in_order: 14, image_vectors: 6,
 }  # fmt: skip
 
 

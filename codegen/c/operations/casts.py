@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ....ir.dtypes import truncation_type
 from ..text.prelude import Prelude, Type
-from ..text.syntax import Lines, c_cast, guarded, literal
+from ..text.syntax import Lines, c_cast, call, guarded, literal
 from .instructions import (
     AVX512,
     CURRENT_ROUNDING,
@@ -16,7 +18,7 @@ from .instructions import (
     has_vectors,
     integer_instruction,
 )
-from .lanes import broadcast, where
+from .lanes import broadcast, pack, where
 
 
 def convert(c: Prelude, source: Type, dtype: str, value: str) -> str:
@@ -108,10 +110,49 @@ def _resizing_instruction(c: Prelude, t: Type, result: Type) -> tuple[str | None
     if result.bits > t.bits:
         name = f"pmov{'s' if t.is_signed else 'z'}x{letters}"
         return has_vectors(c, result), integer_instruction(c, name, result, operand)
+    if not has(c, *AVX512):
+        return has_vectors(c, whole), _low_bytes(c, whole, result, operand)
     room = Type(result.dtype, max(result.lanes, 128 // result.bits))
     zeros = as_operand(c, room, f"({c.type(room)}){{0}}")
     narrowed = builtin(f"pmov{letters}{whole.size * 8}_mask", operand, zeros, -1)
     return has(c, *AVX512), leading(c, result, narrowed)
+
+
+def _low_bytes(c: Prelude, t: Type, result: Type, value: str) -> str:
+    """Gathers them within each 16 bytes, and then joins the halves."""
+    kept = [at for at in range(16) if at % (t.bits // 8) < result.bits // 8]
+    if t.size > 32 or (t.size == 32 and len(kept) < 4):
+        return _directly(c, result, "a")
+
+    def shuffled(name: str, unit: Type, vector: str, picks: list[int]) -> str:
+        listed = as_operand(c, unit, pack(c, unit, list(map(str, picks))))
+        return builtin(name, as_operand(c, unit, vector), listed)
+
+    picks = [*kept, *[0] * (16 - len(kept))] * (t.size // 16)
+    value = shuffled(f"pshufb{t.size * 8}", Type("int8", t.size), value, picks)
+    if t.size == 32:
+        words, count = Type("int32", 8), len(kept) // 4
+        picks = [*range(count), *range(4, 4 + count), *[0] * (8 - 2 * count)]
+        value = shuffled("permvarsi256", words, value, picks)
+        value = c.part("low", words, c_cast(c.type(words), value))
+    return leading(c, result, value)
+
+
+def inserted(c: Prelude, t: Type, values: Sequence[str]) -> str:
+    """As `pack`, for computed values. gcc would join narrow ones by shifts."""
+    whole = Type(t.dtype, 128 // t.bits)
+    if t.bits > 16 or t.size > 16 or not (test := gcc_only(has_vectors(c, whole))):
+        return pack(c, t, values)
+    names = [f"a{at}" for at in range(t.lanes)]
+
+    def lines() -> Lines:
+        vector = as_operand(c, whole, f"({c.type(whole)}){{0}}")
+        for at, name in enumerate(names):
+            vector = builtin(f"vec_set_v{whole.lanes}{'qh'[t.bits // 16]}i", vector, name, at)
+        return guarded(test, [f"return {leading(c, t, vector)};"], [f"return {pack(c, t, names)};"])
+
+    parameters = dict.fromkeys(names, c.type(t.element))
+    return call(c.function(f"tx_pack_{t.tag}", c.type(t), parameters, lines), *values)
 
 
 def padded(c: Prelude, t: Type, vector: str) -> tuple[Type, str]:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...ir.expr import Expr, Var, cast
+from ...ir.expr import Expr, Var, cast, variables
 from ...ir.guards import is_lazy
 from ...ir.memory import Address, Buffer, Load
 from ...ir.node import EFFECT, nodes_with, postorder
@@ -105,6 +105,24 @@ def bind(name: str, value: Expr, lets: list[Stmt]) -> Expr:
     var = Var(name, value.dtype, value.lanes)
     lets.append(Let(var, value))
     return var
+
+
+def with_definitions(statements: Sequence[Stmt], lets: Sequence[Stmt]) -> Sequence[Stmt]:
+    """Each of `lets` ahead of the first statement that needs it. Effects keep their order."""
+    if not lets or any(has_effect(*expressions(let)) for let in lets):
+        return [*lets, *statements]
+    pending = {let.var: let for let in lets if isinstance(let, Let)}
+
+    def needs(statement: Stmt) -> list[Stmt]:
+        return [pending[var] for var in variables(*expressions(statement)) if var in pending]
+
+    placed: dict[Stmt, None] = {}
+    result: list[Stmt] = []
+    for statement in statements:
+        due = postorder(needs(statement), placed, needs)
+        placed |= dict.fromkeys(due)
+        result += [*due, statement]
+    return result
 
 
 def freeze(name: str, value: Expr, lets: list[Stmt]) -> Expr:

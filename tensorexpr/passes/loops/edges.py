@@ -9,7 +9,7 @@ from ...ir.arith.polynomial import constant_stride, terms
 from ...ir.expr import Const, Expr, variables
 from ...ir.memory import Buffer, Load
 from ...ir.stmt import For, Stmt, Store, transform, walk
-from ..analysis.accesses import MEMORY, own_parts
+from ..analysis.accesses import MEMORY, is_pure, own_parts
 
 
 def serialize_gathers(edge: Stmt, tiles: Collection[Buffer]) -> Stmt:
@@ -39,4 +39,5 @@ def _is_gathered(offset: Expr, loop: For) -> bool:
     if not (isinstance(loop.start, Const) and isinstance(loop.stop, Const)):
         return True
     atoms = (atom for monomial in terms(offset) for atom in monomial if loop.var in atom.symbols)
-    return any(atom.symbols & {"min", "max"} and len(variables(atom)) > 1 for atom in atoms)
+    clamps = (atom for atom in atoms if atom.symbols & {"min", "max"} and is_pure(atom))
+    return any(len(variables(atom)) > 1 for atom in clamps)

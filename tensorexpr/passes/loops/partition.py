@@ -53,6 +53,8 @@ _RARE = 2
 """The depth of an edge of an edge. From there on, only innermost loops are worth their copies."""
 _LONG_LOOP = 12
 """An edge is as rare as that if its loop is this many times as long."""
+_MOST_STAGES = 3
+"""In a body that is copied. More of them are left to find the edges of their own loops."""
 _SEPARATE_TAILS = 2
 _CONDITIONAL = frozenset({For, If, Select, "min", "max"})
 
@@ -70,6 +72,9 @@ class _Partitioner:
         self._tiles = set(filter(may_fit_registers, buffers))
 
     def _afford(self, body: Stmt, copies: int) -> bool:
+        buffers = {each.buffer for each in walk(body) if isinstance(each, Allocate)}
+        if len(buffers - self._tiles) > _MOST_STAGES:
+            return False
         cost = copies * node_count(body)
         if cost > self._budget or copies > self._copies:
             return False

@@ -10,17 +10,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ...ir.dtypes import HANDLE, INDEX
+from ...ir.dtypes import HANDLE, INDEX, itemsize
 from ...ir.errors import LimitError
 from ...ir.expr import TRUE, Binary, Const, Expr, Not, Select, Var, constant
 from ...ir.guards import branch_guards, evaluation_guards, is_lazy
 from ...ir.limits import MAX_EXPRESSION_NODES
 from ...ir.memory import Address
-from ...ir.node import nodes_with, postorder, rewrite
+from ...ir.node import EFFECT, nodes_with, postorder, rewrite
 from ...ir.stmt import (
     Block,
     Let,
     Stmt,
+    Store,
     block,
     expressions,
     map_children,
@@ -29,6 +30,7 @@ from ...ir.stmt import (
     statements_of,
 )
 from ...ir.vector import Broadcast, FirstLanes
+from ..analysis.accesses import with_definitions
 
 _MAX_DEPTH = 32
 _MAX_INLINE_INDEX_NODES = 24
@@ -39,9 +41,8 @@ def eliminate_common_subexpressions(body: Stmt) -> Stmt:
     for group in _groups(statements_of(body)):
         roots = [expr for statement in group for expr in expressions(statement)]
         lets, trees = ([], {}) if _is_small_tree(roots) else _Sharing(roots).run()
-        result += lets
-        for statement in group:
-            changed = map_own_expressions(statement, trees.__getitem__) if lets else statement
+        changes = [map_own_expressions(s, trees.__getitem__) for s in group] if lets else group
+        for changed in with_definitions(changes, lets):
             result.append(
                 eliminate_common_subexpressions(changed)
                 if isinstance(changed, Block)
@@ -59,22 +60,33 @@ def _is_small_tree(roots: list[Expr]) -> bool:
 
 
 def _groups(statements: Sequence[Stmt]) -> Iterator[list[Stmt]]:
-    """Runs that share terms: independent Lets, as of a tuple compute, and the statement after."""
+    """Runs that share terms: Lets and plain stores that do not read each other, and one more."""
     group: list[Stmt] = []
-    defined: set[Expr] = set()
+    defined: set[object] = set()
     for statement in statements:
         read = own_symbols(statement)
-        if group and (Address in read or not defined.isdisjoint(read)):
+        is_after_store = any(isinstance(each, Store) for each in group[-1:])
+        is_plain = isinstance(statement, Store) and EFFECT not in read
+        if group and (
+            Address in read or not defined.isdisjoint(read) or (is_after_store and not is_plain)
+        ):
             yield group
             group, defined = [], set()
         group.append(statement)
         if isinstance(statement, Let) and Address not in read:
             defined.add(statement.var)
+        elif isinstance(statement, Store) and is_plain and _hides_repeats(statement):
+            defined.add(statement.buffer)
         else:
             yield group
             group, defined = [], set()
     if group:
         yield group
+
+
+def _hides_repeats(store: Store) -> bool:
+    """gcc shares terms with the next store, but not those in branches, nor across stored bytes."""
+    return Select in store.symbols or itemsize(store.buffer.dtype) == 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)

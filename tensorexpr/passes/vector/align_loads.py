@@ -7,30 +7,20 @@ double, while a shuffle of two vectors is one instruction. Narrower vectors gain
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Iterator, Sequence
 
 from ...ir import dtypes
 from ...ir.arith.polynomial import simplify_node, split_constant, terms
-from ...ir.expr import Expr, Var
-from ...ir.memory import ALIGNMENT, Address, Buffer, line_length
-from ...ir.node import nodes_with
+from ...ir.expr import Expr
+from ...ir.memory import ALIGNMENT, Buffer, line_length
 from ...ir.stmt import (
     Allocate,
-    Block,
-    Let,
     Stmt,
-    Store,
-    block,
-    children,
-    expressions,
-    map_children,
-    rewrite_expressions,
-    statements_of,
     walk,
 )
 from ...ir.vector import VectorLoad
-from ..analysis.accesses import certain_nodes, is_pure, own_parts
+from ..analysis.accesses import bind, is_pure
+from .shared_loads import Shared, share_loads
 from .shuffles import rearrange
 
 _MIN_ELEMENT_BYTES = 4  # shuffles of smaller elements across a whole register are slow
@@ -42,63 +32,28 @@ def align_loads(body: Stmt, vector_bytes: int) -> Stmt:
         return body
     local = {statement.buffer for statement in walk(body) if isinstance(statement, Allocate)}
 
-    def visit(statement: Stmt) -> Stmt:
-        if VectorLoad not in statement.symbols or local.isdisjoint(statement.symbols):
-            return statement
-        result: list[Stmt] = []
-        for straight, group in groupby(statements_of(statement), lambda s: not children(s)):
-            if straight:
-                result += _share(list(group), local)
-            else:
-                result += (
-                    visit(s) if isinstance(s, Block) else map_children(s, visit) for s in group
-                )
-        return block(result)
-
-    return visit(body)
+    return share_loads(body, VectorLoad, lambda loads: _taps(loads, local))
 
 
-def _share(run: list[Stmt], local: set[Buffer]) -> list[Stmt]:
-    """Statements that all run, with each shared load named ahead of the first that needs it."""
-    shared: dict[Expr, Expr] = {}
-    pending: dict[Expr, Let] = {}
-    for (buffer, base), taps in _rows(run, local).items():
-        lanes = line_length(buffer.dtype)
-        aligned = _is_multiple(base, lanes) and _is_multiple(buffer.size, lanes)
-        for cluster in _neighbours(sorted(taps), lanes):
-            loads: dict[int, Expr] = {}
-            for start in _covering_loads(cluster, lanes, aligned):
-                var = loads[start] = Var(f"{buffer.name}.taps", buffer.dtype, lanes)
-                pending[var] = Let(
-                    var, VectorLoad(buffer, simplify_node(base + start), lanes, None)
-                )
-            if loads:
-                shared |= {taps[tap]: _window(loads, tap, lanes) for tap in cluster}
-    if not shared:
-        return run
-    result: list[Stmt] = []
-    for statement in run:
-        statement = rewrite_expressions(statement, lambda node: node, shared, {VectorLoad})
-        result += (
-            pending.pop(node)
-            for node in nodes_with(pending, expressions(statement))
-            if node in pending
-        )
-        result.append(statement)
-    return result
-
-
-def _rows(run: list[Stmt], local: set[Buffer]) -> dict[tuple[Buffer, Expr], dict[int, Expr]]:
-    """The loads that `run` is sure to make of what it does not write, by base and by distance."""
-    written = {statement.buffer for statement in run if isinstance(statement, Store)}
-    written |= {n.buffer for s in run for n in own_parts(s, {Address}) if isinstance(n, Address)}
+def _taps(loads: Sequence[Expr], local: set[Buffer]) -> Shared:
     rows: dict[tuple[Buffer, Expr], dict[int, Expr]] = defaultdict(dict)
-    for node in (node for statement in run for node in certain_nodes(statement)):
-        if isinstance(node, VectorLoad) and node.buffer in local and node.buffer not in written:
+    for node in loads:
+        if isinstance(node, VectorLoad) and node.buffer in local:
             if _is_whole_line(node) and is_pure(node.offset):
                 base, position = split_constant(node.offset)
                 rows[node.buffer, base][position] = node
-    return rows
+    shared = Shared({}, [])
+    for (buffer, base), taps in rows.items():
+        lanes = line_length(buffer.dtype)
+        aligned = _is_multiple(base, lanes) and _is_multiple(buffer.size, lanes)
+        for cluster in _neighbours(sorted(taps), lanes):
+            lines: dict[int, Expr] = {}
+            for start in _covering_loads(cluster, lanes, aligned):
+                line = VectorLoad(buffer, simplify_node(base + start), lanes, None)
+                lines[start] = bind(f"{buffer.name}.taps", line, shared.lets)
+            if lines:
+                shared.values.update((taps[tap], _window(lines, tap, lanes)) for tap in cluster)
+    return shared
 
 
 def _is_whole_line(load: VectorLoad) -> bool:

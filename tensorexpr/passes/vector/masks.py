@@ -20,7 +20,7 @@ from ...ir.expr import (
     minimum,
     select,
 )
-from ...ir.vector import Broadcast, FirstLanes, VectorReduce
+from ...ir.vector import Broadcast, FirstLanes, Pack, VectorReduce
 from .shuffles import lane_of, power_of_two_from, zero
 
 
@@ -38,6 +38,8 @@ class Mask:
     start: Expr = field(default_factory=lambda: index(0))
     stop: Expr | None = None
     others: tuple[Expr, ...] = ()
+    gaps: frozenset[int] = frozenset()
+    """Lanes that are known not to run, as every other one under a test of parity."""
     occupied: bool = False
     """Whether some lane is known to be running."""
 
@@ -67,6 +69,11 @@ class Mask:
                 return replace(mask, stop=stop)
             case Not(FirstLanes(count)):
                 return replace(mask, start=simplify_node(maximum(self.start, count)))
+            case Pack(values) | Not(Pack(values)) if {*values} <= {TRUE, FALSE}:
+                off = TRUE if isinstance(term, Not) else FALSE
+                return replace(
+                    mask, gaps=self.gaps.union(k for k, v in enumerate(values) if v is off)
+                )
             case Broadcast(uniform):
                 stop = index(self.limit) if self.stop is None else self.stop
                 return replace(mask, stop=select(uniform, stop, index(0)))
@@ -83,8 +90,9 @@ class Mask:
         return isinstance(self.start, Const) and self.stop is None and not self.others
 
     @cached_property
-    def possible_lanes(self) -> range:
-        return range(self.start.value if isinstance(self.start, Const) else 0, self.limit)
+    def possible_lanes(self) -> list[int]:
+        first = self.start.value if isinstance(self.start, Const) else 0
+        return [lane for lane in range(first, self.limit) if lane not in self.gaps]
 
     def runs(self, lane: int) -> Expr:
         """The scalar condition that `lane` is running."""
@@ -102,7 +110,9 @@ class Mask:
         """The scalar condition that some lane is running."""
         if self.occupied:
             return TRUE
-        if self.others and self.vector is not None:
+        if self.is_constant:
+            return TRUE if self.possible_lanes else FALSE
+        if (self.others or self.gaps) and self.vector is not None:
             return VectorReduce("|", self.vector)
         stops = [index(self.limit), *([] if self.stop is None else [self.stop])]
         return all_of(simplify_node(self.start < stop) for stop in stops)

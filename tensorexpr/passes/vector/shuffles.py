@@ -33,6 +33,17 @@ def lane_of(vector: Expr, position: int) -> Expr:
     return Lane(vector, position)
 
 
+def interleaved(sources: Sequence[Expr]) -> Expr:
+    """Each lane from the same lane of its source, in one shuffle even if those are shuffles."""
+
+    def origin(vector: Expr, lane: int) -> Pick:
+        if isinstance(vector, Shuffle) and vector.a is vector.b:
+            return vector.a, vector.positions[lane] % vector.a.lanes
+        return vector, lane
+
+    return rearrange([origin(source, lane) for lane, source in enumerate(sources)])
+
+
 def rearrange(picks: Sequence[Pick | None]) -> Expr:
     """The picked lanes as one value. Where there is no pick, the lane is unspecified."""
     lanes = len(picks)

@@ -18,10 +18,13 @@ from .shuffles import Pick, lane_of, power_of_two_from, rearrange, zero
 _MAX_SHUFFLED_LOADS = 4
 
 
-def load_pattern(buffer: Buffer, base: Expr, steps: Sequence[int], mask: Mask) -> Expr | None:
+def load_pattern(
+    buffer: Buffer, base: Expr, steps: Sequence[int], mask: Mask, room: int = 0
+) -> Expr | None:
     """The elements at `base + steps[lane]` from whole vectors, if they lie close enough together.
 
-    Nothing is read before the first running lane's element, or after the last one's.
+    Nothing is read before the first running lane's element, or after the last one's, unless it
+    is among the `room` elements from `base` that are known to lie in the buffer.
     """
     lanes = mask.lanes
     if _is_run(steps, 1):
@@ -33,6 +36,8 @@ def load_pattern(buffer: Buffer, base: Expr, steps: Sequence[int], mask: Mask) -
     if len(reader) < len(wanted) and not mask.is_constant:
         return None
     first, span = min(reader), max(reader) - min(reader) + 1
+    if mask.is_constant and span < lanes <= room - first:
+        span = lanes
     width = min(lanes, max(power_of_two_from(span), 2))
 
     def start_of(step: int) -> int:

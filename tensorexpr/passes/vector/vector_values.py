@@ -19,11 +19,13 @@ from ...ir.expr import (
     Binary,
     CallSite,
     Cast,
+    Const,
     Expr,
     ExternCall,
     Not,
     Select,
     Var,
+    binary,
     cast,
     constant,
     index,
@@ -31,12 +33,12 @@ from ...ir.expr import (
     variables,
 )
 from ...ir.guards import evaluation_guards
-from ...ir.memory import Load
+from ...ir.memory import Buffer, Load
 from ...ir.node import rewrite
 from ...ir.vector import Broadcast, FirstLanes, Pack
 from ..analysis.accesses import is_pure
 from .masks import Mask, only_if
-from .shuffles import lane_of
+from .shuffles import interleaved, lane_of
 from .vector_memory import gather, load_pattern
 
 _NARROW_INDEX = "int32"
@@ -170,6 +172,8 @@ class VectorValues:
             case Binary(op, a, b) if a.dtype == INDEX:
                 if op in COMPARISONS and (leading := self._leading_lanes(op, a, b)) is not None:
                     return leading
+                if op in COMPARISONS and (known := self._known_lanes(op, a, b)) is not None:
+                    return known
                 dtype = self._working_type(a, b, *([] if op in COMPARISONS else [node]))
                 return Binary(
                     op, _convert((yield a, branch), dtype), _convert((yield b, branch), dtype)
@@ -227,10 +231,34 @@ class VectorValues:
         equal = Binary("&", below(1), logical_not(below(0)))
         return equal if op == "==" else Not(equal)
 
+    def _known_lanes(self, op: str, a: Expr, b: Expr) -> Expr | None:
+        """A comparison that only the lane decides, such as one of its parity."""
+        pattern = self.pattern(simplify_node(a - b)) if is_pure(a, b) else None
+        if pattern is None or not isinstance(pattern[0], Const):
+            return None
+        return Pack(tuple(binary(op, index(pattern[0].value + step), 0) for step in pattern[1]))
+
+    def _room(self, buffer: Buffer, offset: Expr) -> int:
+        """How many narrow elements from `offset` on lie in the buffer, whatever the lane.
+
+        To read them all is harmless, while a mask on such elements takes a branch for each lane.
+        """
+        if dtypes.itemsize(buffer.dtype) >= 4 or not isinstance(buffer.size, Const):
+            return 0
+        low, high = self._intervals.of(offset)
+        is_inside = low is not None and low >= 0 and is_pure(offset)
+        return int(buffer.size.value - high) if is_inside and high is not None else 0
+
     def _load(self, node: Load, branch: _Branch) -> _Steps:
         (offset,), mask = node.indices, branch.mask
+        if mask.vector is not None and self._room(node.buffer, offset) > 0:
+            mask = Mask(self.lanes, self.lanes, occupied=True)
         if pattern := self.pattern(offset):
-            loaded = load_pattern(node.buffer, self.uniform(pattern[0], mask), pattern[1], mask)
+            least = min(pattern[1])
+            room = least + self._room(node.buffer, simplify_node(pattern[0] + least))
+            loaded = load_pattern(
+                node.buffer, self.uniform(pattern[0], mask), pattern[1], mask, room
+            )
             if loaded is not None:
                 return loaded
         offsets = self.scalar_offsets(offset)
@@ -249,6 +277,9 @@ class VectorValues:
         a = yield node.true_value, branch.enter(node.condition, taken)
         b = yield node.false_value, branch.enter(logical_not(node.condition), skipped)
         dtype = self._working_type(node)
+        if isinstance(condition, Pack) and {*condition.values} <= {TRUE, FALSE}:
+            a, b = _convert(a, dtype), _convert(b, dtype)
+            return interleaved([a if each is TRUE else b for each in condition.values])
         return Select(condition, _convert(a, dtype), _convert(b, dtype))
 
     def _call(self, node: ExternCall, branch: _Branch) -> _Steps:

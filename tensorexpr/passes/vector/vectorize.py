@@ -6,17 +6,20 @@ from dataclasses import replace
 
 from ...ir.arith.intervals import Interval, Intervals
 from ...ir.arith.polynomial import normalize, simplify_node
+from ...ir.dtypes import BOOL
 from ...ir.expr import (
+    Call,
     Const,
     Expr,
     ExternCall,
+    Select,
     Var,
     all_of,
     chain,
     index,
     mentions,
 )
-from ...ir.memory import Address, Buffer, Load, line_length
+from ...ir.memory import Address, Buffer, Fail, Load, line_length
 from ...ir.node import nodes_with
 from ...ir.stmt import (
     NOTHING,
@@ -37,7 +40,7 @@ from ...ir.stmt import (
     walk,
     when,
 )
-from ..analysis.accesses import bind, freeze, is_pure
+from ..analysis.accesses import bind, certain_nodes, freeze, has_effect, is_pure
 from ..scalar.inline_lets import with_lane_indices_inlined
 from .masks import Mask
 from .vector_memory import scatter, store_pattern
@@ -76,10 +79,34 @@ def _vectorize_loop(loop: For, ranges: dict[Expr, Interval]) -> Stmt:
     if width == 1:
         inside = specialize(loop.body, {loop.var: index(0)})
     else:
-        inside = _all_lanes(
-            with_lane_indices_inlined(loop).body, loop.var, Mask.between(start, stop, width), ranges
-        )
+        mask, body = Mask.between(start, stop, width), with_lane_indices_inlined(loop).body
+        checks, unchecked = _without_checks(body, loop.var)
+        inside = _all_lanes(unchecked, loop.var, mask, ranges)
+        if checks:
+            failing = VectorValues(loop.var, mask.lanes, ranges).vector(~all_of(checks), mask)
+            serial = For(loop.var, start, stop, body)
+            inside = when(Call(BOOL, "unlikely", (mask.where(failing).any,)), serial, inside)
     return block([*result, when(simplify_node(start < stop), inside)])
+
+
+def _without_checks(body: Stmt, lane: Var) -> tuple[list[Expr], Stmt]:
+    """The index checks that a store is sure to make in each lane, and the store if all pass.
+
+    One test of all lanes then replaces a branch around each one's load.
+    """
+    if not isinstance(body, Store) or Fail not in body.symbols:
+        return [], body
+    checks = {
+        node.condition: None
+        for node in certain_nodes(body)
+        if isinstance(node, Select) and isinstance(node.false_value, Fail)
+        if mentions(node.condition, lane) and not has_effect(node.condition)
+    }
+
+    def passed(node: Expr) -> Expr:
+        return node.true_value if isinstance(node, Select) and node.condition in checks else node
+
+    return list(checks), rewrite_expressions(body, passed)
 
 
 def _all_lanes(body: Stmt, lane: Var, mask: Mask, ranges: dict[Expr, Interval]) -> Stmt:

@@ -75,6 +75,30 @@ def tile(scheduler, stage):
         scheduler.call(stage, "tile", *axes, *sizes, extents=counts + sizes)
 
 
+def skew(scheduler, stage):
+    """Perhaps as a wavefront, or in tiles."""
+    script, axes = scheduler.script, _spatial(stage)
+    if len(axes) < 2 or not isinstance(stage.op, te.ComputeOp):
+        return
+    first = script.between(0, len(axes) - 2)
+    (outer, inner), factor = axes[first : first + 2], script.pick([1, 1, 1, 2, 3, -1])
+    extents = (
+        scheduler.extent(outer),
+        scheduler.extent(inner) + abs(factor) * scheduler.extent(outer),
+    )
+    outer, inner = scheduler.call(stage, "skew", outer, inner, factor, extents=extents)
+    if script.chance(0.4):
+        scheduler.call(stage, "reorder", inner, outer)
+    elif script.chance(0.5):
+        sizes = [scheduler.factor(), scheduler.factor()]
+        scheduler.call(stage, "tile", outer, inner, *sizes, extents=[math.inf] * 2 + sizes)
+
+
+def reverse(scheduler, stage):
+    axis = scheduler.script.pick(stage.leaf_iter_vars)
+    scheduler.call(stage, "reverse", axis, extents=[scheduler.extent(axis)])
+
+
 # Marks
 
 
@@ -215,23 +239,45 @@ _ROW_COPY = """def row_copy(dtype, width):
         with ib.for_range(0, width) as i:
             ib.emit(outs[0].vstore(i, ins[0].vload(i)))
         return ib.get()
-    return te.decl_tensor_intrin(te.compute((width,), lambda i: x[i]).op, code)"""
+    y = te.compute((width,), lambda i: x[i])
+    views = {t: te.decl_buffer(t.shape, dtype, strides=[te.var("s")]) for t in (x, y)}
+    return te.decl_tensor_intrin(y.op, code, binds=views)"""
 
 
 def tensorize(scheduler, stage):
-    """A cache_write, whose copy goes by an intrinsic."""
+    """A cache_write, whose copy goes by an intrinsic along any axis, and may leave a tail."""
     script, op = scheduler.script, stage.op
     if not (isinstance(op, te.ComputeOp) and op.num_outputs == 1):
         return
     if not (stage.is_output and _has_constant_shape(stage)):
         return
-    extent = int(op.shape[-1])
     scheduler.new_tensors(1, f's.cache_write({scheduler.tensor(stage)}, "local")')
-    width = script.pick(size for size in range(1, extent + 1) if extent % size == 0)
-    _, inner = scheduler.call(stage, "split", op.axis[-1], width, extents=[extent // width, width])
+    at = script.between(0, len(op.axis) - 1)
+    width = script.between(1, int(op.shape[at]))
+    _, inner = scheduler.call(stage, "split", op.axis[at], width, extents=[math.inf, width])
+    scheduler.call(stage, "reorder", *(a for a in stage.leaf_iter_vars if a is not inner), inner)
     script.run(_ROW_COPY)
     scheduler.call(stage, "tensorize", inner, f'row_copy("{op.output(0).dtype}", {width})')
     scheduler.finished.add(stage)
+
+
+def compute_with(scheduler, stage):
+    """Two copies of a stage's inputs, or any two stages, in the same outer loops."""
+    script, pair = scheduler.script, []
+    if not (isinstance(stage.op, te.ComputeOp) and stage.op.input_tensors):
+        return
+    for tensor in script.shuffled(stage.op.input_tensors)[:2]:
+        call = f's.cache_read({scheduler.name_of(tensor)}, "local", [{scheduler.tensor(stage)}])'
+        before = set(scheduler.s.stages)
+        scheduler.new_tensors(1, call)
+        pair += [each for each in scheduler.s.stages if each not in before]
+    first, second = pair[0], pair[-1] if len(pair) > 1 else script.pick(scheduler.computed())
+    depth = min(len(first.leaf_iter_vars), len(second.leaf_iter_vars))
+    if depth and first is not second:
+        axis = second.leaf_iter_vars[script.between(0, depth - 1)]
+        partner = f"s[{scheduler.tensor(second)}]"
+        scheduler.call(first, "compute_with", partner, scheduler.axis(second, axis))
+        scheduler.finished |= {first, second}
 
 
 def register_tile(scheduler, stage):
@@ -260,9 +306,18 @@ def register_tile(scheduler, stage):
     scheduler.finished |= {stage, cache}
 
 
-LOOPS = {split: 8, fuse_and_split: 5, fuse: 2, reorder: 4, tile: 3, split_evenly: 2}
+LOOPS = {
+    split: 8,
+    fuse_and_split: 5,
+    fuse: 2,
+    reorder: 4,
+    tile: 3,
+    split_evenly: 2,
+    skew: 2,
+    reverse: 2,
+}
 MARKS = {vectorize: 9, unroll: 5, parallel: 3, prefetch: 1, storage_align: 1}
 REWRITES = {
     cache_read: 4, cache_write: 4, rfactor: 6, register_tile: 3, transform_layout: 2,
-    lane_sums: 5, tensorize: 1,
+    lane_sums: 5, tensorize: 2, compute_with: 2,
 }  # fmt: skip

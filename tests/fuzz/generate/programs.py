@@ -3,16 +3,22 @@
 import random
 from functools import reduce
 
-from . import values
+from . import images, ordered, stages, values
 from .conditions import CONDITIONS, band, strided_band
 from .indexing import Tap, fitted
 from .script import Script, listed, tupled
-from .stages import KINDS, Tensor, axes_of, external
+from .stages import Tensor, axes_of, external
 from .values import DTYPES, Value
 
 _EXTENTS = {
     4: 4, 1: 3, 2: 3, 3: 4, 5: 5, 6: 4, 7: 5, 8: 5, 9: 2, 11: 3, 12: 2, 13: 2, 16: 4, 17: 2, 23: 1,
     32: 1, 37: 1, 0: 1,
+}  # fmt: skip
+KINDS = {
+    stages.mapped: 22, stages.reduced: 14, stages.reshaped: 4, stages.concatenated: 2,
+    stages.scanned: 3, stages.external: 2, stages.guarded_gather: 2, ordered.recurrent: 5,
+    ordered.scattered: 4, ordered.accumulated: 2, images.shapeless: 4, images.sliced: 2,
+    images.nested: 2, images.woven: 2, images.narrow: 3,
 }  # fmt: skip
 _MOST_ELEMENTS = 600
 INDEX_INPUT = "I"
@@ -55,6 +61,16 @@ class Program:
         if len(self.tensors) == 1:
             self._copy(self.tensors[0])
         self._conclude(self.tensors[1:-1])
+
+    def write_one(self, kind, shape=None):
+        """One stage of a kind, perhaps between two plain ones."""
+        self.tensors.append(self.placeholder(shape or self._shape()))
+        if self.script.chance(0.4):
+            self._copy(self.tensors[0])
+        kind(self, self.tensors[-1])
+        if len(self.tensors) == 1 or self.script.chance(0.3):
+            self._copy(self.tensors[-1])
+        self._conclude([])
 
     def write_contraction(self):
         """A matrix product, perhaps batched, transposed, widening or with an epilogue."""

@@ -236,9 +236,3 @@ def external(program, source):
         _EXTERN.format(name=name, value=value.text, source=source.name, dtype=dtype, **fields)
     )
     program.tensors.append(Tensor(name, source.shape, dtype, value.peak))
-
-
-KINDS = {
-    mapped: 22, reduced: 14, reshaped: 4, concatenated: 2, scanned: 3, external: 2,
-    guarded_gather: 2,
-}  # fmt: skip

@@ -22,7 +22,7 @@ from tensorexpr.ir.expr import (
     Text,
     Var,
 )
-from tensorexpr.ir.memory import Buffer, Fail, Load
+from tensorexpr.ir.memory import Address, Buffer, Fail, Load
 from tensorexpr.ir.node import postorder
 from tensorexpr.ir.stmt import (
     NOTHING,
@@ -148,7 +148,7 @@ class Enumeration:
         if position not in memory.values:
             raise StrayAccess(f"{memory.name}{list(indices)} is read before it is written")
         element = memory.elements.get(position)
-        if element and element[0] and element[0] not in self._running[-1:]:
+        if element and element[0] and (element[0] not in self._running[-1:] or element[0].states):
             self._read[element[0]] += 1
             element[0] = None
         return memory.values[position]
@@ -233,6 +233,10 @@ class Enumeration:
                 return lambda: convert(a())
             case Select(), [condition, a, b]:
                 return lambda: a() if condition() else b()
+            case Address(buffer), _:
+                return lambda: id(scope[buffer])
+            case Call(_, "reinterpret"), [a]:  # between integers
+                return lambda: convert(a())
             case Call(_, name) | ExternCall(_, name), _:
                 return lambda: convert(_FUNCTIONS[name](*(operand() for operand in operands)))
             case Load(buffer), _:

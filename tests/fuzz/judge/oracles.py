@@ -5,6 +5,7 @@ import traceback
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
@@ -146,6 +147,7 @@ def _check(text, sanitize, optimize):
             confirmed = _check_nest(builder, report, trial)
         exact &= confirmed
         trial.check(arguments, rtol=0)
+        _run_in_place(kernel, trial)
     if len(diagnostics) == len(case["sizes"]):
         raise diagnostics[0]
     return exact
@@ -190,6 +192,22 @@ def _run(kernel, trial, guard):
         if tensor in trial.inputs and arguments[at].tobytes() != given[at].tobytes():
             raise Fault("stray write", f"the kernel wrote to its input {tensor.name}")
     return arguments
+
+
+def _run_in_place(kernel, trial):
+    """An output may be any input that is like it, whether or not that was proven safe."""
+    arguments = [np.copy(a) if isinstance(a, np.ndarray) else a for a in trial.arguments()]
+    tensors = [(at, arg) for at, arg in enumerate(trial.args) if isinstance(arg, te.Tensor)]
+    for (at, output), (source, given) in product(tensors, tensors):
+        a, b = arguments[at], arguments[source]
+        if output in trial.expected and given in trial.inputs:
+            if (a.shape, a.dtype) == (b.shape, b.dtype):
+                arguments[at] = b
+                kernel(*arguments)
+                try:
+                    return trial.check(arguments, rtol=0)
+                except errors.MismatchError as error:
+                    raise Fault("wrong value in place", error) from None
 
 
 def _check_nest(builder, report, trial):
