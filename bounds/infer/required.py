@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import reduce
 
 from ...ir.arith.intervals import SymbolicInterval, SymbolicIntervals
+from ...ir.arith.polynomial import is_affine
 from ...ir.expr import Expr, Read, Var
 from ...ir.node import postorder
 from ...schedule.frozen.stage import Loop, LoweredStage
@@ -183,6 +184,8 @@ class RequiredRegions:
             fixed = {var: first for var, (first, last) in computed.hull.items() if first is last}
             touched = space.all(access.given(fixed).touches(element))
         points, reason = computed.points.intersect(touched), computed.reason
+        if not (reason or access.is_start) and self._may_skip_terms(reader, computed.points):
+            reason = f"{reader.name} reads it for the terms that turn out to go to certain elements"
         hull = self._domains.hull(reader) | computed.hull
         if lost := lost_terms(points):
             cause = "depends on data" if any(map(space.is_data, lost)) else "is not affine"
@@ -204,6 +207,15 @@ class RequiredRegions:
             low, high = (None if end is None or is_lost(end) else end for end in ends)
             reads[var] = [(low, high)]
         return Region(points, reason, footprint, reads=reads)
+
+    def _may_skip_terms(self, stage: LoweredStage, points: Set) -> bool:
+        """Whether it scatters by a target that isl cannot follow, into part of that dimension."""
+        if stage.scatter is None:
+            return False
+        targets = zip(stage.point, stage.scatter.targets, strict=True)
+        unknown = [var for var, target in targets if not is_affine(target)]
+        whole = self._space.without(points, unknown).intersect(self._domains.declared(stage))
+        return bool(unknown) and not whole.is_subset(points)
 
     def _is_available(self, source: Expr) -> bool:
         """Whether loop bounds may evaluate `source` ahead of the stage whose body has it."""

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from ...ir.arith.inequalities import conjuncts, in_ranges, precedes
 from ...ir.arith.polynomial import normalize
-from ...ir.expr import Expr
+from ...ir.expr import Expr, variables
 from ...ir.memory import product
+from ...schedule.axis_tree import descendants
 from ...schedule.frozen.stage import LoweredStage
 from ..infer.measure import upper_bound
 from ..infer.region import StageBounds
@@ -16,7 +17,11 @@ from ..sets.space import Set, Space, TooHard
 
 def scattering_depth(stage: LoweredStage) -> int:
     """How many of its loops a term stands in. Those inside them only copy the base."""
-    return 1 + max(at for at, leaf in enumerate(stage.leaves) if leaf.is_reduction)
+    assert stage.scatter is not None
+    targets = variables(*stage.scatter.targets)
+    copies = [axis for axis in stage.axes if stage.coordinates[axis] in set(targets)]  # of rfactor
+    own = descendants(copies, stage.relations)
+    return 1 + max(at for at, leaf in enumerate(stage.leaves) if leaf.is_reduction or leaf in own)
 
 
 class Collisions:

@@ -3,21 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
+from ..bounds.inference import Bounds
+from ..ir.errors import Error
+from ..tilegraph.lookup import frozen_of
 from .accesses import Span
 from .graph import Graph, StageNode
+
+_MISJUDGED = 2
+"""A box is, if it turns out this many times as large."""
 
 
 class Footprints:
     """What one part of a stage reads of the stages behind it."""
 
     def __init__(
-        self, graph: Graph, node: StageNode, box: Sequence[int], part: Sequence[int]
+        self,
+        graph: Graph,
+        node: StageNode,
+        box: Sequence[int],
+        part: Sequence[int],
+        is_last: bool = False,
     ) -> None:
         self._graph = graph
         # Off the diagonal, where a read and its transpose would seem to be the same.
         starts = [(n - part[at]) * (at + 1) // (len(box) + 2) for at, n in enumerate(box)]
+        starts = [n - part[at] for at, n in enumerate(box)] if is_last else starts
         own = [(start, start + n - 1) for start, n in zip(starts, part, strict=True)]
         self._spans: dict[StageNode, Sequence[Span]] = {node: own}
         self._boxes: dict[StageNode, tuple[int, ...]] = {}
@@ -46,3 +59,20 @@ class Footprints:
             for access in reader.corners
             if self._graph.producer(access) is node
         ]
+
+
+def is_far_larger(box: Iterable[int], estimate: Iterable[int]) -> bool:
+    return math.prod(box) > _MISJUDGED * math.prod(estimate)
+
+
+def misjudged(graph: Graph, doubtful: Mapping[StageNode, Sequence[int]]) -> set[int]:
+    """The numbers of the fused stages whose exact regions are far larger than these estimates."""
+    with suppress(Error):  # building it will say what is wrong
+        bounds = Bounds(frozen_of(graph.schedule))
+        return {
+            node.number
+            for node, box in doubtful.items()
+            if (stage := bounds.schedule.stage_of.get(node.stage.origin_op.output(0)))
+            if is_far_larger(map(graph.estimate, bounds[stage].box.extents), box)
+        }
+    return set()

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ..tensor.tensor import Tensor
 from .blocks import LONGEST_WINDOW, MOST_VECTORS, RegisterTile, Style, outline, padded
 from .choices import Choices
-from .footprints import Footprints
+from .footprints import Footprints, is_far_larger
 from .graph import Graph, StageNode
 from .machine import WORTH_THREADS, Machine
 
@@ -143,6 +143,14 @@ class Grouper:
         if self._is_outermost:
             group.is_parallel = choices.flag(number, "parallel", group.is_parallel)
         return group
+
+    def doubtful(self, group: Group) -> Iterator[StageNode]:
+        """The members whose footprints depend on where the tile lies."""
+        last = Footprints(self._graph, self._node, self._box, group.tile, is_last=True)
+        for member in group.members:
+            usual = self._footprints(group.tile).box(member, member.readers)
+            if is_far_larger(last.box(member, member.readers), usual):
+                yield member
 
     def _candidates(
         self, block: RegisterTile

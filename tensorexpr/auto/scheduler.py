@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..codegen.runtime.threads import thread_count
@@ -17,7 +17,7 @@ from ..tensor.tensor import Operation
 from .accesses import Index, own_index
 from .blocks import JAMMED_ROWS, LONGEST_WINDOW, RegisterTile, Style, choose_block, outline
 from .choices import Choices
-from .footprints import Footprints
+from .footprints import Footprints, misjudged
 from .fusion import Alone, Granularity, Group, Grouper, is_worth_threads
 from .graph import Graph, Packed, StageNode, free_variables
 from .loops import Nest, lay_out
@@ -52,9 +52,15 @@ def schedule_with(
     settled: Mapping[Operation, Packed | None] | None = None,
 ) -> Schedule:
     """`settled` has the contractions of which the caller says whether and how they are packed."""
-    schedule = create_schedule(outputs)
-    _Scheduler(schedule, estimates(schedule, sizes), machine, choices, settled or {}).run()
-    return schedule
+    apart: set[int] = set()
+    while True:
+        schedule = create_schedule(outputs)
+        scheduler = _Scheduler(
+            schedule, estimates(schedule, sizes), machine, choices, settled or {}
+        )
+        if not (wrong := scheduler.run(apart)):
+            return schedule
+        apart |= wrong
 
 
 def estimates(schedule: Schedule, sizes: Mapping[Any, int] | None) -> dict[Expr, int]:
@@ -88,8 +94,10 @@ class _Scheduler:
             for stage in graph.nodes.keys() & self._graph.nodes.keys():
                 self._graph.nodes[stage].packed = graph.nodes[stage].packed
         self._boxes: dict[StageNode, tuple[int, ...]] = {}
+        self._doubtful: list[StageNode] = []
 
-    def run(self) -> None:
+    def run(self, apart: Collection[int]) -> set[int]:
+        """Fuses no stage whose number is in `apart`, and returns any more that belong there."""
         graph = self._graph
         for node in list(graph.nodes.values()):
             self._set_box(node, self._step_box(node) if node.scan else node.shape)
@@ -110,7 +118,10 @@ class _Scheduler:
                 if plan := skewed_plan(node, self._machine, self._choices):
                     skewed.append(plan)
                     continue
-                group = self._plan(node, free, is_outermost=True)
+                joinable = (
+                    {n: f for n, f in free.items() if n.number not in apart} if apart else free
+                )
+                group = self._plan(node, joinable, is_outermost=True)
                 for member, place in group.members.items():
                     del free[member]
                     self._set_box(member, place.box)
@@ -137,6 +148,8 @@ class _Scheduler:
                     member.stage.unroll(loop)
                 self._align_rows(member, inner[member].block)
             self._tend_memory(node, group, nest)
+        doubtful = {node: self._boxes[node] for node in self._doubtful}
+        return misjudged(graph, doubtful) if doubtful else set()
 
     def _share_reduction(self, schedule: Schedule, node: StageNode) -> None:
         """Gives each thread a part of a long reduction that has too few results to share."""
@@ -200,7 +213,10 @@ class _Scheduler:
     def _plan(self, node: StageNode, free: Mapping[StageNode, Alone], is_outermost: bool) -> Group:
         graph, box, machine = self._graph, self._boxes[node], self._machine
         block = choose_block(graph, node, box, machine, self._choices)
-        return Grouper(graph, node, box, machine, free, is_outermost).choose(block, self._choices)
+        grouper = Grouper(graph, node, box, machine, free, is_outermost)
+        group = grouper.choose(block, self._choices)
+        self._doubtful += grouper.doubtful(group)
+        return group
 
     def _apply(self, node: StageNode, group: Group) -> Nest:
         graph, box, machine = self._graph, self._boxes[node], self._machine

@@ -29,6 +29,7 @@ from .scalar.limit_scalars import limit_scalars
 from .scalar.simplify import simplify
 from .vector.align_loads import align_loads
 from .vector.dot_products import form_dot_products
+from .vector.interleave_stores import interleave_stores
 from .vector.legalize import legalize_vectors
 from .vector.narrow import narrow_lanes
 from .vector.reductions import split_reductions
@@ -108,6 +109,7 @@ PASSES: list[tuple[str, Pass]] = [
     # Before any pass hides which elements the lanes of a vector come from.
     ("dot_products", _plain(form_dot_products)),
     ("transpose_loads", _plain(transpose_loads)),
+    ("interleave_stores", _plain(interleave_stores)),
     # Once each loop has its last shape, and before loads are shared between taps.
     ("thin_prefetches", _plain(thin_prefetches)),
     ("align_loads", _on_body(lambda body, c: align_loads(body, c.vector_bytes))),

@@ -30,6 +30,17 @@ def test_a_histogram_needs_no_check_and_takes_private_copies(shape):
     np.testing.assert_array_equal(tx.build(s, [image, H]).apply(pixels), expected)
 
 
+def test_each_lane_may_have_a_private_copy():
+    A, counts = histogram()
+    s = te.create_schedule(counts.op)
+    copies = s.rfactor(counts, s[counts].split(counts.op.reduce_axis[1], 4)[1], 1)
+    s[copies].reorder(*copies.op.reduce_axis, copies.op.axis[1])
+    s[copies].vectorize(copies.op.axis[1])
+    a = RNG.integers(0, 256, (19, 23)).astype("uint8")
+    want = np.bincount(a.ravel(), np.indices(a.shape)[0].ravel() + 1, 256)
+    np.testing.assert_array_equal(tx.build(s, [A, counts]).apply(a), want)
+
+
 def test_without_a_reducer_the_last_write_stays():
     image, H = histogram(reducer=None)
     pixels, expected = RNG.integers(0, 9, (19, 23)).astype("uint8"), np.zeros(256, "int32")

@@ -110,9 +110,10 @@ def accumulated(program, source):
     match script.pick(["cumsum", "cumsum", "bincount", "scatter_add"]):
         case "bincount":
             shape = (str(script.between(1, 9)),)
-            call = f'bincount({small.name}.astype("int32") % {shape[0]}, {shape[0]})'
+            call = f'bincount(ops.floor_mod({small.name}.astype("int32"), {shape[0]}), {shape[0]})'
         case "scatter_add" if program.least(shape[axis]):
-            call = f"scatter_add({small.name}, {program.index_input(shape[axis])}, {small.name}, {axis})"
+            indices = program.index_input(shape[axis])
+            call = f"scatter_add({small.name}, {indices}, {small.name}, {axis})"
         case _:
             call = f"cumsum({small.name}, {axis}, exclusive={script.chance(0.3)})"
     script.run(f"{name} = ops.{call}")

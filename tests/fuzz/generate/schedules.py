@@ -28,14 +28,19 @@ class Scheduler:
         """Stages whose loops are to stay as they are."""
         # Lowering takes long in a deep nest, and most faults show in a shallow one.
         self._most_relations = script.weighted({2: 5, 3: 7, 4: 5, 6: 2, 10: 1})
+        self._name_tensors()
 
-    def write(self, inlining=0.15):
+    def _name_tensors(self):
         script = self.script
         named = {value for value in script.names.values() if isinstance(value, te.Tensor)}
         for position, stage in enumerate(self.s.stages):
             for at, tensor in enumerate(stage.op.outputs):
                 if tensor not in named:  # made inside one of tx.ops
                     script.run(f"{script.fresh('C')} = s.stages[{position}].op.output({at})")
+
+    def write(self, inlining=0.15):
+        script = self.script
+        self._name_tensors()
         for _ in range(script.weighted({0: 5, 1: 4, 2: 1})):
             if (stage := script.pick(self.computed())) not in self.finished:
                 script.weighted(REWRITES)(self, stage)
