@@ -13,7 +13,8 @@ from enum import IntEnum
 from functools import cache, partial
 from typing import NamedTuple
 
-from ..tensor.tensor import Tensor
+from ..schedule.schedule import upstream
+from ..tensor.tensor import Tensor, tensors_read
 from .blocks import LONGEST_WINDOW, MOST_VECTORS, RegisterTile, Style, outline, padded
 from .choices import Choices
 from .footprints import Footprints, is_far_larger
@@ -113,6 +114,11 @@ class Grouper:
         )
         self._is_far = machine.is_far(math.prod(box) * node.element_bytes)
         self._work = work(node, box, machine)
+        scatter = node.op.reduction if node.is_scatter else None
+        self._base = set(
+            upstream([t.op for t in tensors_read(scatter.init)]) if scatter is not None else ()
+        )
+        """What is copied before a scatter's domain begins."""
         self._producers = self._joinable(free)
         self._footprints = cache(partial(Footprints, graph, node, box))
 
@@ -300,6 +306,8 @@ class Grouper:
 
     def _can_join(self, producer: StageNode) -> bool:
         if producer.is_pinned or not producer.is_pure or producer.scan is not self._node.host:
+            return False
+        if producer.stage.origin_op in self._base:
             return False
         if producer.waits and (producer.waits.has_cells or not producer.waits.free):
             return False

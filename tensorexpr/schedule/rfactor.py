@@ -47,6 +47,11 @@ def rfactor(
     kept, partial = _partial_reduction(stage, op, reduction, axis)
     axes = [*op.axis[:position], kept, *op.axis[position:]]
     if isinstance(reduction, Scatter) and isinstance(partial, Scatter):
+        if not partial.axis:
+            raise ScheduleError(
+                f"stage {stage.name}: rfactor is given axis {axis.name}, which is the whole domain "
+                "of a scatter, so each point would have a copy. Split it, and pass one piece."
+            )
         targets = (*partial.targets[:position], kept.var, *partial.targets[position:])
         reduction, partial = reduction.untargeted(), partial.replace(targets=targets)
     factored = ComputeOp(f"{op.name}.rf", axes, partial.values(), op.tag, op.attrs)
