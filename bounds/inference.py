@@ -89,8 +89,32 @@ class Bounds:
             bounds = self._infer(stage)
             self.required.bounds[stage] = self._ordered(bounds) if stage.states else bounds
 
+    def repeats(self, stage: LoweredStage) -> int:
+        """In how many turns of the recurrences around it a stage is computed."""
+        count = 1
+        for host in dict.fromkeys(loop.stage for loop in stage.path):
+            phases = self[host].phases
+            if phases and stage.depth_in(host) > phases.shared:
+                outermost = next(
+                    each
+                    for each in (*(loop.stage for loop in stage.path), stage)
+                    if each.place and each.place.stage is host
+                )
+                served = self.recurrences[host].dependences.served[outermost]
+                count *= max(len({phases.turns[at] for at in served}), 1)
+        return count
+
     def _infer(self, stage: LoweredStage) -> StageBounds:
         region, box = self._required(stage)
+        if region.reason and stage.tensors[0] in self.schedule.stored_in:
+            scan, *others = dict.fromkeys(self._users(stage)[1:])
+            if scan.states and not (scan.body or others):  # a widened part keeps to its step
+                now = self.required.current_step(scan, stage)
+                region = replace(region, points=region.points & now)
+        if not region.reason and self.repeats(stage) > 1:
+            region = replace(
+                region, reason="the tensors of a recurrence take turns, and each computes it"
+            )
         follows_readers_to = 0 if region.reason or stage.computes_box else len(stage.path)
         if not self._has_own_layout(stage):
             return self._with_loop_ranges(stage, region, box, None, follows_readers_to)

@@ -151,15 +151,12 @@ def _check_parts(
     domains: Domains, required: RequiredRegions, stage: LoweredStage, op: ScanOp
 ) -> None:
     """They write into the scan's buffer, so each must keep to the iteration that it is in."""
-    space, loop = domains.space, stage.loops[len(stage.source.leaf_iter_vars) - 1]
-    now = space.without(required.iteration(loop).region.points, stage.point[1:])
+    space = domains.space
     is_by_columns = any(leaf.iter_type != op.scan_axis.iter_type for leaf in stage.leaves[:1])
     for writer in (domains.schedule.stage_of[part] for part in op.input_tensors):
         region = required.bounds[writer].region
         steps = space.without(region.points, writer.point[1:])
-        if not domains.sizes.is_empty(
-            space.renamed(steps, writer.point[:1], stage.point[:1]) - now
-        ):
+        if not domains.sizes.is_empty(steps - required.current_step(stage, writer)):
             raise ScheduleError(
                 f"stage {writer.name}, an update of scan {stage.name}, is read at another step "
                 f"than the current one. Read the state {op.state_placeholder[0].name} for earlier "

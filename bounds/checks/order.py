@@ -95,11 +95,13 @@ class _Explanation:
         if self._both.conflict is not None:
             return self._without_direction()
         if loop is not None:
+            skew = f", or first skew {loop.axis.name} by an axis outside it" * (
+                not self._is_of_time(loop)
+            )
             return (
                 f"stage {stage.name}: its loops cannot run in the order "
                 f"({', '.join(leaf.name for leaf in stage.leaves)}): {reads}, which axis "
-                f"{loop.axis.name} reaches later. Undo the reorder or the reverse, or first skew "
-                f"{loop.axis.name} by the axis that stood outside it."
+                f"{loop.axis.name} reaches later. Undo the reorder or the reverse{skew}."
             )
         if dependence.by.depth_in(stage) < len(stage.leaves):
             place = stage.loops[dependence.by.depth_in(stage) - 1]

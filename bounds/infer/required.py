@@ -164,6 +164,12 @@ class RequiredRegions:
         reason = max((each.reason for each in images), default="")
         return self.closed(stage, Region(points.coalesce(), reason))
 
+    def current_step(self, scan: LoweredStage, part: LoweredStage) -> Set:
+        """The points of an init or an update at the step that the scan's loops have reached."""
+        loop = scan.loops[len(scan.source.leaf_iter_vars) - 1]
+        now = self._space.without(self.iteration(loop).region.points, scan.point[1:])
+        return self._space.renamed(now, scan.point[:1], part.point[:1])
+
     def closed(self, stage: LoweredStage, region: Region) -> Region:
         return self.closures[stage](region) if stage in self.closures else region
 

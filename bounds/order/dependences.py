@@ -8,7 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from graphlib import CycleError, TopologicalSorter
 
-from ...ir.expr import Expr, Read, Var, variables
+from ...ir.arith.inequalities import within
+from ...ir.arith.polynomial import normalize
+from ...ir.dtypes import INDEX, integer_range
+from ...ir.expr import Binary, Cast, Expr, Read, Var, cast, index, variables
 from ...ir.node import postorder
 from ...schedule.frozen.stage import LoweredStage
 from ...tensor.axis import IterVar
@@ -19,7 +22,7 @@ from ..infer.region import Region
 from ..infer.required import RequiredRegions
 from ..infer.stage_reads import StageReads
 from ..sets.axioms import with_axioms
-from ..sets.space import Set, TooHard, simplified
+from ..sets.space import Set, TooHard, gist, simplified
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,11 +117,15 @@ class Dependences:
 
         try:
             with space.budget():
-                image = self._required.image(by, points, access)
+                narrow = self._narrow_axes(by)
+                known = replace(points, points=points.points & narrow)
+                image = self._required.image(by, known, access)
                 pairs = image.points.intersect(self.domains.shape(access.tensor))
                 if any(map(is_unknown, space.terms_of(pairs))):
+                    pairs &= space.all(_in_their_types(space.terms_of(pairs)))
                     pairs = space.eliminate(with_axioms(space, pairs, {}), is_unknown)
                     self.is_exact = False
+                pairs = pairs if narrow.plain_is_universe() else gist(pairs, narrow)
                 pairs = simplified(space.without(pairs, element[len(self.source) :]))
             self.is_exact &= not image.reason
         except TooHard:
@@ -126,6 +133,13 @@ class Dependences:
             pairs, self.is_exact = everything.intersect(self.domains.shape(access.tensor)), False
             pairs = space.without(pairs, element[len(self.source) :])
         return space.renamed(pairs, element[: len(self.source)], self.source)
+
+    def _narrow_axes(self, by: LoweredStage) -> Set:
+        """An axis that is compared with int32 data fits that type, or the call is refused."""
+        casts = set(postorder(by.body)) if by is self.stage else set()
+        pairs = zip(self.stage.point, self.reader, strict=True)
+        most = integer_range("int32")[1]
+        return self.space.all(at <= most for var, at in pairs if Cast("int32", var) in casts)
 
     # Directions
 
@@ -164,6 +178,17 @@ class Dependences:
         self.bad_scalars = self.bad_scalars.union(bad).coalesce()
         self.all = [replace(each, pairs=each.pairs.subtract(bad)) for each in self.all]
         return True
+
+
+def _in_their_types(terms: Iterable[Expr]) -> Iterator[Expr]:
+    """The ranges of the int32 values in an index, from which the axioms tell that none wraps."""
+
+    def parts(node: Expr) -> tuple[Expr, ...]:
+        return node.operands if isinstance(node, Binary) else ()
+
+    ends = [index(end) for end in integer_range("int32")]
+    for node in postorder([term for term in terms if term.dtype == "int32"], operands=parts):
+        yield normalize(within(cast(node, INDEX), *ends))
 
 
 def layers(dependences: Collection[Dependence]) -> dict[int, int] | None:

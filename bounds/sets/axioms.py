@@ -75,6 +75,8 @@ def _axioms(
         case Binary("+" | "-" | "*" as op, a, b) if term.dtype != INDEX:
             exact = Binary(op, _as_index(a), _as_index(b))
             yield _in_type(exact, term.dtype), value.equal(exact)
+        case Binary("min" | "max" as op, a, b) if term.dtype not in (INDEX, "int64"):
+            yield TRUE, value.equal(Binary(op, _as_index(a), _as_index(b)))
         case Binary("*"):
             yield from _product_axioms(space, points, term, hull)
         case Binary("%" | "truncmod", a, b):

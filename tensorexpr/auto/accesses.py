@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from ..ir.arith.polynomial import Monomial, terms
 from ..ir.dtypes import INDEX
 from ..ir.exact import ExactIndices, exact_constant
-from ..ir.expr import Binary, Const, Expr, Var, variables
+from ..ir.expr import Binary, Const, Expr, Read, Select, Var, variables
 from ..tensor.tensor import Tensor
 
 Span: TypeAlias = tuple[float, float]
@@ -29,6 +29,8 @@ class Index(NamedTuple):
     steps: tuple[tuple[int, float], ...] = ()
     scattered: frozenset[int] = frozenset()
     """The loops on which it depends in some other way."""
+    folds: bool = False
+    """Whether it jumps elsewhere at the borders, as one that wraps around does."""
 
     @property
     def loops(self) -> frozenset[int]:
@@ -48,7 +50,7 @@ class Index(NamedTuple):
         """This index, once each loop is replaced by one of `indices`."""
         parts = [(step, indices[loop]) for loop, step in self.steps]
         scattered = _scattered(indices[loop] for loop in self.scattered)
-        return _sum([(1, Index(self.offset)), (1, scattered), *parts])
+        return _sum([(1, Index(self.offset, folds=self.folds)), (1, scattered), *parts])
 
 
 def own_index(loop: int) -> Index:
@@ -68,6 +70,7 @@ def _sum(parts: Sequence[tuple[float, Index]]) -> Index:
         sum(scale * part.offset for scale, part in parts),
         tuple(sorted(item for item in steps.items() if item[1])),
         frozenset().union(*(part.scattered for _, part in parts)),
+        any(part.folds for _, part in parts),
     )
 
 
@@ -163,4 +166,8 @@ class IndexReader:
             case (Binary("min" | "max") as clamp,):  # it is right but at the borders
                 moving = [each for each in map(self._view, clamp.operands) if each.loops]
                 return moving[0] if len(moving) == 1 else _scattered(moving)
+            case (Select(condition, inside, outside),) if Read not in condition.symbols:
+                usual, other = self._view(inside), self._view(outside)
+                if other.scattered and not usual.scattered:
+                    return usual._replace(folds=True)
         return Index(0, (), loops)

@@ -312,7 +312,8 @@ class Grouper:
         if producer.waits and (producer.waits.has_cells or not producer.waits.free):
             return False
         reads = (access for reader in producer.readers for access in reader.corners)
-        is_affine = all(each.is_affine for each in reads if self._graph.producer(each) is producer)
+        own = (each for each in reads if self._graph.producer(each) is producer)
+        is_affine = not any(at.scattered or at.folds for each in own for at in each.indices)
         # A packed product's tiles start where its layout's do, and its packs read whole operands.
         return is_affine and not (producer.packed or self._node.packed)
 

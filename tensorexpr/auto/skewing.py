@@ -51,8 +51,10 @@ class _Sweep(_Skewing):
         least, _ = self._waits.span(column, level=outer, apart=[row])
         if least is None or least < -_STEEPEST or min(node.shape[-2:]) < 2 * self._lanes:
             return None
-        # An argument cannot be stored along its diagonals, and vectors would go lane by lane.
-        if self._choices.flag(node.number, "wavefront", not node.is_pinned):
+        # It is stored along its diagonals. An argument cannot be, and readers would go by the lane.
+        reads = sum(math.prod(reader.shape) * reader.depth for reader in node.readers)
+        pays = not node.is_pinned and 2 * reads < math.prod(node.shape)
+        if self._choices.flag(node.number, "wavefront", pays):
             return partial(self._wavefront, max(1 - least, 1))
         return partial(self._jam, max(1 - least, 1))
 

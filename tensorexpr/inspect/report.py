@@ -76,7 +76,8 @@ class StageReport(Displayable):
         if self._missing_sizes:
             return None
         count = counting.evaluations(self._space, self._bounds, self._report.sizes)
-        return count and count * math.prod(self._slab)
+        repeats = self._report.program.bounds.repeats(self._stage)
+        return count and count * repeats * math.prod(self._slab)
 
     @property
     def allocation(self) -> Any:

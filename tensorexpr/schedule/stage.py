@@ -10,7 +10,8 @@ from ..ir.errors import ArgumentError, ArgumentTypeError, ScheduleError
 from ..ir.exact import exact_constant
 from ..ir.expr import Expr, Var
 from ..tensor.axis import IterVar
-from ..tensor.compute import PlaceholderOp
+from ..tensor.compute import ComputeOp, PlaceholderOp
+from ..tensor.reduction import Scatter
 from ..tensor.scan import ScanOp
 from ..tensor.tensor import Operation, Tensor
 from .history import StageKey, recorded
@@ -122,6 +123,11 @@ class Stage(StageLoops):
     def stream_stores(self) -> None:
         """Writes the stage's vectors past the caches, for a large result that is not read soon."""
         self._check_computed("stream_stores")
+        if isinstance(self.op, ComputeOp) and isinstance(self.op.reduction, Scatter):
+            raise ScheduleError(
+                f"stage {self.name}: stream_stores does not apply to a scatter, which goes back to "
+                "the elements that it has copied. Drop the call."
+            )
         self.streams = True
 
     @recorded

@@ -177,6 +177,12 @@ def checked_values(result: Any, name: str, like: Sequence[Tensor] = ()) -> list[
             raise ArgumentTypeError(
                 f"stage {name}: {value} has no value to store. Give it a dtype."
             )
+    for value, tensor in zip(body, like, strict=False):
+        if dtypes.is_float(value.dtype) and not dtypes.is_float(tensor.dtype):
+            raise ArgumentTypeError(
+                f"stage {name}: its body gives a {value.dtype}, whose fraction {tensor.name} would "
+                f'lose. Give it a float dtype, or add .astype("{tensor.dtype}").'
+            )
     return [cast(value, t.dtype) for value, t in zip(values, like, strict=False)] or body
 
 

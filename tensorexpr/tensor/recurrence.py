@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ..ir.errors import ArgumentError, ArgumentTypeError
-from ..ir.expr import is_operand, lift, tracing
+from ..ir.dtypes import is_float
+from ..ir.errors import ArgumentError, ArgumentTypeError, Error
+from ..ir.expr import Call, Expr, is_operand, lift, tracing
 from .axis import spatial_axis
 from .compute import ComputeOp, checked_values, every_axis_name, lifted, placeholder
 from .tags import resolve_tag
-from .tensor import Tensor, as_shape
+from .tensor import Tensor, as_shape, tensors_read
 
 
 def recurrence(
@@ -26,7 +28,8 @@ def recurrence(
     """The tensor `T` whose element at some indices is `fcompute(T, *indices)`, as a `dtype`.
 
     A list of dtypes gives a tuple of tensors, which `fcompute` takes and defines together.
-    Without `dtype` it is float32, or float64 if the body reads that.
+    Without `dtype` it is that of the tensors that the body reads, and at least 32 bits wide; or
+    float32 if the body needs a float, or reads none.
     """
     if shape is None or not as_shape(shape, name) or not callable(fcompute):
         raise ArgumentTypeError(
@@ -41,9 +44,20 @@ def recurrence(
         result = body(*(axis.var for axis in axes))
     if dtype is None and is_operand(result) and lift(result).dtype == "float64":
         return recurrence(shape, fcompute, "float64", name, tag, attrs)
+    if dtype is None and is_operand(result) and (whole := _integer_type(lift(result), states)):
+        with suppress(Error):
+            return recurrence(shape, fcompute, whole, name, tag, attrs)
     values = lifted(name, axes, checked_values(result, name, states), keeps_whole=False)
     op = ComputeOp(name, axes, values, resolve_tag(tag), attrs, states)
     return op.outputs if is_tuple else op.output(0)
+
+
+def _integer_type(value: Expr, states: Sequence[Tensor]) -> str | None:
+    """The type to try for a body of integer data, whose counts a float32 would soon round."""
+    read = [tensor.dtype for tensor in tensors_read([value]) if tensor not in set(states)]
+    if not read or any(map(is_float, read)) or Call in value.symbols:
+        return None
+    return "int64" if {"int64", "uint32", "uint64"}.intersection(read) else "int32"
 
 
 def _states(name: str, shape: Any, types: Sequence[Any]) -> list[Tensor]:

@@ -219,7 +219,7 @@ def test_a_recurrence_slides_along_its_reader_or_the_request_is_refused():
     out = S * 2
     s = te.create_schedule(out.op)
     s[S].rolling_buffer()
-    with refused("stage S cannot keep less than all its steps", "compute_at"):
+    with refused("stage S", "outside all loops", "compute_at"):
         tx.build(s, [A, out])
     s[S].compute_at(s[out], out.op.axis[0])
     tx.verify(s, [A, out])
@@ -258,6 +258,27 @@ def test_a_cell_that_computes_its_box_stays_inside_the_buffer():
     s[doubled].compute_box()
     tx.verify(s, [A, out])
     assert "may read any of it" in tx.analyze(s, [A, out])[S].reason
+
+
+@pytest.mark.parametrize("size", [6, te.var("n")])
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda D, P, i: te.if_then_else(P[i] < i, D[P[i]] + 1, 0),
+        lambda D, P, i: te.if_then_else(i > 0, D[te.min(P[i], i - 1)] + 1, 0),
+        lambda D, P, i: te.if_then_else(i > 0, D[te.clamp(P[i], 0, i - 1)] + 1, 0),
+    ],
+)
+def test_data_may_choose_among_the_earlier_elements(size, body):
+    P = te.placeholder((size,), "int32", "P")
+    depth = te.recurrence((size,), lambda D, i: body(D, P, i))
+    found = tx.build(te.create_schedule(depth.op), [P, depth]).apply(np.int32([0, 0, 1, 0, 2, 3]))
+    assert (found.dtype, found.tolist()) == ("int32", [0, 1, 2, 1, 3, 2])
+
+
+def test_a_fraction_is_not_dropped_unasked():
+    with refused("stage D", "float32", "astype"):
+        te.recurrence((4,), lambda D, i: te.if_then_else(i > 0, D[i - 1] + 0.5, 0), "int32", "D")
 
 
 def test_a_recurrence_takes_the_precision_of_what_it_reads():

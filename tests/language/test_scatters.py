@@ -30,6 +30,25 @@ def test_a_histogram_needs_no_check_and_takes_private_copies(shape):
     np.testing.assert_array_equal(tx.build(s, [image, H]).apply(pixels), expected)
 
 
+def test_a_computed_base_is_scheduled_before_the_domain():
+    A, rows = te.placeholder((300, 300), name="A"), te.placeholder((300,), "int32", "rows")
+    out = ops.scatter_add(ops.exp(A), rows, A)
+    a, at = RNG.random((300, 300), "float32"), RNG.integers(0, 300, 300, "int32")
+    np.add.at(want := np.exp(a), at, a)
+    found = tx.build(tx.auto_schedule(out), [A, rows, out]).apply(a, at)
+    np.testing.assert_allclose(found, want, 1e-5)
+
+
+def test_what_would_do_nothing_to_a_scatter_is_refused():
+    A, counts = histogram()
+    s = te.create_schedule((out := counts + 1).op)
+    with refused("stage H", "stream_stores"):
+        s[counts].stream_stores()
+    s[counts].rolling_buffer()
+    with refused("stage H", "rolling_buffer", "compute_at"):
+        tx.build(s, [A, out])
+
+
 def test_each_lane_may_have_a_private_copy():
     A, counts = histogram()
     s = te.create_schedule(counts.op)

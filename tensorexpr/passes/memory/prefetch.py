@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from ...ir.arith.polynomial import normalize, simplify_node, split_constant
 from ...ir.expr import Expr, Var, mentions
@@ -15,8 +16,9 @@ from ...ir.stmt import (
     Stmt,
     Store,
     block,
+    children,
+    statements_of,
     transform,
-    walk,
 )
 from ..analysis.accesses import access_of, is_pure, own_nodes, own_parts
 
@@ -26,15 +28,9 @@ def add_prefetches(body: Stmt, buffer: Buffer, var: Var, offset: Expr) -> Stmt:
 
     Prefetches that are issued in one burst fill the queue of misses, and stall like loads.
     """
-    later: dict[Expr, Expr] = {var: normalize(var + offset)}
-    for statement in walk(body):
-        if isinstance(statement, Let) and is_pure(statement.value):
-            later[statement.var] = rewrite(statement.value, simplify_node, later)
-    workers: list[Stmt] = [
-        statement for statement in walk(body) if isinstance(statement, Store | Let)
-    ]
-    prefetches = {worker: _prefetches(worker, buffer, var, later) for worker in workers}
-    work = {worker: len(own_nodes(worker)) for worker in workers if prefetches[worker]}
+    workers = _workers(body, {var: normalize(var + offset)})
+    prefetches = {worker: _prefetches(worker, buffer, var, later) for worker, later in workers}
+    work = {worker: len(own_nodes(worker)) for worker, found in prefetches.items() if found}
     most = max(work.values(), default=0)
 
     def insert(statement: Stmt) -> Stmt:
@@ -48,6 +44,18 @@ def add_prefetches(body: Stmt, buffer: Buffer, var: Var, offset: Expr) -> Stmt:
         return block([*statement.body, *ahead])
 
     return transform(body, insert)
+
+
+def _workers(body: Stmt, later: dict[Expr, Expr]) -> Iterator[tuple[Stmt, dict[Expr, Expr]]]:
+    """Each with the later values of the names in scope: another piece of a loop may have others."""
+    later = dict(later)
+    for statement in statements_of(body):
+        if isinstance(statement, Let) and is_pure(statement.value):
+            later[statement.var] = rewrite(statement.value, simplify_node, later)
+        if isinstance(statement, Store | Let):
+            yield statement, later
+        for child in [statement] if isinstance(statement, Block) else children(statement):
+            yield from _workers(child, later)
 
 
 def _prefetches(worker: Stmt, buffer: Buffer, var: Var, later: dict[Expr, Expr]) -> list[Stmt]:

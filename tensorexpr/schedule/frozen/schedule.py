@@ -260,6 +260,11 @@ def _store_depth(stage: LoweredStage, path: tuple[Place, ...], placement: Placem
     source = stage.source
     shared = [at for at, loop in enumerate(stage.path) if loop.kind in ("parallel", "vectorized")]
     private_depth = shared[-1] + 1 if shared else 0
+    if source.rolls and not stage.path:
+        raise ScheduleError(
+            f"stage {stage.name}: rolling_buffer needs a loop to slide along, but the stage stands "
+            "outside all loops. Attach it with compute_at to a loop of its reader, or drop this."
+        )
     if source.store_place is None:
         return private_depth if source.rolls else None
     place = placement.owner(resolve_place(source, *source.store_place))
