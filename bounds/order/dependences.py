@@ -129,8 +129,11 @@ class Dependences:
                 pairs = simplified(space.without(pairs, element[len(self.source) :]))
             self.is_exact &= not image.reason
         except TooHard:
-            everything = self.at(self.domains.declared(self.stage), self.reader)
-            pairs, self.is_exact = everything.intersect(self.domains.shape(access.tensor)), False
+            # The first index alone is a small question, and enough to order a time loop.
+            step = space.where(within(element[0], access.first[0], access.last[0]))
+            pairs = space.without(points.points & step, by.coordinates.values())
+            pairs = space.eliminate(pairs, is_unknown) & self.domains.shape(access.tensor)
+            self.is_exact = False
             pairs = space.without(pairs, element[len(self.source) :])
         return space.renamed(pairs, element[: len(self.source)], self.source)
 
