@@ -9,6 +9,7 @@ import hashlib
 import operator
 from collections.abc import Sequence
 from importlib import metadata
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -85,6 +86,9 @@ class Translation:
         return done[root]
 
 
+_SEARCH_SECONDS = 90
+
+
 def contender(
     scheduler: str, args: Sequence[Tensor], inputs: Sequence[Array], threads: int
 ) -> Contender:
@@ -107,9 +111,17 @@ def scheduled(
     kept = (
         cache_folder() / f"{scheduler}-{hashlib.sha256(identity.encode()).hexdigest()[:16]}.hlpipe"
     )
+    if not kept.exists():
+        search = get_context("fork").Process(
+            target=_search, args=(hl, output, scheduler, threads, kept)
+        )
+        search.start()
+        search.join(_SEARCH_SECONDS)
+        search.kill()
+        kept.touch()
+    if not kept.stat().st_size:
+        raise Unavailable(f"it found no schedule in {_SEARCH_SECONDS} s")
     try:
-        if not kept.exists():
-            _search(hl, output, scheduler, threads, kept)
         pipeline = hl.deserialize_pipeline(str(kept), {i.name(): i.parameter() for i in inputs})
         # A first run with the checks on, because an autoscheduler's result can fail them.
         pipeline.compile_to_callable(inputs, target)(*arrays)
@@ -119,9 +131,7 @@ def scheduled(
 
 
 def _search(hl: Any, output: Any, scheduler: str, threads: int, kept: Path) -> None:
-    plugins = Path(hl.__file__).parent.glob(f"lib*/libautoschedule_{scheduler.lower()}.*")
-    if (plugin := next(plugins, None)) is None:
-        raise Unavailable(f"this build of Halide has no {scheduler}")
+    (plugin,) = Path(hl.__file__).parent.glob(f"lib*/libautoschedule_{scheduler.lower()}.*")
     hl.load_plugin(str(plugin))
     pipeline = hl.Pipeline(output)
     options = hl.AutoschedulerParams(scheduler, {"parallelism": str(threads)})
