@@ -259,6 +259,8 @@ class Grouper:
             shared = (each for tensor, each in own_reads.items() if tensor in read)
             cached = (each for each in shared if not machine.is_far(each * share))
             extra -= sum(each * machine.round_trip(each) / 2 for each in cached)
+            if self._is_outermost and tiles < machine.threads and alone > WORTH_THREADS:
+                extra += alone * (machine.imbalance(tiles) - 1)  # by itself it has all the threads
             if decide(producer, extra < 0):
                 group.members[producer] = Member(piece, slides)
                 group.cost, total, held[producer] = group.cost + extra, total + fused, local

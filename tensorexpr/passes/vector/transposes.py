@@ -14,7 +14,7 @@ from ...ir.expr import Expr
 from ...ir.memory import Buffer, Load
 from ...ir.stmt import Stmt
 from ...ir.vector import Pack, Shuffle, VectorLoad
-from ..analysis.accesses import bind, is_pure
+from ..analysis.accesses import bind, has_effect
 from .shared_loads import Shared, share_loads
 
 _PIECE_BYTES = 16
@@ -29,14 +29,14 @@ def _transposed(loads: Sequence[Expr]) -> Shared:
     for node in loads:
         lanes = [each for each in node.operands if isinstance(each, Load) and each.indices]
         if isinstance(node, Pack) and len(lanes) == node.lanes:
-            if all(each.buffer is lanes[0].buffer and is_pure(*each.indices) for each in lanes):
+            if all(each.buffer is lanes[0].buffer and not has_effect(each) for each in lanes):
                 column = split_constant(lanes[0].indices[0])[1]
                 rows = tuple(simplify_node(each.indices[0] - column) for each in lanes)
                 columns[lanes[0].buffer, rows][column] = node
     shared = Shared({}, [])
     for (buffer, rows), found in columns.items():
-        size = min(_PIECE_BYTES // dtypes.itemsize(buffer.dtype), len(rows))
-        for first in _runs(sorted(found), size) if buffer.dtype != dtypes.BOOL else ():
+        most = min(_PIECE_BYTES // dtypes.itemsize(buffer.dtype), len(rows))
+        for first, size in _runs(sorted(found), most) if buffer.dtype != dtypes.BOOL else ():
             pieces = [VectorLoad(buffer, simplify_node(row + first), size, None) for row in rows]
             vectors = [_joined(pieces[at::size]) for at in range(size)]
             for _ in range(size.bit_length() - 1):
@@ -45,13 +45,16 @@ def _transposed(loads: Sequence[Expr]) -> Shared:
     return shared
 
 
-def _runs(columns: Sequence[int], size: int) -> Iterator[int]:
-    """Where `size` of them follow each other."""
+def _runs(columns: Sequence[int], most: int) -> Iterator[tuple[int, int]]:
+    """The first and the number of those that follow each other: `most`, or half as many."""
     at = 0
-    while at + size <= len(columns):
-        is_run = columns[at + size - 1] == columns[at] + size - 1
-        yield from [columns[at]] * is_run
-        at += size if is_run else 1
+    while at < len(columns):
+        size = next(
+            (n for n in (most, most // 2) if columns[at + n - 1 : at + n] == [columns[at] + n - 1]),
+            1,
+        )
+        yield from [(columns[at], size)] * (size > 1)
+        at += size
 
 
 def _joined(pieces: Sequence[Expr]) -> Expr:

@@ -118,8 +118,17 @@ class VectorValues:
         """`offset` in each lane, if scalar arithmetic gives that without a vector."""
         if not is_pure(offset) or any(v in self._variables for v in variables(offset)):
             return None
+        return [self._in_lane(offset, k) for k in range(self.lanes)]
+
+    def _in_lane(self, expr: Expr, position: int) -> Expr:
         lane: Expr = self.lane
-        return [rewrite(offset, simplify_node, {lane: index(k)}, {lane}) for k in range(self.lanes)]
+        return rewrite(expr, simplify_node, {lane: index(position)}, {lane})
+
+    def _is_loaded(self, offset: Expr) -> bool:
+        """Whether it is a bare element, which each lane loads faster than it leaves a vector."""
+        while isinstance(offset, Cast):
+            offset = offset.value
+        return isinstance(offset, Load) and self.scalar_offsets(offset.indices[0]) is not None
 
     def vector(self, expr: Expr, mask: Mask) -> Expr:
         """`expr` in every lane. Lanes outside `mask` are unspecified, and have no effect."""
@@ -264,7 +273,10 @@ class VectorValues:
         offsets = self.scalar_offsets(offset)
         if offsets is None:
             base, rest = self.split(offset)
-            offsets = lane_offsets(base, (yield rest, branch))
+            if mask.vector is None and self._is_loaded(rest):
+                offsets = [base + self._in_lane(rest, k) for k in range(self.lanes)]
+            else:
+                offsets = lane_offsets(base, (yield rest, branch))
         return gather(node.buffer, offsets, mask)
 
     def _select(self, node: Select, branch: _Branch) -> _Steps:
