@@ -9,6 +9,8 @@ from tensorexpr.te import Tensor, compute, if_then_else
 
 CELL, RANGE = 8, 0.1
 """The spacing of the bilateral grid, in pixels and in brightness."""
+HALO = 2 * CELL + CELL // 2
+"""How far before the image the grid starts."""
 LEVELS, TONES, DETAIL = 8, 8, 1 / 7
 """Of the local Laplacian filter: the pyramid's levels, and the brightnesses that it is made for."""
 DECAY = 0.1
@@ -20,24 +22,20 @@ MARGIN = 16
 
 
 def bilateral_grid(image: Tensor) -> Tensor:
-    edged = ops.extend(image)
-
     def splat(y: Any, x: Any, i: Any, j: Any, c: Any) -> Any:
-        value = te.clamp(
-            edged[(y - 2) * CELL + i - CELL // 2, (x - 2) * CELL + j - CELL // 2], 0, 1
-        )
+        value = te.clamp(ops.extend(image)[y * CELL + i - HALO, x * CELL + j - HALO], 0, 1)
         return (c, (value * (1 / RANGE) + 0.5).astype("int32") + 2, y, x), if_then_else(
             c == 0, value, 1
         )
 
     def binomial(tap: Any) -> Any:
-        return tap(-2) + tap(-1) * 4 + tap(0) * 6 + tap(1) * 4 + tap(2)
+        return tap(0) + tap(1) * 4 + tap(2) * 6 + tap(3) * 4 + tap(4)
 
     cells = [n // CELL + 6 for n in image.shape]
     grid = te.scatter(
         ops.full((2, 16, *cells), "float32", 0), (*cells, CELL, CELL, 2), splat, te.sum
     )
-    deep = compute(None, lambda c, z, y, x: binomial(lambda d: grid[c, z + 2 + d, y + 2, x + 2]))
+    deep = compute(None, lambda c, z, y, x: binomial(lambda d: grid[c, z + d, y, x]))
     wide = compute(None, lambda c, z, y, x: binomial(lambda d: deep[c, z, y, x + d]))
     tall = compute(None, lambda c, z, y, x: binomial(lambda d: wide[c, z, y + d, x]))
 
