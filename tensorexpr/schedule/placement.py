@@ -220,6 +220,9 @@ class Placement:
         for reader in self._readers[stage]:
             if place not in self.loops_to(_innermost(reader)):
                 if stage.attach_type == AttachType.SCAN_UPDATE and (owner := stage.attach_stage):
+                    inits = owner.op.init if isinstance(owner.op, ScanOp) else ()
+                    if isinstance(reader.op, ScanOp) or any(t.op is stage.origin_op for t in inits):
+                        continue  # freezing the schedule gives the scan a copy of its own
                     raise ScheduleError(
                         f"stage {stage.name} is part of scan {owner.name}, so it is computed "
                         f"inside {place}, but {reader.name} reads it outside that loop. Read the "

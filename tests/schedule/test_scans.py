@@ -109,3 +109,19 @@ def test_what_a_part_of_a_scan_cannot_do_is_refused():
     s[update].parallel(update.op.axis[0])
     with refused("axis t cannot be run out of order", "scan[t] needs scan[t - 1]"):
         tx.build(s, [X, total])
+
+
+@pytest.mark.parametrize("make", [te.create_schedule, tx.auto_schedule])
+def test_an_init_may_serve_two_scans_and_another_reader(make):
+    A = te.placeholder((40, 300), name="A")
+    grown = te.compute((1, 300), lambda _, j: te.floor(te.exp(te.min(A[0, j], 3))))
+    first = te.compute((1, 300), lambda _, j: grown[0, j] + grown[0, 299 - j])
+
+    def running(terms):
+        state = te.placeholder(A.shape)
+        return te.scan(
+            first, te.compute(A.shape, lambda t, j: state[t - 1, j] + terms[t, j]), state
+        )
+
+    out = running(running(A)) - first
+    tx.verify(make(out), [A, out])
