@@ -86,6 +86,11 @@ class StageBounds:
     phases: Phases | None = None
     """For a recurrence whose loops are legal."""
 
+    @property
+    def in_turns(self) -> Phases | None:
+        """`phases`, if some of its tensors wait for others."""
+        return self.phases if self.phases and any(self.phases.turns) else None
+
     def unboxed(self, space: Space) -> Set:
         """The region without those names, which are costly to spell out or to hand on."""
         return space.eliminate(self.region.points, self.box_names.__contains__)

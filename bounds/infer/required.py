@@ -220,8 +220,10 @@ class RequiredRegions:
             return False
         targets = zip(stage.point, stage.scatter.targets, strict=True)
         unknown = [var for var, target in targets if not is_affine(target)]
+        if not unknown:
+            return False
         whole = self._space.without(points, unknown).intersect(self._domains.declared(stage))
-        return bool(unknown) and not whole.is_subset(points)
+        return not whole.is_subset(points)
 
     def _is_available(self, source: Expr) -> bool:
         """Whether loop bounds may evaluate `source` ahead of the stage whose body has it."""

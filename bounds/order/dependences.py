@@ -11,11 +11,11 @@ from graphlib import CycleError, TopologicalSorter
 from ...ir.arith.inequalities import within
 from ...ir.arith.polynomial import normalize
 from ...ir.dtypes import INDEX, integer_range
-from ...ir.expr import Binary, Cast, Expr, Read, Var, cast, index, variables
+from ...ir.expr import Binary, Cast, Expr, Var, cast, index, variables
 from ...ir.node import postorder
 from ...schedule.frozen.stage import LoweredStage
 from ...tensor.axis import IterVar
-from ...tensor.tensor import Tensor
+from ...tensor.tensor import Tensor, tensors_read
 from ..infer.accesses import Access
 from ..infer.domains import Domains
 from ..infer.region import Region
@@ -213,8 +213,7 @@ def _served(domains: Domains, host: LoweredStage) -> dict[LoweredStage, frozense
     stage_of = domains.schedule.stage_of
 
     def read_by(values: Sequence[Expr]) -> list[LoweredStage]:
-        tensors = (node.producer for node in postorder(values) if isinstance(node, Read))
-        return [stage_of[t] for t in tensors if isinstance(t, Tensor) and t in stage_of]
+        return [stage_of[tensor] for tensor in tensors_read(values) if tensor in stage_of]
 
     def behind(stage: LoweredStage) -> list[LoweredStage]:
         whole = [] if stage.body else [stage_of[t] for t in stage.op.input_tensors if t in stage_of]

@@ -13,8 +13,10 @@ from ..ir import dtypes
 from ..ir.expr import Const
 from .accesses import IndexedRead
 from .choices import Choices
-from .graph import CALL_COST, Graph, StageNode
+from .costs import CALL_COST
+from .graph import Graph
 from .machine import L1_WAY_BYTES, L1_WAYS, Machine
+from .node import StageNode
 
 LONGEST_WINDOW = 64
 """A reduction of more terms than this is a loop, not a stencil."""

@@ -10,7 +10,8 @@ from ..bounds.inference import Bounds
 from ..ir.errors import Error
 from ..tilegraph.lookup import frozen_of
 from .accesses import Span
-from .graph import Graph, StageNode
+from .graph import Graph
+from .node import StageNode
 
 _MISJUDGED = 2
 """A box is, if it turns out this many times as large."""

@@ -18,8 +18,9 @@ from ..tensor.tensor import Tensor, tensors_read
 from .blocks import LONGEST_WINDOW, MOST_VECTORS, RegisterTile, Style, outline, padded
 from .choices import Choices
 from .footprints import Footprints, is_far_larger
-from .graph import Graph, StageNode
+from .graph import Graph
 from .machine import WORTH_THREADS, Machine
+from .node import StageNode
 
 _MOST_MEMBERS, _MOST_WINDOWS = 16, 6
 """Lowering takes longer with each stage in a chain, and more so with each sliding window."""
@@ -165,8 +166,8 @@ class Grouper:
         allowed = max(_MOST_PRICES // len(Granularity) // len(self._graph.nodes), 4)
         for tile in tiles[:: -(-len(tiles) // allowed)]:
             yield block, tile, Granularity.TILE
-            has_rows = block.row is not None and block.style is not Style.CONTRACTION
-            if self._producers and has_rows and block.row is not None and not self._uncut:
+            has_rows = block.style is not Style.CONTRACTION and not self._uncut
+            if self._producers and has_rows and block.row is not None:
                 if tile[block.row] > block.rows:
                     yield block, tile, Granularity.ROW
                 is_small = block.copies * max(_BLOCK_ROWS) <= self._node.most_copies

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from operator import add
 from typing import TypeAlias
@@ -14,10 +13,6 @@ from ..datatiling.layout import Layout
 from ..ir import dtypes
 from ..ir.arith.narrowing import narrowed
 from ..ir.expr import (
-    TRUE,
-    Binary,
-    Call,
-    Const,
     Expr,
     ExternCall,
     Read,
@@ -26,7 +21,6 @@ from ..ir.expr import (
     lift,
     variables,
 )
-from ..ir.limits import MAX_EXPRESSION_NODES
 from ..ir.node import postorder
 from ..schedule.placement import Placement
 from ..schedule.schedule import Schedule, inferred_ranges
@@ -34,25 +28,15 @@ from ..schedule.stage import AttachType, Stage
 from ..tensor.axis import INFERRED
 from ..tensor.compute import ComputeOp
 from ..tensor.extents import known
-from ..tensor.reduction import Reduce, Scatter
+from ..tensor.reduction import Scatter
 from ..tensor.tensor import Operation, Tensor, tensors_read
 from .accesses import UNKNOWN_SIZE, Index, IndexedRead, IndexReader, Span, corners, own_index
 from .choices import Choices
 from .commutativity import is_orderless
-from .waits import Waits, waits_of
+from .costs import is_condition, operation_cost, operations, widest_bytes
+from .node import LONGEST_AXIS, MOST_NODES, MOST_PLANES, StageNode, plausible
+from .waits import waits_of
 
-_COSTS = {
-    "*": 0.5,
-    "/": 8,
-    "//": 8,
-    "%": 8,
-    "neg": 0.5,
-    "abs": 1,
-    "floor": 1,
-    "ceil": 1,
-    "reinterpret": 0,
-}
-CALL_COST = 14
 _GATHER_COST = 12
 _STORING_COST = 8
 """An element is computed again wherever that takes fewer operations than this."""
@@ -60,150 +44,9 @@ _LARGEST_BODY = 2000
 _MOST_READS = 128
 _MOST_TESTING_STAGES = 6
 """In one body. A value that is both tested and guarded by the test is computed once for each."""
-_MOST_NODES = MAX_EXPRESSION_NODES // 10
-"""In an inlined or unrolled body. The rest is room for the tails and borders that lowering adds."""
 _MANY_STENCILS = 8
-_MOST_PLANES = 4
 _SCALAR_COST = 4
 """Of an operation on one element, over that of its lane in a vector."""
-_LONGEST_AXIS = 1 << 30
-
-
-@dataclass
-class Packed:
-    """That a contraction is to be computed by `Schedule.pack`."""
-
-    layout: Layout
-    prepacked: Sequence[Tensor] = ()
-    stages: Sequence[Tensor] = ()
-    """What that call has returned."""
-
-
-@dataclass(eq=False)
-class StageNode:
-    """A compute stage. Its loops are numbered: the output's axes, then the reduce axes."""
-
-    number: int
-    stage: Stage
-    shape: tuple[int, ...]
-    ranges: list[Span]
-    """Of the reduce axes."""
-    accesses: list[IndexedRead]
-    cost: float
-    """The operations in one iteration of all its loops, loads included."""
-    size: int
-    """The nodes of its body, of whatever kind."""
-    itemsize: int
-    """Of the widest values that it computes with."""
-    is_pure: bool
-    ragged: frozenset[int]
-    """The loops on which the range of a reduce axis depends."""
-    has_loaded_range: bool
-    """Whether that depends on them by way of data, or of anything else that is not affine."""
-    reducer: Stage | None
-    """The stage that reduces: this one, or one whose epilogue this is."""
-    is_orderless: bool
-    """Whether its terms may be taken in any order."""
-    testing_stages: int
-    """How many of the stages in its body, itself included, choose a branch by their data."""
-    is_conditional: bool
-    """Whether a test, a clamp or a varying range may keep it from reading all that it seems to."""
-    scan: Stage | None = None
-    """The recurrence in each of whose steps it runs."""
-    is_pinned: bool = False
-    """Whether it must keep its buffer and its place."""
-    is_fused: bool = False
-    """Whether it has been placed in the tiles of another."""
-    packed: Packed | None = None
-    readers: dict[StageNode, None] = field(default_factory=dict)
-    extents: tuple[Expr, ...] = ()
-    """What `shape` is an estimate of."""
-    waits: Waits | None = None
-    whole: frozenset[int] = frozenset()
-    """The axes along which it cannot be computed in parts, without doing the same work again."""
-    spreads: Sequence[int] = ()
-    """For each axis of a scatter's domain, over how many elements its range is shared out."""
-
-    @property
-    def is_scatter(self) -> bool:
-        return bool(self.spreads)
-
-    @property
-    def steps(self) -> tuple[list[int], list[int]]:
-        """The axes that run in order: those outside its tiles, and those inside."""
-        if self.waits is None:
-            return [0] * (self.stage.attach_type == AttachType.SCAN_UPDATE), []
-        return self.waits.steps
-
-    @property
-    def jammed(self) -> int | None:
-        return self.waits.jammed if self.waits else None
-
-    @property
-    def host(self) -> Stage | None:
-        """The recurrence whose cells alone may join its tiles, if those lie within one step."""
-        return self.stage if self.waits and self.steps[0] else self.scan
-
-    @property
-    def op(self) -> ComputeOp:
-        assert isinstance(self.stage.op, ComputeOp)
-        return self.stage.op
-
-    @property
-    def reduction(self) -> Reduce | None:
-        op = self.reducer and self.reducer.op
-        return op.reduction if isinstance(op, ComputeOp) else None
-
-    @property
-    def rank(self) -> int:
-        return len(self.shape)
-
-    @property
-    def reduce_extents(self) -> list[int]:
-        return [_plausible(last - first + 1) for first, last in self.ranges]
-
-    @cached_property
-    def depth(self) -> int:
-        """The terms in one element."""
-        return math.prod(self.reduce_extents)
-
-    @property
-    def most_copies(self) -> int:
-        """How many times its body may be written out."""
-        return max(_MOST_NODES // self.size, 1)
-
-    @cached_property
-    def corners(self) -> list[IndexedRead]:
-        return corners(self.accesses)
-
-    @property
-    def is_stencil(self) -> bool:
-        """Whether it reads some tensor at several places, in no reduction."""
-        return not self.ranges and len(self.accesses) > len({each.tensor for each in self.accesses})
-
-    @property
-    def has_constant_rows(self) -> bool:
-        return all(isinstance(extent, Const) for extent in self.extents[-2:])
-
-    @property
-    def planes(self) -> int:
-        """The extent of a short first axis, such as the colours of an image. Else 1."""
-        extent = self.extents[0] if self.rank > 2 else None
-        is_plain = not (self.ranges or self.waits or self.scan or self.is_scatter)
-        is_short = isinstance(extent, Const) and 1 < extent.value <= _MOST_PLANES
-        return self.shape[0] if is_plain and is_short else 1
-
-    def is_term(self, access: IndexedRead) -> bool:
-        return max(access.loops, default=-1) >= self.rank
-
-    @cached_property
-    def terms(self) -> list[IndexedRead]:
-        """The reads that move with a reduce axis."""
-        return list(filter(self.is_term, self.accesses))
-
-    @cached_property
-    def element_bytes(self) -> int:
-        return sum(dtypes.itemsize(tensor.dtype) for tensor in self.op.outputs)
 
 
 _Uses: TypeAlias = Counter[tuple[StageNode, IndexedRead]]
@@ -278,12 +121,12 @@ class Graph:
             return tensor.shape
         lengths = (stop - start for start, stop in self._inferred.of(self.schedule.key(tensor)))
         return tuple(
-            each if (n := known(each)) is None else lift(min(n, _LONGEST_AXIS)) for each in lengths
+            each if (n := known(each)) is None else lift(min(n, LONGEST_AXIS)) for each in lengths
         )
 
     def estimate(self, extent: Expr) -> int:
         """A number of iterations that stands for `extent`."""
-        return _plausible(self._fixed(extent).offset)
+        return plausible(self._fixed(extent).offset)
 
     @cached_property
     def is_static(self) -> bool:
@@ -349,7 +192,7 @@ class Graph:
             if index.step(len(outer)) == 1
         ]
         ranges = math.prod(outer[loop][1] - outer[loop][0] + 1 for loop in start.scattered)
-        return _plausible(min(lengths) / ranges) if lengths else UNKNOWN_SIZE
+        return plausible(min(lengths) / ranges) if lengths else UNKNOWN_SIZE
 
     def _node(self, number: int, stage: Stage, op: ComputeOp) -> StageNode:
         shape, read, reduction = self.shape(op.output(0)), self._reader(op), op.reduction
@@ -366,23 +209,23 @@ class Graph:
             else:
                 first = start.span(spans)[0]
                 spans.append((first, max(first, stop.span(spans)[1] - 1)))
-        values, nodes = _values(op.body), postorder(op.body)
+        values, nodes = operations(op.body), postorder(op.body)
         node = StageNode(
             number,
             stage,
             shape,
             spans[len(shape) :],
             accesses,
-            sum(map(_cost, values)),
+            sum(map(operation_cost, values)),
             len(nodes),
-            _itemsize(narrowed(op.body) if reduction is None else op.body),
+            widest_bytes(narrowed(op.body) if reduction is None else op.body),
             not any(isinstance(node, ExternCall) for node in nodes),
             ragged,
             is_loaded,
             None if reduction is None else stage,
             reduction is not None and is_orderless(reduction),
             any(isinstance(each, Select) and tensors_read([each.condition]) for each in nodes),
-            bool(ragged) or any(map(_is_condition, nodes)),
+            bool(ragged) or any(map(is_condition, nodes)),
             extents=self.extents(op.output(0)),
         )
         if isinstance(reduction, Scatter):
@@ -397,7 +240,7 @@ def _as_gather(node: StageNode, targets: Sequence[Index]) -> None:
     for axis, target in enumerate(targets):
         match target:
             case Index(_, ((loop, step),), scattered) if not scattered and step > 0:
-                if loop == len(loops) - 1 and node.shape[axis] <= _MOST_PLANES:
+                if loop == len(loops) - 1 and node.shape[axis] <= MOST_PLANES:
                     continue  # the points of one pixel share their work
                 whole.remove(axis)
                 if (at := loop - node.rank) >= 0 and spreads[at] == 1:
@@ -408,18 +251,9 @@ def _as_gather(node: StageNode, targets: Sequence[Index]) -> None:
                         max(extent // count, 1),
                     )
     node.accesses = [access.through(loops) for access in node.accesses]
-    node.reducer, node.whole, node.spreads, node.is_conditional = (
-        None,
-        frozenset(whole),
-        spreads,
-        True,
-    )
+    node.reducer, node.is_conditional = None, True
+    node.whole, node.spreads = frozenset(whole), spreads
     node.cost = (node.cost + 2) * _SCALAR_COST / math.prod(node.shape[axis] for axis in whole)
-
-
-def _plausible(extent: float) -> int:
-    """A product of guesses can be any size, but tiles are cut from it and must fit in int32."""
-    return max(round(min(_LONGEST_AXIS, extent)), 1)
 
 
 def free_variables(ops: Iterable[Operation]) -> list[Var]:
@@ -436,53 +270,13 @@ def free_variables(ops: Iterable[Operation]) -> list[Var]:
     return [var for var in variables(*roots) if var not in bound]
 
 
-def _values(body: Sequence[Expr]) -> list[Expr]:
-    """The operations on data, as opposed to those on indices."""
-    found: dict[Expr, None] = {}
-    for node in postorder(body, operands=lambda e: () if isinstance(e, Read) else e.operands):
-        is_float = dtypes.is_float(node.dtype)
-        if isinstance(node, Read) or any(is_float or each in found for each in node.operands):
-            found[node] = None
-    return list(found)
-
-
-def _itemsize(results: Sequence[Expr]) -> int:
-    """Terms of literals, axes and sizes are doubles, but not worth halving the lanes for."""
-    data, values = set(results), _values(results)
-    for value in values:
-        if isinstance(value, Read) or not data.isdisjoint(value.operands):
-            data.add(value)
-    return max(
-        min(dtypes.itemsize(each.dtype), 8 if each in data else 4) for each in (*values, *results)
-    )
-
-
-def _is_condition(node: Expr) -> bool:
-    if isinstance(node, Binary) and node.op in ("min", "max"):
-        return not dtypes.is_float(node.dtype)
-    return node.dtype == dtypes.BOOL and node is not TRUE
-
-
-def _cost(value: Expr) -> float:
-    match value:
-        case Binary("/" | "//" | "%", _, Const()):
-            return 3
-        case Binary(op):
-            return _COSTS.get(op, 1)
-        case Call(_, name):
-            return _COSTS.get(name, CALL_COST)
-        case Select(condition) if not tensors_read([condition]):
-            return 0.5  # a test of indices is left out away from the borders
-    return 1
-
-
 def _can_inline(node: StageNode, uses: _Uses) -> bool:
     if node.is_pinned or node.reducer or not (node.op.is_plain and node.is_pure):
         return False
     copies = uses.total()
     return copies * len(node.accesses) <= _MOST_READS and all(
         reader.cost + len(uses) * node.cost <= _LARGEST_BODY
-        and reader.size + copies * node.size <= _MOST_NODES
+        and reader.size + copies * node.size <= MOST_NODES
         and not (node.testing_stages and reader.testing_stages >= _MOST_TESTING_STAGES)
         for reader, _ in uses
     )
@@ -494,7 +288,7 @@ def _is_cheap(node: StageNode, uses: Sequence[tuple[StageNode, IndexedRead]]) ->
         reads += math.prod(reader.shape) * reader.depth / (1 if 0 in use.loops else reader.planes)
     repeats = reads / math.prod(node.shape) - 1
     strides = [access.stride(node.rank - 1) for access in node.accesses]
-    gathers = sum(each.stride(node.rank - 1) == math.inf for each in node.accesses)
+    gathers = strides.count(math.inf)
     if gathers and node.rank > 1 and any(reader.waits for reader, _ in uses):
         return False  # only a stage of its own has the rows to transpose in registers
     # Even a copy is worth storing if it gathers, or scatters, what is read many times over.

@@ -14,8 +14,9 @@ from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp
 from .blocks import MOST_VECTORS, RegisterTile, Style
 from .fusion import Granularity, Group
-from .graph import Graph, StageNode
+from .graph import Graph
 from .machine import L1_WAY_BYTES, Machine
+from .node import StageNode
 
 Place: TypeAlias = tuple[Stage, IterVar]
 """A loop to compute a stage at."""

@@ -19,9 +19,9 @@ from ..tensor.axis import IterVar
 from ..tensor.compute import PlaceholderOp
 from .choices import Choices
 from .fusion import Granularity
-from .graph import Packed, StageNode
 from .loops import Nest, Place, compute_op, reorder
 from .machine import L1_WAYS
+from .node import Packed, StageNode
 from .reductions import PACK_PREFETCH_ROWS, ReductionScheduler
 
 _MOST_DOT_PRODUCTS, _LEAST_DOT_PRODUCT_DEPTH = 4, 256

@@ -16,8 +16,9 @@ from ..schedule.schedule import Schedule, states_of, upstream
 from ..tensor.compute import PlaceholderOp
 from ..tensor.tensor import Tensor
 from .choices import Choices
-from .graph import Packed, free_variables
+from .graph import free_variables
 from .machine import Machine
+from .node import Packed
 from .packed import is_better_unpacked
 from .scheduler import schedule_with
 
@@ -69,8 +70,8 @@ def _arguments(
     for op in ops:
         tensors += [stages[each.kind] for each in operands if each.access.tensor.op is op]
         tensors += op.outputs if op in s else ()
-    inputs = [tensor for tensor in tensors if isinstance(tensor.op, PlaceholderOp)]
-    inputs = [tensor for tensor in inputs if tensor not in states_of(ops)]
+    states = states_of(ops)
+    inputs = [t for t in tensors if isinstance(t.op, PlaceholderOp) and t not in states]
     known = {extent for tensor in (*inputs, out) for extent in tensor.shape}
     tested = variables(*(condition for op in ops for condition in op.preconditions))
     used = dict.fromkeys([*free_variables([*(tensor.op for tensor in inputs), *ops]), *tested])

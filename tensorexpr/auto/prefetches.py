@@ -12,8 +12,9 @@ from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from ..tensor.tensor import Tensor
 from .accesses import IndexedRead
-from .graph import Graph, StageNode
+from .graph import Graph
 from .loops import compute_op
+from .node import StageNode
 
 
 class Prefetches:

@@ -16,9 +16,10 @@ from .accesses import IndexedRead
 from .blocks import LONGEST_WINDOW, Style
 from .choices import Choices
 from .fusion import Granularity, Group
-from .graph import Graph, StageNode
+from .graph import Graph
 from .loops import Nest, Place, compute_op, fill_lanes, lay_out, reorder
 from .machine import Machine
+from .node import StageNode
 from .prefetches import Prefetches, least_read
 
 _ROWS_TO_REPAY_PACKING = 24

@@ -11,9 +11,9 @@ from ..tensor.exact_terms import ExactTerms
 from ..tensor.reduction import Scatter
 from .choices import Choices
 from .fusion import Group
-from .graph import StageNode
 from .loops import Nest, reorder
 from .machine import WORTH_THREADS, Machine
+from .node import StageNode
 
 _RUN = 512
 """The terms for which producers are computed at a time."""

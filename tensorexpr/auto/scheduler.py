@@ -19,9 +19,10 @@ from .blocks import JAMMED_ROWS, LONGEST_WINDOW, RegisterTile, Style, choose_blo
 from .choices import Choices
 from .footprints import Footprints, misjudged
 from .fusion import Alone, Granularity, Group, Grouper, is_worth_threads
-from .graph import Graph, Packed, StageNode, free_variables
+from .graph import Graph, free_variables
 from .loops import Nest, lay_out
 from .machine import Machine
+from .node import Packed, StageNode
 from .packed import PackedScheduler, choose_packing
 from .prefetches import Prefetches
 from .reductions import ReductionScheduler

@@ -10,9 +10,9 @@ from typing import TypeAlias
 from ..tensor.axis import IterVar
 from .blocks import JAMMED_ROWS, padded
 from .choices import Choices
-from .graph import StageNode
 from .loops import reorder, stagger
 from .machine import WORTH_THREADS, Machine
+from .node import StageNode
 
 _STEEPEST = 8
 _FEWEST_STEPS = 4
@@ -104,13 +104,9 @@ class _TimeTiles(_Skewing):
         if least is None or most is None or (reach := max(-least, most)) > _STEEPEST:
             return None
         behind, ahead = self._waits.span(axis, level=[time])  # between tensors of one step
-        return (
-            None
-            if behind and ahead and behind < 0 < ahead
-            else -reach
-            if (behind or 0) < 0
-            else reach
-        )
+        if (behind or 0) >= 0:
+            return reach
+        return None if (ahead or 0) > 0 else -reach
 
     def _sizes(self, time: int, is_row_whole: bool) -> list[int]:
         """Of a tile: its steps, and then each other axis."""

@@ -71,8 +71,7 @@ class NestBuilder:
     def written_out(self, stage: LoweredStage, context: Context) -> Stmt:
         """As `stage`, with no intrinsic in the place of any loop."""
         start = start_domain(self.space, self.bounds[stage])
-        phases = self.bounds[stage].phases
-        if phases and any(phases.turns):
+        if phases := self.bounds[stage].in_turns:
             return self._in_turns(stage, start, phases, context)
         outer, inner = start.levels[: stage.start_position], start.levels[stage.start_position :]
         outer = outer[len(stage.partners) :]
@@ -284,7 +283,7 @@ class NestBuilder:
 
     def _stages(self, loop: Loop | None, context: Context) -> list[Stmt]:
         stages = self._attached[loop]
-        if loop and (phases := self.bounds[loop.stage].phases) and any(phases.turns):
+        if loop and (phases := self.bounds[loop.stage].in_turns):
             if loop.position == phases.shared - 1:
                 return []  # each runs before the first turn that needs it
             if (turn := self._turns.get(loop.stage)) is not None:

@@ -180,8 +180,7 @@ class Tensorized:
                     f"{other.name} is computed inside {other.place}, which the intrinsic "
                     "replaces. Attach it further out"
                 )
-        phases = self._bounds[stage].phases
-        if stage.scatter is not None or (phases and any(phases.turns)):
+        if stage.scatter is not None or self._bounds[stage].in_turns:
             raise self._error(
                 "an intrinsic is declared by a te.compute, which neither scatters nor has its "
                 "tensors wait for each other. Tensorize a stage that feeds this one"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..ir import dtypes
-from ..ir.errors import ArgumentError, ArgumentTypeError
+from ..ir.errors import ArgumentError
 from ..ir.expr import Expr, cast
 from ..ir.limits import LONGEST_SERIAL_SUM
 from ..tensor import reduction
@@ -16,7 +16,7 @@ from ..tensor.scatter import scatter
 from ..tensor.tensor import Tensor
 from .elementwise import full
 from .precision import rounded, total_type
-from .shapes import check_tensor, common_extent, describe, one_axis, replaced
+from .shapes import check_indices, check_tensor, common_extent, describe, one_axis, replaced
 from .transforms import from_either_end, reshape
 
 
@@ -45,20 +45,12 @@ def cumsum(
     return rounded(recurrence(data.shape, body, working, f"{data.name}_cumsum"), result)
 
 
-def _check_indices(owner: str, indices: Tensor) -> None:
-    check_tensor(owner, indices)
-    if not dtypes.is_integer(indices.dtype):
-        raise ArgumentTypeError(
-            f"{owner}: the indices {indices.name} are {indices.dtype}. Cast them to integers."
-        )
-
-
 def bincount(x: Tensor, minlength: Any, weights: Tensor | None = None) -> Tensor:
     """How often each of 0 to `minlength - 1` occurs in `x`, or the sum of its `weights`.
 
     A shape cannot depend on data, so any other value in `x` is an error.
     """
-    _check_indices("bincount", x)
+    check_indices("bincount", x)
     needs, dtype = Preconditions(), "int64"
     if weights is not None:
         check_tensor("bincount", weights, x.ndim)
@@ -81,7 +73,7 @@ def scatter_add(data: Tensor, indices: Tensor, updates: Tensor, axis: int = 0) -
     """
     check_tensor("scatter_add", data)
     check_tensor("scatter_add", updates, data.ndim)
-    _check_indices("scatter_add", indices)
+    check_indices("scatter_add", indices)
     along, needs = one_axis("scatter_add", axis, data.ndim), Preconditions()
     if indices.ndim not in (1, data.ndim):
         raise ArgumentError(

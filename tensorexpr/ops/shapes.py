@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import is_float
+from ..ir.dtypes import is_float, is_integer
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import Expr, lift
 from ..tensor.compute import compute
@@ -42,6 +42,15 @@ def check_tensor(owner: str, value: Any, rank: int | None = None) -> None:
         raise ArgumentError(
             f"{owner} needs a tensor of rank {rank}, but {describe(value)} has rank {value.ndim}. "
             "Reshape it."
+        )
+
+
+def check_indices(owner: str, indices: Tensor) -> None:
+    check_tensor(owner, indices)
+    if not is_integer(indices.dtype):
+        raise ArgumentTypeError(
+            f"{owner}: the indices {indices.name} are {indices.dtype}. "
+            "Cast them to an integer type."
         )
 
 

@@ -16,6 +16,7 @@ from ..tensor.scalar import if_then_else
 from ..tensor.tensor import Tensor, as_shape
 from .shapes import (
     as_list,
+    check_indices,
     check_tensor,
     common_extent,
     delinearize,
@@ -193,11 +194,7 @@ def gather(
 ) -> Tensor:
     """`take`, where an index stands for the position `place(index, extent)`."""
     check_tensor("take", a)
-    check_tensor("take", indices)
-    if not dtypes.is_integer(indices.dtype):
-        raise ArgumentTypeError(
-            f"take: the indices {indices.name} are {indices.dtype}. Cast them to an integer type."
-        )
+    check_indices("take", indices)
     if axis is None:
         a, axis = a if a.ndim == 1 else reshape(a, -1), 0
     first = one_axis("take", axis, a.ndim)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -94,4 +94,12 @@ def descendants(axes: Sequence[IterVar], relations: Sequence[Relation]) -> set[I
     for relation in relations:
         if not found.isdisjoint(relation.parents):
             found.update(relation.children)
+    return found
+
+
+def connected(axes: Iterable[IterVar], relations: Sequence[Relation]) -> set[IterVar]:
+    """`axes`, and all that relations tie to them, in either direction."""
+    found = set(axes)
+    while found < (wider := descendants(list(ancestors(list(found), relations)), relations)):
+        found = wider
     return found

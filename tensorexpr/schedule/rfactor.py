@@ -14,7 +14,7 @@ from ..tensor.axis import IterVar, ranged_axis, spatial_axis
 from ..tensor.compute import ComputeOp
 from ..tensor.reduction import Reduce, Scatter
 from ..tensor.tensor import Tensor, tensors_read
-from .axis_tree import AxisTree, ancestors, descendants
+from .axis_tree import AxisTree, connected
 from .stage import Stage
 
 if TYPE_CHECKING:
@@ -64,9 +64,7 @@ def _partial_reduction(
     stage: Stage, op: ComputeOp, reduction: Reduce, axis: IterVar
 ) -> tuple[IterVar, Reduce]:
     """The output axis that stands for `axis`, and the reduction over all else."""
-    touched = {axis}
-    while (wider := _connected(touched, stage)) != touched:
-        touched = wider
+    touched = connected([axis], stage.relations)
     if not touched.isdisjoint(op.axis):
         raise ScheduleError(
             f"stage {stage.name}: rfactor is given axis {axis.name}, which has an output axis "
@@ -119,10 +117,6 @@ def _length(root: IterVar, start: Expr, stop: Expr) -> Expr:
     if tensors_read([normalize(stop - start)]):
         return range_length(start, stop)
     return cast(stop, root.dtype) - cast(start, root.dtype)
-
-
-def _connected(axes: set[IterVar], stage: Stage) -> set[IterVar]:
-    return descendants(list(ancestors(list(axes), stage.relations)), stage.relations)
 
 
 def _fixed_extent(

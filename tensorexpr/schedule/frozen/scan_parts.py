@@ -12,7 +12,7 @@ from ...tensor.compute import ComputeOp
 from ...tensor.extents import difference
 from ...tensor.scan import ScanOp, copy_of
 from ...tensor.tensor import Tensor
-from ..axis_tree import ancestors, descendants
+from ..axis_tree import ancestors, connected, descendants
 from ..stage import AttachType, Stage
 
 if TYPE_CHECKING:
@@ -78,11 +78,7 @@ def _take_outer_loops(scan: Stage, update: Stage, is_only: bool) -> None:
     reducing = [leaf for leaf in update.leaf_iter_vars[:first] if leaf.is_reduction]
     if not (outer := [leaf for leaf in update.leaf_iter_vars[:first] if leaf in pieces]) + reducing:
         return
-    family = set(outer)
-    while family < (
-        wider := descendants(list(ancestors(list(family), update.relations)), update.relations)
-    ):
-        family = wider
+    family = connected(outer, update.relations)
     if reducing or not is_only or any(axis in timed or axis.is_reduction for axis in family):
         raise ScheduleError(
             f"stage {update.name}: axis {(reducing + outer)[0].name} cannot stand outside the time "

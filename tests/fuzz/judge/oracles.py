@@ -242,7 +242,7 @@ def _check_nest(builder, report, trial):
             raise Fault("wrong count", f"{stage.name} reports {counts}, for sizes {sizes}")
         is_kept = stage.is_whole or stage.tensors[0] in schedule.stored_in
         # Tensors that take turns share their points, and only the first turn's are followed.
-        is_kept |= bool((phases := builder.bounds[stage].phases) and any(phases.turns))
+        is_kept |= builder.bounds[stage].in_turns is not None
         if run.unread[stage] and not is_kept:
             counts = f"{run.unread[stage]} of its {run.computed[stage]} elements are never read"
             raise Fault("not exact", f"{stage.name} claims to be, but {counts}, for sizes {sizes}")
