@@ -15,6 +15,7 @@ MAX_EXPRESSION_NODES = 200_000
 LONGEST_SERIAL_SUM = 4096
 """A float sum of more terms is added up in blocks, or wider."""
 MAX_BUFFER_BYTES = 1 << 47  # a process's whole address space
+MAX_CONSTANT_BYTES = 1 << 32
 MAX_INDEX = (1 << 63) - 2 * MAX_BUFFER_BYTES  # with room to add a size
 
 _FRAMES = 24 * MAX_LOOP_DEPTH

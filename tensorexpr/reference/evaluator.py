@@ -11,6 +11,7 @@ import numpy as np
 from ..ir.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
 from ..ir.node import postorder
 from ..tensor.compute import ComputeOp, PlaceholderOp
+from ..tensor.constant import ConstantOp
 from ..tensor.extern import ExternOp
 from ..tensor.reduction import Scatter
 from ..tensor.scan import ScanOp
@@ -63,6 +64,7 @@ class _Evaluator:
         self._stores: dict[Tensor, ElementStore] = {}
         self._bodies: dict[Tensor, ExprProgram | Reduction] = {}
         self._current_step: dict[Operation, int] = {}
+        arrays = {op.output(0): op.value for op in ops if isinstance(op, ConstantOp)} | {**arrays}
         for op in ops:
             if isinstance(op, PlaceholderOp) and not {*op.outputs} & {*arrays, *self._aliases}:
                 raise ArgumentError(

@@ -7,6 +7,7 @@ from ..schedule.stage import Stage
 from ..tensor import ir_builder
 from ..tensor.axis import reduce_axis, thread_axis
 from ..tensor.compute import ComputeOp, PlaceholderOp, compute, placeholder
+from ..tensor.constant import constant
 from ..tensor.extern import ExternOp, decl_buffer, extern
 from ..tensor.intrinsic import TensorComputeOp, TensorIntrin, decl_tensor_intrin
 from ..tensor.math import (
@@ -118,6 +119,7 @@ __all__ = [
     "comm_reducer",
     "compute",
     "const",
+    "constant",
     "copysign",
     "cos",
     "cosh",

@@ -1,0 +1,50 @@
+"""Tensors whose values are known when the program is built."""
+
+from __future__ import annotations
+
+import hashlib
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..ir import dtypes
+from ..ir.errors import ArgumentTypeError, LimitError
+from ..ir.limits import MAX_CONSTANT_BYTES
+from .compute import PlaceholderOp
+from .tensor import Tensor, as_shape
+
+
+class ConstantOp(PlaceholderOp):
+    """An input that the kernel carries. `value` is read-only, and its own."""
+
+    def __init__(self, name: str, value: np.ndarray[Any, Any]) -> None:
+        super().__init__(name, as_shape(value.shape, name), dtypes.canonical(value.dtype))
+        self.value = value
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.value.reshape(-1).view(np.uint8).data).hexdigest()
+
+
+def constant(array: Any, dtype: Any = None, name: str = "constant") -> Tensor:
+    """A tensor that holds a snapshot of `array`, converted to `dtype` if that is given."""
+    try:
+        given = np.asarray(array)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentTypeError(
+            f"constant {name}: its value is not an array ({error}). Pass a NumPy array."
+        ) from None
+    element = dtypes.canonical(given.dtype if dtype is None else dtype)
+    check_constant_size(name, given.size * dtypes.itemsize(element))
+    value = np.array(given, element, order="C")
+    value.flags.writeable = False
+    return ConstantOp(name, value).output(0)
+
+
+def check_constant_size(name: str, size: int) -> None:
+    if size > MAX_CONSTANT_BYTES:
+        raise LimitError(
+            f"constant {name} would take {size:,} bytes; the limit is {MAX_CONSTANT_BYTES:,}. "
+            "Split it, or make it a placeholder."
+        )
