@@ -15,8 +15,9 @@ from .. import ops, te
 from ..ir import dtypes
 from ..ir.errors import ArgumentError
 from ..ir.expr import Expr, cast, lift, maximum, minimum
-from ..ops import contractions, reductions, transforms, windows
+from ..ops import contractions, reductions, transforms
 from ..ops.elementwise import apply
+from ..ops.layers import windows
 from ..ops.precision import fill, result_type, rounded
 from ..ops.shapes import as_list, check_tensor
 from ..tensor.tensor import Tensor

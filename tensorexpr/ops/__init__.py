@@ -1,6 +1,7 @@
 """Common operators as plain tensor expressions, without schedules. Arguments follow TVM's topi."""
 
 from ..tensor.tensor import Tensor
+from . import layers
 from .accumulation import bincount, cumsum, scatter_add
 from .activations import gelu, leaky_relu, relu, silu
 from .borders import extend, pad
@@ -53,9 +54,8 @@ from .elementwise import (
     trunc,
     where,
 )
-from .normalization import layer_norm, log_softmax, softmax
+from .layers import *  # noqa: F403
 from .reductions import all, any, argmax, argmin, max, mean, min, prod, sum
-from .resampling import resize
 from .transforms import (
     broadcast_to,
     concatenate,
@@ -66,7 +66,6 @@ from .transforms import (
     take,
     transpose,
 )
-from .windows import avg_pool2d, conv2d, global_pool, max_pool2d, pool2d
 
 Tensor.__matmul__ = matmul  # type: ignore[assignment]
 
@@ -77,14 +76,12 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
-    "avg_pool2d",
     "bincount",
     "broadcast_to",
     "cast",
     "ceil",
     "clip",
     "concatenate",
-    "conv2d",
     "cos",
     "cumsum",
     "dense",
@@ -102,27 +99,23 @@ __all__ = [
     "full",
     "full_like",
     "gelu",
-    "global_pool",
     "greater",
     "greater_equal",
     "identity",
     "isfinite",
     "isinf",
     "isnan",
-    "layer_norm",
     "leaky_relu",
     "less",
     "less_equal",
     "log",
     "log2",
     "log10",
-    "log_softmax",
     "logical_and",
     "logical_not",
     "logical_or",
     "matmul",
     "max",
-    "max_pool2d",
     "maximum",
     "mean",
     "min",
@@ -131,12 +124,10 @@ __all__ = [
     "negative",
     "not_equal",
     "pad",
-    "pool2d",
     "power",
     "prod",
     "relu",
     "reshape",
-    "resize",
     "round",
     "rsqrt",
     "scatter_add",
@@ -144,7 +135,6 @@ __all__ = [
     "sign",
     "silu",
     "sin",
-    "softmax",
     "sqrt",
     "squeeze",
     "subtract",
@@ -156,3 +146,4 @@ __all__ = [
     "trunc",
     "where",
 ]  # fmt: skip
+__all__ += layers.__all__

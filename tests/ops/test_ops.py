@@ -340,7 +340,7 @@ def test_misuse_is_explained(define, message):
 
 
 def test_every_operator_is_in_the_manual():
-    page = (ROOT / "docs" / "ops.md").read_text()
+    page = "".join((ROOT / "docs" / name).read_text() for name in ("ops.md", "layers.md"))
     assert [
         name for name in ops.__all__ if f"`{name}`" not in page and f"`{name}(" not in page
     ] == []

@@ -19,7 +19,8 @@ DOCS = ROOT / "docs"
     ids=lambda owner: owner.__name__,
 )
 def test_every_public_name_is_documented(owner):
-    page = (DOCS / ("ops.md" if owner is tx.ops else "reference.md")).read_text(encoding="utf-8")
+    names = ["ops.md", "layers.md"] if owner is tx.ops else ["reference.md"]
+    page = "".join((DOCS / name).read_text(encoding="utf-8") for name in names)
     prose = re.sub(r"```.*?```", "", page, flags=re.DOTALL)
     documented = {re.match(r"\w*", span)[0] for span in re.findall(r"`([^`]+)`", prose)}
     public = getattr(owner, "__all__", [name for name in vars(owner) if name[0] != "_"])

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..ir.dtypes import working_type
-from ..ir.errors import ArgumentError
-from ..ir.expr import Expr, cast, lift, maximum, minimum
-from ..tensor import reduction
-from ..tensor.axis import reduce_axis
-from ..tensor.extents import Preconditions, known
-from ..tensor.scalar import ceildiv
-from ..tensor.tensor import Tensor
-from . import reductions
-from .borders import pad
-from .precision import result_type, rounded
-from .shapes import as_list, check_float, check_tensor, describe, integer, replaced, stage
+from ...ir.dtypes import working_type
+from ...ir.errors import ArgumentError
+from ...ir.expr import Expr, cast, lift, maximum, minimum
+from ...tensor import reduction
+from ...tensor.axis import reduce_axis
+from ...tensor.extents import Preconditions, known
+from ...tensor.scalar import ceildiv
+from ...tensor.tensor import Tensor
+from .. import reductions
+from ..borders import pad
+from ..precision import result_type, rounded
+from ..shapes import as_list, check_float, check_tensor, describe, integer, replaced, stage
 
 
 class _Slide(NamedTuple):

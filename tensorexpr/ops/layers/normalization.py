@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..ir.dtypes import working_type
-from ..ir.expr import Expr, cast, maximum, minimum
-from ..tensor import math, reduction
-from ..tensor.extents import Preconditions
-from ..tensor.tensor import Tensor
-from .reductions import element_count, reduce_over
-from .shapes import check_float, check_tensor, common_extent, replaced, several_axes, stage
+from ...ir.dtypes import working_type
+from ...ir.expr import Expr, cast, maximum, minimum
+from ...tensor import math, reduction
+from ...tensor.extents import Preconditions
+from ...tensor.tensor import Tensor
+from ..reductions import element_count, reduce_over
+from ..shapes import check_float, check_tensor, common_extent, replaced, several_axes, stage
 
 _Element = Callable[[Sequence[Any]], Expr]
 

@@ -7,16 +7,16 @@ from functools import reduce
 from operator import add
 from typing import Any
 
-from ..ir import dtypes
-from ..ir.errors import ArgumentError
-from ..ir.expr import Expr, cast, maximum
-from ..tensor.broadcast import elementwise
-from ..tensor.extents import Preconditions
-from ..tensor.math import clamp, lerp, nearbyint
-from ..tensor.saturation import saturating_cast
-from ..tensor.tensor import Tensor, as_shape
-from .precision import real_type, rounded
-from .shapes import as_list, check_tensor, describe, replaced, stage
+from ...ir import dtypes
+from ...ir.errors import ArgumentError
+from ...ir.expr import Expr, cast, maximum
+from ...tensor.broadcast import elementwise
+from ...tensor.extents import Preconditions
+from ...tensor.math import clamp, lerp, nearbyint
+from ...tensor.saturation import saturating_cast
+from ...tensor.tensor import Tensor, as_shape
+from ..precision import real_type, rounded
+from ..shapes import as_list, check_tensor, describe, replaced, stage
 
 _METHODS = {
     "nearest": "nearest", "nearest_neighbor": "nearest",
