@@ -8,6 +8,7 @@ from ..ir.memory import Buffer
 from ..ir.stmt import Function
 from .c import Emitter
 from .c.callees import Callee
+from .memory import Array
 from .runtime.kernel import Kernel, obstacle
 from .signature import Signature, title_of
 from .toolchain.options import Options
@@ -44,8 +45,9 @@ class Compilation:
         if self._is_divided and sum(each.size for each in self._waiting) >= _LEAST_UNIT_BYTES:
             self._start_unit()
 
-    def finish(self, function: Function) -> Kernel:
-        kernel = Kernel(Signature.of(function), self._emitter.kernel(function), self._options)
+    def finish(self, function: Function, weights: Array | None = None) -> Kernel:
+        source = self._emitter.kernel(function)
+        kernel = Kernel(Signature.of(function), source, self._options, weights)
         if not self._units.started:
             return kernel.prepare()
         self._start_unit()

@@ -41,6 +41,15 @@ def aligned_empty(shape: tuple[int, ...], dtype: str, purpose: str) -> Array:
         ) from None
 
 
+def aligned(array: Array, purpose: str) -> Array:
+    """`array`, or a copy if it does not start on a cache line."""
+    if address(array) % ALIGNMENT == 0:
+        return array
+    copy = aligned_empty(array.shape, array.dtype.name, purpose)
+    copy[...] = array
+    return copy
+
+
 def _bytes(count: int) -> Array:
     try:
         return np.empty(count, np.uint8)

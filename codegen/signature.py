@@ -11,6 +11,7 @@ from ..ir.exact import evaluate
 from ..ir.expr import Expr, Var, variables
 from ..ir.memory import Buffer
 from ..ir.stmt import Function, Scalar
+from .weights import offsets
 
 Param: TypeAlias = Buffer | Scalar
 Bindings: TypeAlias = Mapping[Var, Any]
@@ -44,12 +45,14 @@ class Signature:
     sizes: tuple[Var, ...]
     outputs: frozenset[Buffer]
     in_place: tuple[tuple[Buffer, Buffer], ...] = ()
+    weight_bytes: int = 0
 
     @classmethod
     def of(cls, function: Function) -> Signature:
-        return cls(
-            function.name, function.params, function.sizes, function.outputs, function.in_place
-        )
+        carried = set(function.weights)
+        params = tuple(param for param in function.params if param not in carried)
+        size = offsets(buffer.constant_bytes or 0 for buffer in function.weights)[-1]
+        return cls(function.name, params, function.sizes, function.outputs, function.in_place, size)
 
     def __str__(self) -> str:
         params = (("out " if p in self.outputs else "") + describe(p) for p in self.params)

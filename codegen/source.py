@@ -2,7 +2,8 @@
 
 For a symbol `f`, the text defines three functions. `args` are the function's params in order (a
 pointer for each buffer, const unless it is an output; the value of each scalar, as `int64_t` if
-its variable is an index), then its sizes as `int64_t`, then a `tx_callback` if it has callbacks.
+its variable is an index), then its sizes as `int64_t`, then a pointer to its block of weights
+if it has any, then a `tx_callback` if it has callbacks.
 `numbers` are the scalars and sizes alone. A float16 scalar is a `float`, which the kernel rounds;
 in exports from release 0.1 it is a `_Float16`.
 

@@ -7,18 +7,22 @@ import pickle
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from .bounds.inference import Bounds
 from .codegen.compilation import Compilation
+from .codegen.memory import Array, aligned_empty
 from .codegen.runtime.kernel import Kernel
 from .codegen.signature import title_of
 from .codegen.target import Target, resolve_target
 from .codegen.toolchain import cache
 from .codegen.toolchain.options import Libraries, Options, resolve_libraries
+from .codegen.weights import offsets
 from .ir.displayable import Displayable
-from .ir.errors import ArgumentError, ArgumentTypeError
+from .ir.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
 from .ir.limits import room_for_deep_nests
 from .ir.stmt import Function
 from .lowering.key import program_key
@@ -28,8 +32,10 @@ from .passes.memory.plan_storage import hoist_allocations
 from .profiling.kernel import ProfiledKernel
 from .profiling.program import ProfiledProgram
 from .progress import Progress
-from .schedule.frozen.schedule import FrozenSchedule
+from .schedule.frozen.schedule import FrozenSchedule, listed_arguments
 from .schedule.schedule import Schedule
+from .schedule.weights import Weights, constant_shape, size_of
+from .tensor.constant import ConstantOp
 
 
 @contextmanager
@@ -47,8 +53,9 @@ def collector_paused() -> Iterator[None]:
 class Lowered(Displayable):
     """A schedule's loop nest. Print it, or pass it to `build`."""
 
-    def __init__(self, program: Program, key: str | None) -> None:
-        self.program, self.key = program, key
+    def __init__(self, parted: Weights, program: Program, checked: bool) -> None:
+        self.parted, self.program, self.checked = parted, program, checked
+        self.key = program_key(parted.schedule, parted.args, checked)
 
     @property
     @room_for_deep_nests()
@@ -88,7 +95,7 @@ def _check(schedule: Schedule, args: Sequence[Any] | None) -> Sequence[Any]:
         )
     if args is None:
         raise ArgumentError("args is missing. List the input and output tensors, as in [A, B, C].")
-    return args
+    return listed_arguments(args)
 
 
 @collector_paused()
@@ -100,10 +107,17 @@ def make_program(
     checked: bool = True,
     strict_fp: bool = False,
 ) -> Program:
-    frozen = FrozenSchedule(schedule, _check(schedule, args))
+    """That of a call, which is without the stages that run at build time."""
+    return _program(Weights(schedule, _check(schedule, args)), name, checked, strict_fp)
+
+
+def _program(parted: Weights, name: str, checked: bool, strict_fp: bool) -> Program:
+    frozen = FrozenSchedule(parted.schedule, parted.args)
     return Program(NestBuilder(Bounds(frozen, checked), strict_fp), str(name))
 
 
+@collector_paused()
+@room_for_deep_nests()
 def lower(
     schedule: Schedule,
     args: Sequence[Any] | None = None,
@@ -116,10 +130,11 @@ def lower(
 
     `simple_mode` is TVM's, and changes nothing.
     """
-    program = make_program(schedule, args, name, checked, strict_fp=True)
+    parted = Weights(schedule, _check(schedule, args))
+    program = _program(parted, name, checked, strict_fp=True)
     for diagnostic in program.diagnostics:
-        warnings.warn(f"this schedule cannot be built: {diagnostic}", stacklevel=2)
-    return Lowered(program, program_key(schedule, args, checked))
+        warnings.warn(f"this schedule cannot be built: {diagnostic}", stacklevel=4)
+    return Lowered(parted, program, checked)
 
 
 @collector_paused()
@@ -147,47 +162,92 @@ def build(
     options = Options(
         resolve_target(target), bool(strict_fp), resolve_libraries(libraries), bool(sanitize)
     )
+    lowered = schedule if isinstance(schedule, Lowered) else None
     if isinstance(schedule, Lowered):
         name = schedule.program.function.name if name is None else str(name)
-        key = schedule.key
+        parted, checked = schedule.parted, schedule.checked
     else:
         name = "kernel" if name is None else str(name)
-        key = program_key(schedule, _check(schedule, args), checked)
-    if key is not None:
-        key = cache.key_of(key, name, options.target.key, options.strict_fp, bool(scalarize))
-
+        parted = Weights(schedule, _check(schedule, args))
     with Progress(f"building {title_of(name)}") as progress:
-        if key and not profile and (entry := cache.fetch(key)):
-            progress.step = "compiling C"
+        job = _Job(name, options, checked, scalarize, profile, progress)
+        try:
+            weights = job.weights(parted)
+        except OutOfRangeError:  # perhaps in an element that no call reads, and so none computes
+            parted, lowered = parted.without_preparations(), None
+            weights = job.weights(parted)
+        return job.kernel(parted, weights, lowered)
+
+
+@dataclass(frozen=True)
+class _Job:
+    name: str
+    options: Options
+    checked: bool
+    scalarize: bool
+    profile: bool
+    progress: Progress
+    subject: str = ""
+    """What the progress line says first."""
+
+    def weights(self, parted: Weights) -> Array | None:
+        """The block that the kernel carries, computed by kernels for this machine."""
+        if not parted.tensors:
+            return None
+        starts = offsets(map(size_of, parted.tensors))
+        block = aligned_empty((starts[-1],), "uint8", f"{title_of(self.name)}: its weights")
+        block[...] = 0
+        arrays = {}
+        for tensor, start in zip(parted.tensors, starts, strict=False):
+            arrays[tensor] = np.ndarray(constant_shape(tensor), tensor.dtype, block, start)
+            if isinstance(tensor.op, ConstantOp):
+                arrays[tensor][...] = tensor.op.value
+        options = Options(resolve_target("native"), self.options.strict_fp, optimize=1)
+        job = replace(self, options=options, checked=True, profile=False, subject="weights: ")
+        for schedule, constants, results in parted.preparations():
+            kernel = job.kernel(Weights(schedule, [*constants, *results]), None)
+            kernel(*constants.values(), *(arrays[tensor] for tensor in results))
+        return block
+
+    def kernel(
+        self, parted: Weights, weights: Array | None, lowered: Lowered | None = None
+    ) -> Kernel:
+        name, options, strict_fp = self.name, self.options, self.options.strict_fp
+        key = lowered.key if lowered else program_key(parted.schedule, parted.args, self.checked)
+        if key is not None:
+            key = cache.key_of(key, name, options.target.key, strict_fp, bool(self.scalarize))
+        if key and not self.profile and (entry := cache.fetch(key)):
+            self._show("compiling C")
             signature, source = pickle.loads(entry)
-            return Kernel(signature, source, options).prepare()
-        progress.step = "inferring bounds"
-        if isinstance(schedule, Lowered):
-            program = schedule.to_build(strict_fp)
+            return Kernel(signature, source, options, weights).prepare()
+        self._show("inferring bounds")
+        if lowered:
+            program = lowered.to_build(strict_fp)
         else:
-            program = make_program(schedule, args, name, checked, strict_fp)
+            program = _program(parted, name, self.checked, strict_fp)
         if program.diagnostics:
             raise program.diagnostics[0]
-        if profile:
+        if self.profile:
             timed = ProfiledProgram(program.bounds, name, strict_fp)
-            return ProfiledKernel.of(_compile(timed, name, options, scalarize, progress), timed)
-        kernel = _compile(program, name, options, scalarize, progress)
-    if key:
-        cache.store(key, pickle.dumps((kernel.signature, kernel.source)))
-    return kernel
+            return ProfiledKernel.of(self._compile(timed, weights), timed)
+        kernel = self._compile(program, weights)
+        if key:
+            cache.store(key, pickle.dumps((kernel.signature, kernel.source)))
+        return kernel
 
+    def _compile(self, program: Program, weights: Array | None) -> Kernel:
+        name, options = self.name, self.options
+        with Compilation(replace(program.function, name=name), options) as compilation:
 
-def _compile(
-    program: Program, name: str, options: Options, scalarize: bool, progress: Progress
-) -> Kernel:
-    with Compilation(replace(program.function, name=name), options) as compilation:
+            def finished(callee: Function, number: int, count: int) -> None:
+                self._show(f"optimising loops, {number} of {count} groups done")
+                compilation.add(callee)
 
-        def finished(callee: Function, number: int, count: int) -> None:
-            progress.step = f"optimising loops, {number} of {count} groups done"
-            compilation.add(callee)
+            self._show("optimising loops")
+            width = options.target.vector_bytes
+            done = program.optimized(width, self.scalarize, options.strict_fp, finished)
+            self.progress.step = lambda: self.subject + compilation.status()
+            return compilation.finish(replace(done.function, name=name), weights)
 
-        progress.step = "optimising loops"
-        width, strict_fp = options.target.vector_bytes, options.strict_fp
-        function = program.optimized(width, scalarize, strict_fp, finished).function
-        progress.step = compilation.status
-        return compilation.finish(replace(function, name=name))
+    def _show(self, step: str) -> None:
+        self.progress.step = self.subject + step

@@ -10,6 +10,7 @@ from ...ir.memory import Buffer
 from ...ir.stmt import Function, Scalar, all_nodes
 from ..source import SUCCESS, CSource
 from ..target import Target
+from ..weights import WEIGHTS, offsets
 from . import entry_points, scratch
 from .callees import Callee
 from .entry_points import RUN_ON_TEAM, SCRATCH, SIZE_FOR_TEAM, TEAM, Parameter, definition, numbers
@@ -52,10 +53,11 @@ class Emitter:
         c, externs, nodes = self._c, self._externs, _nodes(function)
         callees = list(map(self.callee, function.callees))
         statements, parameters, scope = self._enter(function, "tx_parallel")
+        parameters, located = _with_weights(function, parameters)
         if calls_python(nodes):
             parameters.append(Parameter(callback_type(c), CALLBACK))
         rounding = _round_halves(c, scope)
-        run = list(rounding)
+        run = [*rounding, *located]
         for condition, failure in function.preconditions:
             unmet = logical_not(condition)
             status = externs.status_of(failure)
@@ -127,6 +129,27 @@ def _declare(
     name, t = names.fresh(var.name), Type.held(var.dtype)
     scope[var] = Value(name, t)
     return Parameter(c.type(t), name)
+
+
+def _with_weights(function: Function, parameters: list[Parameter]) -> tuple[list[Parameter], Lines]:
+    """The parameters with one block in the place of the weights, and lines that find each there."""
+    if not function.weights:
+        return parameters, []
+    declared = dict(zip((*function.params, *function.sizes), parameters, strict=True))
+    starts, used = (
+        offsets(each.constant_bytes or 0 for each in function.weights),
+        function.body.symbols,
+    )
+    found = (
+        (buffer, declared.pop(buffer), at)
+        for buffer, at in zip(function.weights, starts, strict=False)
+    )
+    lines = [
+        f"{pointer} = ({pointer.type})((const char *){WEIGHTS} + {start});"
+        for buffer, pointer, start in found
+        if buffer in used
+    ]
+    return [*declared.values(), Parameter("const void *", WEIGHTS)], lines
 
 
 def _round_halves(c: Prelude, parameters: Scope) -> Lines:

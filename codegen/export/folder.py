@@ -1,4 +1,4 @@
-"""Kernels as folders of plain files: C, a header and a manifest for each."""
+"""Kernels as folders of plain files: C, a header, any weights and a manifest for each."""
 
 from __future__ import annotations
 
@@ -6,22 +6,26 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ..c.text.names import is_system_header
+from ..memory import Array, aligned_empty
 from ..signature import Signature
 from ..source import CSource
 from ..toolchain.options import Options, PathLike
 from . import manifest
-from .header import entry_points, header_text
+from .header import WEIGHTS_SUFFIX, entry_points, header_text
 from .manifest import Manifest
 
 _MANIFEST = ".manifest.json"
+
+_Content: TypeAlias = "str | Array"
+_C = TypeVar("_C", bound=_Content)
 
 
 class Exported(NamedTuple):
@@ -30,10 +34,11 @@ class Exported(NamedTuple):
     signature: Signature
     source: CSource
     options: Options
+    weights: Array | None = None
 
 
 def write(kernel: Exported, folder: PathLike) -> Path:
-    """Writes the kernel's three files. It replaces only an unedited export of the same name."""
+    """Writes the kernel's files. It replaces only an unedited export of the same name."""
     path, symbol = _as_path(folder), kernel.source.symbol
     if is_system_header(symbol):  # it was loaded from an export of release 0.1
         raise ArgumentError(
@@ -41,7 +46,10 @@ def write(kernel: Exported, folder: PathLike) -> Path:
             "header of that name. Build the kernel again from its schedule."
         )
     parts = kernel.signature, kernel.source, replace(kernel.options, sanitize=False)
-    files = {f"{symbol}.c": kernel.source.text, f"{symbol}.h": header_text(*parts)}
+    files: dict[str, _Content] = {f"{symbol}.c": kernel.source.text}
+    files[f"{symbol}.h"] = header_text(*parts)
+    if kernel.weights is not None:
+        files[symbol + WEIGHTS_SUFFIX] = kernel.weights
     data = manifest.encode(*parts)
     data["files"] = {name: _digest(text) for name, text in files.items()}
     data["digest"] = _manifest_digest(data)
@@ -50,7 +58,7 @@ def write(kernel: Exported, folder: PathLike) -> Path:
         path.mkdir(parents=True, exist_ok=True)
         _check_replaceable(kernel, path, files)
         _check_linkable(kernel, path)
-        superseded = _superseded(kernel, path)
+        superseded = _superseded(kernel, path, files)
         _write_all(path, files)
         for file in superseded:
             file.unlink(missing_ok=True)
@@ -67,15 +75,20 @@ def read(folder: PathLike, name: str | None) -> Exported:
     if not isinstance(name, str | None):
         raise ArgumentTypeError(f"name is {name!r}. Pass the name of one kernel, as a str.")
     path = _find_manifest(_as_path(folder), name)
-    data, texts = _read_manifest(path), {}
+    data = _read_manifest(path)
+
+    def checked(suffix: str, read: Callable[[Path], _C]) -> _C:
+        file = path.with_name(data["symbol"] + suffix)
+        with _refusing_damage(file):
+            if _digest(content := read(file)) != data["files"].get(file.name):
+                raise ValueError("it differs from what was exported")
+        return content
+
     with _refusing_damage(path):
-        for suffix in (".c", ".h"):
-            file = path.with_name(data["symbol"] + suffix)
-            with _refusing_damage(file):
-                texts[suffix] = _read(file)
-                if _digest(texts[suffix]) != data["files"].get(file.name):
-                    raise ValueError("it differs from what was exported")
-        return Exported(*manifest.decode(data, texts[".c"]))
+        text, _ = checked(".c", _read), checked(".h", _read)
+        signature, source, options = manifest.decode(data, text)
+        weights = checked(WEIGHTS_SUFFIX, _read_weights) if signature.weight_bytes else None
+        return Exported(signature, source, options, weights)
 
 
 def _as_path(folder: PathLike) -> Path:
@@ -88,9 +101,20 @@ def _read(file: Path) -> str:
     return file.read_text(encoding="utf-8-sig")
 
 
-def _digest(text: str) -> str:
-    """Line ends do not count, since version control may convert them."""
-    return hashlib.sha256(text.replace("\r\n", "\n").replace("\r", "\n").encode()).hexdigest()
+def _read_weights(file: Path) -> Array:
+    weights = aligned_empty((file.stat().st_size,), "uint8", str(file))
+    with file.open("rb") as opened:
+        opened.readinto(weights.data)
+    return weights
+
+
+def _digest(content: _Content) -> str:
+    """A text's line ends do not count, since version control may convert them."""
+    if isinstance(content, str):
+        return hashlib.sha256(
+            content.replace("\r\n", "\n").replace("\r", "\n").encode()
+        ).hexdigest()
+    return hashlib.sha256(content.data).hexdigest()
 
 
 def _manifest_digest(data: Manifest) -> str:
@@ -163,7 +187,7 @@ def _read_manifest(path: Path) -> Manifest:
     return data
 
 
-def _check_replaceable(kernel: Exported, folder: Path, files: Mapping[str, str]) -> None:
+def _check_replaceable(kernel: Exported, folder: Path, files: Mapping[str, _Content]) -> None:
     manifest_name = kernel.source.symbol + _MANIFEST
     try:
         earlier = _read_manifest(folder / manifest_name)
@@ -188,30 +212,36 @@ def _check_replaceable(kernel: Exported, folder: Path, files: Mapping[str, str])
         )
 
 
-def _superseded(kernel: Exported, folder: Path) -> list[Path]:
-    """The files of an export of the same name under another C name, which `load` might choose."""
+def _superseded(kernel: Exported, folder: Path, written: Collection[str]) -> list[Path]:
+    """The files of an export of the same name that are not written anew.
+
+    They are weights that it no longer has, or are under another C name, which `load` might choose.
+    """
     files = []
     for path in filter(_is_manifest, folder.iterdir()):
         try:
             earlier = _read_manifest(path)
         except _RefusedError:
             continue
-        is_namesake = earlier.get("name") == kernel.signature.name
-        if not is_namesake or path.name == kernel.source.symbol + _MANIFEST:
+        if earlier.get("name") != kernel.signature.name:
             continue
-        for suffix in (".c", ".h"):
+        for suffix in (".c", ".h", *[WEIGHTS_SUFFIX] * bool(earlier.get("weight_bytes"))):
             file = path.with_name(path.name.removesuffix(_MANIFEST) + suffix)
+            if file.name in written:
+                continue
             if file.exists() and _found_digest(file) != earlier.get("files", {}).get(file.name):
                 raise ArgumentError(
                     f"{kernel.signature.title} is not exported, because that would delete {file}, "
                     "which is an edited export of it. Move that file, or use another folder."
                 )
             files.append(file)
-        files.append(path)
+        files += [path] * (path.name not in written)
     return files
 
 
 def _found_digest(file: Path) -> str:
+    if file.suffix == WEIGHTS_SUFFIX:
+        return _digest(_read_weights(file))
     return _digest(file.read_text(encoding="utf-8-sig", errors="replace"))
 
 
@@ -228,12 +258,13 @@ def _check_linkable(kernel: Exported, folder: Path) -> None:
             )
 
 
-def _write_all(folder: Path, files: Mapping[str, str]) -> None:
+def _write_all(folder: Path, files: Mapping[str, _Content]) -> None:
     """No file is replaced until all are written, so a full disk leaves an earlier export whole."""
     drafts = {name: folder / f".{name}.{uuid.uuid4().hex}.partial" for name in files}
     try:
         for name, draft in drafts.items():
-            draft.write_text(files[name], encoding="utf-8", newline="")
+            content = files[name]
+            draft.write_bytes(content.encode() if isinstance(content, str) else content.data)
         for name, draft in drafts.items():
             draft.replace(folder / name)
     finally:

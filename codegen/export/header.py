@@ -18,7 +18,10 @@ from ..signature import Signature, format_shape
 from ..source import CALLBACK_FAILED, FIRST_FAILURE, OUT_OF_MEMORY, SUCCESS, CSource
 from ..target import ANY_ARCH
 from ..toolchain.options import Options
+from ..weights import WEIGHTS
 from .manifest import c_names
+
+WEIGHTS_SUFFIX = ".weights"
 
 _WIDTH = 96
 _STORAGE_NOTES = {"float16": ", as IEEE half-precision bits", "bool": ", one byte each"}
@@ -30,6 +33,10 @@ _TEAM_NOTE = (
     "Each thread takes a part of the block, so it runs on no more threads than {} has been called "
     "for. If that has been called for several counts, the block is trusted for the least, and a "
     "call on more threads does allocate."
+)
+_WEIGHTS_NOTE = (
+    "{0} points to the {1}_WEIGHT_BYTES of the file {1}{2}, aligned to 64 bytes. They are "
+    "little-endian, and are only read, so the file may be mapped into memory."
 )
 _SIZED_NOTE = "The same, for a block of tx_bytes. It allocates only if that is too small."
 
@@ -63,6 +70,7 @@ def header_text(signature: Signature, source: CSource, options: Options) -> str:
         f"#ifndef {guard}\n#define {guard}",
         "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>",
         '#ifdef __cplusplus\nextern "C" {\n#endif',
+        *[f"#define {symbol}_WEIGHT_BYTES {signature.weight_bytes}"] * bool(signature.weight_bytes),
         *[CALLBACK_TYPES] * bool(source.callbacks),
         _prototype(_manual(signature, source), f"int {symbol}", everything),
         _prototype(run_notes, f"int {run}", with_block),
@@ -117,6 +125,8 @@ def _manual(signature: Signature, source: CSource) -> Iterator[str]:
             yield f"  {names[param]:{width}}  {role}, {layout}"
     for size in signature.sizes:
         yield f"  {names[size]:{width}}  a size, at least 0"
+    if signature.weight_bytes:
+        yield from ("", _WEIGHTS_NOTE.format(WEIGHTS, source.symbol, WEIGHTS_SUFFIX))
     if signature.in_place:
         yield from ("", "In place, where their shapes are equal:")
     for output, given in signature.in_place:

@@ -66,6 +66,7 @@ def encode(signature: Signature, source: CSource, options: Options) -> Manifest:
         "parameters": list(map(parameter, signature.params)),
         "in_place": [list(map(signature.params.index, pair)) for pair in signature.in_place],
         "sizes": [size.name for size in signature.sizes],
+        "weight_bytes": signature.weight_bytes,
         "declarations": [{"type": c_type, "name": name} for c_type, name in source.declarations],
         "failures": [
             {"kind": f.kind, "message": f.message, "values": list(map(terms.refer, f.values))}
@@ -112,7 +113,9 @@ def decode(manifest: Manifest, text: str) -> tuple[Signature, CSource, Options]:
     """Raises LookupError, TypeError or ValueError if the data are not what `encode` gives."""
     declarations = tuple((each["type"], each["name"]) for each in manifest["declarations"])
     entries, names = manifest["parameters"], [name for _, name in declarations]
-    if len(names) != len(entries) + len(manifest["sizes"]) + bool(manifest["callbacks"]):
+    weight_bytes = manifest.get("weight_bytes", 0)
+    last = bool(weight_bytes) + bool(manifest["callbacks"])
+    if len(names) != len(entries) + len(manifest["sizes"]) + last:
         raise ValueError("the declarations do not match the parameters")
     scalars = {
         name: Var(entry["name"], _held_type(entry["held_as"]))
@@ -155,7 +158,7 @@ def decode(manifest: Manifest, text: str) -> tuple[Signature, CSource, Options]:
     externs, parallel = tuple(manifest["externs"]), manifest["parallel"]
     source = CSource(text, manifest["symbol"], declarations, failures, callbacks, externs, parallel)
     return (
-        Signature(manifest["name"], params, tuple(sizes.values()), outputs, in_place),
+        Signature(manifest["name"], params, tuple(sizes.values()), outputs, in_place, weight_bytes),
         upgraded(source),
         Options(
             resolve_target(manifest["target"]),

@@ -38,6 +38,7 @@ class Entry:
         self._title, self._source = signature.title, source
         types = [*map(_ctype, signature.params, (c_type for c_type, _ in source.declarations))]
         types += [ctypes.c_int64] * len(signature.sizes)
+        types += [ctypes.c_void_p] * bool(signature.weight_bytes)
         if len(types) > MAX_ARGUMENTS:
             raise LimitError(
                 f"{self._title} has {len(types)} arguments and sizes, and Python can pass "

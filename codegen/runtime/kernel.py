@@ -16,7 +16,7 @@ from ...ir.expr import variables
 from ...ir.memory import Buffer
 from ...ir.stmt import Scalar
 from ..export.folder import Exported, read, write
-from ..memory import DATA_FIELD, address, aligned_empty, pointer_at
+from ..memory import DATA_FIELD, Array, address, aligned, aligned_empty, pointer_at
 from ..signature import Signature
 from ..source import CSource
 from ..target import Target, host_lacks, resolve_target
@@ -45,12 +45,12 @@ def load(
     `target` and `libraries` replace those that it was built with. Its C is compiled and run in this
     process, so load only what you would trust as a program.
     """
-    signature, source, options = read(folder, name)
+    signature, source, options, weights = read(folder, name)
     if target is not None:
         options = replace(options, target=resolve_target(target))
     if libraries is not None:
         options = replace(options, libraries=resolve_libraries(libraries))
-    return Kernel(signature, source, options).prepare()
+    return Kernel(signature, source, options, weights).prepare()
 
 
 def obstacle(options: Options) -> str | None:
@@ -74,6 +74,7 @@ class _Plan:
     """What is known of every call whose arguments have the same layouts, once one is checked."""
 
     sizes: tuple[int, ...]
+    """What C takes after the arguments: these, and then the address of any weights."""
     ranges: list[tuple[int, float, float]]
     """(i, low, high): the plan holds while scalar argument i is from low to high."""
     clashes: list[tuple[int, int, int, int, int | None]]
@@ -108,8 +109,13 @@ class _Plan:
 class Kernel(Displayable):
     """Call it with an array or a number for each of `args`; it writes the outputs in place."""
 
-    def __init__(self, signature: Signature, source: CSource, options: Options) -> None:
+    def __init__(
+        self, signature: Signature, source: CSource, options: Options, weights: Array | None = None
+    ) -> None:
         self.signature, self.source, self.options = signature, source, options
+        self.weights = (
+            None if weights is None else aligned(weights, f"{signature.title}: its weights")
+        )
         self._entry: Entry | None = None
         self._plans: dict[tuple[Any, ...], _Plan] = {}
 
@@ -131,7 +137,7 @@ class Kernel(Displayable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The receiver compiles at its first call: an error while unpickling would hang a Pool.
-        return Kernel, (self.signature, self.source, self.options)
+        return Kernel, (self.signature, self.source, self.options, self.weights)
 
     def get_source(self, fmt: str = "") -> str:
         """The kernel's C, or with "asm" its assembly."""
@@ -143,8 +149,8 @@ class Kernel(Displayable):
         raise ArgumentError(f"there is no source format {fmt!r}. Use 'c' or 'asm'.")
 
     def export(self, folder: PathLike) -> Path:
-        """Writes the kernel to `folder` as standalone C, a header, and a manifest for `load`."""
-        return write(Exported(self.signature, self.source, self.options), folder)
+        """Writes the kernel to `folder` as standalone C, a header, any weights, and a manifest."""
+        return write(Exported(self.signature, self.source, self.options, self.weights), folder)
 
     def prepare(self, objects: compiler.Objects | None = None) -> Kernel:
         """Compiles and loads the kernel now, if it can run here, rather than at its first call."""
@@ -266,6 +272,7 @@ class Kernel(Displayable):
             for at, p in enumerate(params)
             if isinstance(p, Scalar)
         ]
+        sizes += () if self.weights is None else (address(self.weights),)
         is_direct = is_dense and entry.is_light([*values, *sizes])
         return _Plan(sizes, ranges, clashes, views, is_dense, is_direct)
 

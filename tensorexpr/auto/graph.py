@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from operator import add
 from typing import TypeAlias
@@ -17,19 +17,17 @@ from ..ir.expr import (
     ExternCall,
     Read,
     Select,
-    Var,
     lift,
-    variables,
 )
 from ..ir.node import postorder
 from ..schedule.placement import Placement
 from ..schedule.schedule import Schedule, inferred_ranges
 from ..schedule.stage import AttachType, Stage
-from ..tensor.axis import INFERRED
 from ..tensor.compute import ComputeOp
 from ..tensor.extents import known
 from ..tensor.reduction import Scatter
-from ..tensor.tensor import Operation, Tensor, tensors_read
+from ..tensor.sizes import free_variables
+from ..tensor.tensor import Tensor, tensors_read
 from .accesses import UNKNOWN_SIZE, Index, IndexedRead, IndexReader, Span, corners, own_index
 from .choices import Choices
 from .commutativity import is_orderless
@@ -254,20 +252,6 @@ def _as_gather(node: StageNode, targets: Sequence[Index]) -> None:
     node.reducer, node.is_conditional = None, True
     node.whole, node.spreads = frozenset(whole), spreads
     node.cost = (node.cost + 2) * _SCALAR_COST / math.prod(node.shape[axis] for axis in whole)
-
-
-def free_variables(ops: Iterable[Operation]) -> list[Var]:
-    """The sizes and scalars that a computation depends on."""
-    roots: list[Expr] = []
-    bound: set[Var] = {INFERRED}
-    for op in ops:
-        roots += [extent for tensor in op.outputs for extent in tensor.shape]
-        if isinstance(op, ComputeOp):
-            roots += op.body
-            bound.update(axis.var for axis in (*op.axis, *op.reduce_axis))
-            if op.reduction is not None:
-                bound.update(op.reduction.accumulators, op.reduction.terms)
-    return [var for var in variables(*roots) if var not in bound]
 
 
 def _can_inline(node: StageNode, uses: _Uses) -> bool:

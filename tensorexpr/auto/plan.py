@@ -14,9 +14,10 @@ from ..datatiling.packing import checked_prepacked
 from ..ir.expr import Var, variables
 from ..schedule.schedule import Schedule, states_of, upstream
 from ..tensor.compute import PlaceholderOp
+from ..tensor.constant import ConstantOp
+from ..tensor.sizes import free_variables
 from ..tensor.tensor import Tensor
 from .choices import Choices
-from .graph import free_variables
 from .machine import Machine
 from .node import Packed
 from .packed import is_better_unpacked
@@ -72,6 +73,7 @@ def _arguments(
         tensors += op.outputs if op in s else ()
     states = states_of(ops)
     inputs = [t for t in tensors if isinstance(t.op, PlaceholderOp) and t not in states]
+    inputs = [tensor for tensor in inputs if not isinstance(tensor.op, ConstantOp)]
     known = {extent for tensor in (*inputs, out) for extent in tensor.shape}
     tested = variables(*(condition for op in ops for condition in op.preconditions))
     used = dict.fromkeys([*free_variables([*(tensor.op for tensor in inputs), *ops]), *tested])

@@ -12,14 +12,14 @@ from ..driver import collector_paused
 from ..ir.expr import Expr, lift
 from ..ir.memory import ALIGNMENT
 from ..schedule.schedule import Schedule, create_schedule
-from ..tensor.sizes import given_sizes
+from ..tensor.sizes import free_variables, given_sizes
 from ..tensor.tensor import Operation
 from .accesses import Index, own_index
 from .blocks import JAMMED_ROWS, LONGEST_WINDOW, RegisterTile, Style, choose_block, outline
 from .choices import Choices
 from .footprints import Footprints, misjudged
 from .fusion import Alone, Granularity, Group, Grouper, is_worth_threads
-from .graph import Graph, free_variables
+from .graph import Graph
 from .loops import Nest, lay_out
 from .machine import Machine
 from .node import Packed, StageNode

@@ -79,7 +79,7 @@ def lower(
     if isinstance(inp, IRModule):
         return inp
     lowered = driver.lower(_with_c_imports(inp), _tensors(args, binds), name)
-    return IRModule({name: PrimFunc(lowered.program, lowered.key)})
+    return IRModule({name: PrimFunc(lowered.parted, lowered.program, lowered.checked)})
 
 
 def schedule_ops(sch: Schedule, *args: Any, **options: Any) -> Statement:

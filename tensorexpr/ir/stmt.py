@@ -146,6 +146,8 @@ class Function:
     """The groups of a large program. They have no callees, sizes or preconditions of their own."""
     in_place: tuple[tuple[Buffer, Buffer], ...] = ()
     """Each output with each input whose array it may be."""
+    weights: tuple[Buffer, ...] = ()
+    """Those of `params` that the kernel carries, and takes in one block."""
 
     def may_alias(self, buffer: Buffer) -> bool:
         return any(buffer in pair for pair in self.in_place)

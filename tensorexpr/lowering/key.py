@@ -12,12 +12,13 @@ from ..ir.expr import Var
 from ..ir.node import Node
 from ..ir.serialize import serialize
 from ..schedule.schedule import Schedule
+from ..tensor.constant import ConstantOp
 from ..tensor.tensor import Operation
 from .pragmas import imports_files
 
 _PACKAGE = __name__.partition(".")[0]
-_UNREAD = {Schedule: ("history", "origin"), Operation: ("attrs",)}
-"""Attributes that only record something, or that are the user's own."""
+_UNREAD = {Schedule: ("history", "origin"), Operation: ("attrs",), ConstantOp: ("value",)}
+"""Attributes that only record something, that are the user's own, or that no C depends on."""
 
 
 class _OpaqueError(Exception):

@@ -16,6 +16,7 @@ from ..passes.optimize import Finished, Optimized, optimize
 from ..passes.pipeline import PassContext
 from ..passes.scalar.simplify import simplify
 from ..schedule.frozen.schedule import FrozenSchedule
+from ..tensor.constant import WeightOp
 from ..tensor.tensor import Tensor
 from .nest import NestBuilder
 from .pragmas import imported_c, unbuildable
@@ -41,6 +42,10 @@ class Program:
         written = (
             t for t in self.schedule.args if isinstance(t, Tensor) and t in self.schedule.stage_of
         )
+        inputs = (
+            t for t in self.schedule.args if isinstance(t, Tensor) and t in self.schedule.source
+        )
+        carried = {t: None for t in inputs if isinstance(self.schedule.source[t].op, WeightOp)}
         self.nest = Function(
             name,
             params,
@@ -51,7 +56,10 @@ class Program:
             tuple(
                 dict.fromkeys(code for stage in self.schedule.stages for code in imported_c(stage))
             ),
-            in_place=tuple((buffer(a), buffer(b)) for a, b in self.bounds.in_place),
+            in_place=tuple(
+                (buffer(a), buffer(b)) for a, b in self.bounds.in_place if b not in carried
+            ),
+            weights=tuple(map(buffer, carried)),
         )
         """`function`, but for the `Let`s of its derived sizes."""
         self.function = names.defined_in(self.nest)

@@ -89,7 +89,7 @@ class ProfiledKernel(Kernel):
         inner = kernel.signature
         params, self._meters = inner.params[:-2], inner.params[-2:]
         signature = replace(inner, params=params, outputs=inner.outputs.intersection(params))
-        super().__init__(signature, kernel.source, kernel.options)
+        super().__init__(signature, kernel.source, kernel.options, kernel.weights)
         self._kernel, self._stages, self._accounts = kernel, stages, accounts
         self._profile: Profile | None = None
 

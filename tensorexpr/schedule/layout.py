@@ -13,6 +13,7 @@ from ..ir.expr import Expr, Read, Var, is_operand, lift
 from ..ir.node import rewrite, substitute
 from ..tensor.axis import IterVar, spatial_axis
 from ..tensor.compute import ComputeOp, PlaceholderOp, axis_names
+from ..tensor.constant import ConstantOp
 from ..tensor.exact_terms import ExactTerms
 from ..tensor.reduction import Scatter
 from ..tensor.shapeless import shapeless_error
@@ -104,6 +105,11 @@ def _readers(stage: Stage) -> list[Stage]:
             f"stage {stage.name}: transform_layout does not apply: {user.name} is a scan or "
             "an extern, a recurrence or a scatter, which needs the declared layout. Transform a "
             "copy from s.cache_read."
+        )
+    if isinstance(stage.op, ConstantOp):
+        raise ScheduleError(
+            f"stage {stage.name}: transform_layout does not apply to a constant. Transform a copy "
+            "from s.cache_read, which is made at build time."
         )
     if stage.op.output(0).is_shapeless:
         raise shapeless_error(stage.op, "laid out")

@@ -235,9 +235,10 @@ def states_of(ops: Iterable[Operation]) -> set[Tensor]:
     return {state for op in ops for state in op.state_placeholder}
 
 
-def drop_unread(schedule: Schedule) -> None:
+def drop_unread(schedule: Schedule, kept: Sequence[Operation] = ()) -> None:
     """Forgets the stages that a rewrite has left without a reader."""
-    live = set(postorder([schedule[op] for op in schedule.outputs], operands=schedule.producers))
+    ends = [schedule[op] for op in (*schedule.outputs, *kept)]
+    live = set(postorder(ends, operands=schedule.producers))
     schedule.stages = [stage for stage in schedule.stages if stage in live]
     for known in schedule.stage_map, schedule._rewritten:
         for op in [op for op, stage in known.items() if stage not in live]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,16 +13,16 @@ from .compute import PlaceholderOp
 from .tensor import Tensor, as_shape
 
 
-class ConstantOp(PlaceholderOp):
-    """An input that the kernel carries. `value` is read-only, and its own."""
+class WeightOp(PlaceholderOp):
+    """An input that the kernel carries: a constant, or a stage that has run at build time."""
+
+
+class ConstantOp(WeightOp):
+    """`value` is read-only, and its own."""
 
     def __init__(self, name: str, value: np.ndarray[Any, Any]) -> None:
         super().__init__(name, as_shape(value.shape, name), dtypes.canonical(value.dtype))
         self.value = value
-
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(self.value.reshape(-1).view(np.uint8).data).hexdigest()
 
 
 def constant(array: Any, dtype: Any = None, name: str = "constant") -> Tensor:

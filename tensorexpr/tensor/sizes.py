@@ -1,4 +1,4 @@
-"""The `sizes=` argument, by which users give values to symbolic sizes."""
+"""Symbolic sizes, and the `sizes=` argument by which users give them values."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from ..ir.arith.polynomial import constant_stride
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.exact import ExactIndices
 from ..ir.expr import Const, Expr, Var, index, variables
+from .axis import INFERRED
+from .compute import ComputeOp
+from .tensor import Operation
 
 
 def given_sizes(sizes: Mapping[Any, int] | None, known: Iterable[Var]) -> dict[Var, int]:
@@ -44,3 +47,17 @@ def _solved(extent: Expr, var: Var, number: int, values: Mapping[Var, int]) -> d
     exact = ExactIndices(lambda each: unknown if each is var else index(values[each]))
     stride, base = constant_stride(exact.index(extent), unknown) or (0, extent)
     return {var: (number - base.value) // stride} if stride and isinstance(base, Const) else {}
+
+
+def free_variables(ops: Iterable[Operation]) -> list[Var]:
+    """The sizes and scalars that a computation depends on."""
+    roots: list[Expr] = []
+    bound: set[Var] = {INFERRED}
+    for op in ops:
+        roots += [extent for tensor in op.outputs for extent in tensor.shape]
+        if isinstance(op, ComputeOp):
+            roots += op.body
+            bound.update(axis.var for axis in (*op.axis, *op.reduce_axis))
+            if op.reduction is not None:
+                bound.update(op.reduction.accumulators, op.reduction.terms)
+    return [var for var in variables(*roots) if var not in bound]

@@ -66,7 +66,7 @@ class Problem:
         given = {arg.op for arg in self.args if isinstance(arg, Tensor)}
         given |= {state.op for state in states_of(self.ops)}
         for op in self.ops:
-            if isinstance(op, PlaceholderOp) and op not in given:
+            if type(op) is PlaceholderOp and op not in given:
                 raise ArgumentError(f"the input {op.name} is not in args. Add it to args.")
             for node in _nodes(op):
                 if isinstance(node, ExternCall) and node.packed:

@@ -27,7 +27,7 @@ def program(value=2.0, dtype="float32", name="A", offset=0, same_size=True, edit
 
 
 def builds_without_lowering(*arguments, **options):
-    with patch.object(driver, "_compile", side_effect=LookupError):
+    with patch.object(driver._Job, "_compile", side_effect=LookupError):
         try:
             return tx.build(*arguments, **options)
         except LookupError:

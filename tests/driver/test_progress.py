@@ -30,10 +30,10 @@ class Cell(Stream):
 def build_on(stream, monkeypatch, delay, wait):
     def slow(*arguments):
         stream.shown.wait(wait)
-        return make_program(*arguments)
+        return lower(*arguments)
 
-    make_program = driver.make_program
-    monkeypatch.setattr(driver, "make_program", slow)
+    lower = driver._program
+    monkeypatch.setattr(driver, "_program", slow)
     monkeypatch.setattr(progress, "DELAY_SECONDS", delay)
     monkeypatch.setattr(sys, "stderr", stream)
     A, _, C, s = two_stages(4)

@@ -41,7 +41,7 @@ class FrozenSchedule:
         self._inferred = inferred_ranges(schedule)
         self.vast = self._inferred.vast
         place_vast_stages(schedule, self.vast)
-        self.args: list[Tensor | Var] = [self._argument(arg) for arg in _arguments(args)]
+        self.args: list[Tensor | Var] = [self._argument(arg) for arg in listed_arguments(args)]
         self.variables: dict[Var, Var] = {}
         """The user's integer variables, and the exact ones that stand for them."""
         self._exact_variables: set[Var] = set()
@@ -228,7 +228,7 @@ def _share_loops(placement: Placement, stages: Mapping[Stage, LoweredStage]) -> 
             loop.stage.source.iter_var_attrs.setdefault(loop.axis, IterVarAttr()).iter_type = kind
 
 
-def _arguments(args: Any) -> Sequence[Any]:
+def listed_arguments(args: Any) -> Sequence[Any]:
     if not isinstance(args, list | tuple):
         raise ArgumentTypeError(
             f"args is {args!r}. Pass a list of the input and output tensors, as in [A, B, C]."
