@@ -11,6 +11,7 @@ from .driver import build, lower
 from .inspect.report import analyze
 from .inspect.verify import verify
 from .ir.errors import Error
+from .onnx import from_onnx
 from .reference import evaluate
 from .tilegraph import tile_graph
 from .tuner import load_tuned, tune
@@ -24,6 +25,7 @@ __all__ = [
     "data_tile",
     "encoding",
     "evaluate",
+    "from_onnx",
     "load",
     "load_tuned",
     "lower",

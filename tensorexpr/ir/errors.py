@@ -41,3 +41,11 @@ class UnknownNameError(Error, KeyError, ValueError):
     """Nothing has that name, or several things have."""
 
     __str__ = Error.__str__  # KeyError would put the message in quotes
+
+
+class ModelError(Error, ValueError):
+    """A model is damaged, or uses what cannot be compiled."""
+
+
+class MissingPackageError(Error, ImportError):
+    """An optional package is not installed."""

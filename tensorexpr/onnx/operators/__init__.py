@@ -1,0 +1,7 @@
+"""Converters from ONNX's operators to `tx.ops`. Each module here registers its own."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,0 +1,118 @@
+"""Arithmetic, comparison and logic on single elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+from ... import ops
+from ...ir import dtypes
+from ...ir.expr import Const, Expr, cast
+from ...ops.elementwise import apply
+from ...tensor import scalar
+from ...tensor.tensor import Tensor
+from ..node import Node
+from ..registry import converts
+
+_UNARY: dict[str, Callable[[Tensor], Tensor]] = {
+    "Abs": ops.abs,
+    "Erf": ops.erf,
+    "Exp": ops.exp,
+    "Log": ops.log,
+    "Neg": ops.negative,
+    "Not": ops.logical_not,
+    "Relu": ops.relu,
+    "Sigmoid": ops.sigmoid,
+    "Sqrt": ops.sqrt,
+    "Tanh": ops.tanh,
+}
+_BINARY: dict[str, Callable[[Any, Any], Tensor]] = {
+    "Add": ops.add,
+    "And": ops.logical_and,
+    "Equal": ops.equal,
+    "Greater": ops.greater,
+    "GreaterOrEqual": ops.greater_equal,
+    "Less": ops.less,
+    "LessOrEqual": ops.less_equal,
+    "Mul": ops.multiply,
+    "Or": ops.logical_or,
+    "Sub": ops.subtract,
+    "Xor": ops.not_equal,
+}
+_VARIADIC = {"Max": ops.maximum, "Min": ops.minimum, "Sum": ops.add}
+
+
+def operands(node: Node) -> list[Any]:
+    """The inputs, with literals for known scalars. At least one stays a tensor."""
+    given = [node.operand(at) for at in range(len(node.inputs))]
+    return given if any(isinstance(each, Tensor) for each in given) else node.tensors()
+
+
+def _as_type(tensor: Tensor, dtype: str) -> Tensor:
+    return tensor if tensor.dtype == dtype else ops.cast(tensor, dtype)
+
+
+@converts(*_UNARY)
+def _unary(node: Node) -> Tensor:
+    result = _UNARY[node.op_type](node.tensor(0))
+    return _as_type(result, node.type(0))
+
+
+@converts(*_BINARY, since=7)
+def _binary(node: Node) -> Tensor:
+    result = _BINARY[node.op_type](*operands(node))
+    return result if result.dtype == dtypes.BOOL else _as_type(result, node.type(0))
+
+
+@converts(*_VARIADIC)
+def _variadic(node: Node) -> Tensor:
+    tensors_first = sorted(operands(node), key=lambda each: not isinstance(each, Tensor))
+    result: Tensor = reduce(_VARIADIC[node.op_type], tensors_first)
+    return result
+
+
+@converts("Mean")
+def _mean(node: Node) -> Tensor:
+    return ops.divide(reduce(ops.add, node.tensors()), len(node.inputs))
+
+
+@converts("Div", since=7)
+def _divide(node: Node) -> Tensor:
+    if dtypes.is_float(node.type(0)):
+        return ops.divide(*operands(node))
+    return _as_type(apply("divide", scalar.truncdiv, *operands(node)), node.type(0))
+
+
+@converts("Pow", since=7)
+def _power(node: Node) -> Tensor:
+    """The result has the base's type, whatever the exponent's."""
+    base, exponent = node.tensor(0), node.operand(1)
+    if isinstance(exponent, Const) and exponent.value in (2, 3):
+        return apply("power", partial(_repeated_product, int(exponent.value)), base)
+    if dtypes.is_integer(base.dtype) and dtypes.is_float(exponent.dtype):
+        return ops.cast(ops.power(ops.cast(base, "float64"), exponent), base.dtype)
+    return _as_type(ops.power(base, exponent), base.dtype)
+
+
+def _repeated_product(count: int, x: Expr) -> Expr:
+    return cast(math.prod([cast(x, dtypes.working_type(x.dtype))] * count), x.dtype)
+
+
+@converts("Where")
+def _where(node: Node) -> Tensor:
+    return ops.where(*operands(node))
+
+
+@converts("Clip", since=6)
+def _clip(node: Node) -> Tensor:
+    bounds = [
+        node.get(key) if node.value(key) is None else node.operand(key) for key in ("min", "max")
+    ]
+    return ops.clip(node.tensor(0), *bounds)
+
+
+@converts("Gelu")
+def _gelu(node: Node) -> Any:
+    return ops.gelu(node.tensor(0)) if node["approximate"] == "none" else NotImplemented
