@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..ir.arrays import numpy_type
 from ..ir.errors import OutOfMemoryError
 from ..ir.limits import MAX_BUFFER_BYTES
 from ..ir.memory import ALIGNMENT
@@ -30,10 +31,11 @@ def address(array: Array) -> int:
 
 def aligned_empty(shape: tuple[int, ...], dtype: str, purpose: str) -> Array:
     """An uninitialised C-ordered array. `purpose` names it if there is no room."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
+    element = numpy_type(dtype)
+    size = math.prod(shape) * element.itemsize
     try:
         block = _bytes(min(size, MAX_BUFFER_BYTES) + ALIGNMENT)
-        return np.ndarray(shape, dtype, block, -address(block) % ALIGNMENT)
+        return np.ndarray(shape, element, block, -address(block) % ALIGNMENT)
     except (MemoryError, TypeError, ValueError):
         raise OutOfMemoryError(
             f"{purpose} needs {size:,} bytes, which cannot be allocated. "

@@ -34,7 +34,7 @@ from ...ir.vector import (
     VectorLoad,
     VectorReduce,
 )
-from .operations import arithmetic, float16, lanes, vector_memory
+from .operations import arithmetic, lanes, narrow_floats, vector_memory
 from .operations.casts import convert, inserted, opaque, reinterpreted
 from .operations.dot_products import dot_product
 from .operations.externs import Externs
@@ -43,7 +43,7 @@ from .text.prelude import Prelude, Type
 from .text.syntax import c_cast, conditional, infix, literal, prefix, string_literal
 
 _INDEX_OPERATORS = {"+": "+", "-": "-", "*": "*", "truncdiv": "/", "truncmod": "%"}
-_EXACT_IN_FLOAT16 = frozenset("min max neg fabs copysign floor ceil trunc round nearbyint".split())
+_NEVER_ROUNDED = frozenset("min max neg fabs copysign floor ceil trunc round nearbyint".split())
 
 
 class Value(NamedTuple):
@@ -129,13 +129,14 @@ class Expressions:
             case Call(dtype, "reinterpret", (value,)):
                 stored = Type.stored(value.dtype, t.lanes)
                 bits = reinterpreted(c, stored, Type.stored(dtype, t.lanes), self._to_memory(value))
-                return float16.from_bits(c, t.lanes, bits) if is_stored_as_bits(dtype) else bits
+                return self._from_memory(dtype, t.lanes, bits)
             case Call():
                 return self._call(node, t)
             case Load(buffer, ()):
                 return self._scope[buffer].code
             case Load(buffer, (offset,)):
-                return self._from_memory(buffer, 1, f"{self._scope[buffer].code}[{code[offset]}]")
+                element = f"{self._scope[buffer].code}[{code[offset]}]"
+                return self._from_memory(buffer.dtype, 1, element)
             case Address(buffer, offset):
                 return self._pointer(buffer, offset)
             case Text(text):
@@ -178,7 +179,7 @@ class Expressions:
                 else:
                     place = self._place(buffer, offset)
                     loaded = vector_memory.masked_load(c, stored, place, self._mask(mask, stored))
-                return self._from_memory(buffer, count, loaded)
+                return self._from_memory(buffer.dtype, count, loaded)
         raise AssertionError(f"a {type(node).__name__} should have been lowered")
 
     def _in_lane(self, scalar: Expr) -> str:
@@ -218,14 +219,17 @@ class Expressions:
         return infix(c_cast("int", left), "!=" if op == "^" else op, c_cast("int", right))
 
     def _rounded(self, node: Expr, op: str, code: str) -> str:
-        if not is_stored_as_bits(node.dtype) or op in _EXACT_IN_FLOAT16:
+        if not is_stored_as_bits(node.dtype) or op in _NEVER_ROUNDED:
             return code
-        return float16.rounded(self._c, self._types[node], code)
+        return narrow_floats.rounded(self._c, node.dtype, self._types[node], code)
 
     def _call(self, node: Call, t: Type) -> str:
         arguments = [(self._types[arg], self._code[arg]) for arg in node.args]
-        name = "next_f16" if (node.name, node.dtype) == ("nextafter", "float16") else node.name
-        return self._rounded(node, name, math_call(self._c, name, t, arguments))
+        if node.name == "nextafter" and is_stored_as_bits(node.dtype):
+            return narrow_floats.next_after(
+                self._c, node.dtype, t, *map(self._code.__getitem__, node.args)
+            )
+        return self._rounded(node, node.name, math_call(self._c, node.name, t, arguments))
 
     def _cast(self, value: Expr, dtype: str, t: Type) -> str:
         c, (code, source) = self._c, self.value(value)
@@ -235,7 +239,7 @@ class Expressions:
             one = lanes.broadcast(c, t, "1")
             return lanes.select(c, t, self._as(value, t.signed), one, lanes.broadcast(c, t, "0"))
         if is_stored_as_bits(dtype):
-            return float16.rounded(c, source, code)
+            return narrow_floats.rounded(c, dtype, source, code)
         if dtype == INDEX and t.lanes == 1 and source == t:
             return c_cast("int64_t", code)  # an int64 may have been spelled as an `int`
         if (value.dtype, dtype) == ("float32", "float64") and c.narrows_doubles:
@@ -249,19 +253,23 @@ class Expressions:
         start, position = self._place(buffer, offset)
         return start if _constant(offset) == 0 else infix(start, "+", position)
 
-    def _from_memory(self, buffer: Buffer, count: int, code: str) -> str:
-        if buffer.dtype == BOOL:
+    def _from_memory(self, dtype: str, count: int, code: str) -> str:
+        if dtype == BOOL:
             t = Type.stored(BOOL, count)
             return arithmetic.compare(self._c, "!=", t, code, lanes.broadcast(self._c, t, "0"))
-        return float16.from_bits(self._c, count, code) if is_stored_as_bits(buffer.dtype) else code
+        return (
+            narrow_floats.from_bits(self._c, dtype, count, code)
+            if is_stored_as_bits(dtype)
+            else code
+        )
 
     def _to_memory(self, value: Expr) -> str:
         if value.dtype == BOOL and value.lanes > 1:
             return self._cast(value, "uint8", Type.stored(BOOL, value.lanes))
         code = self._code[value]
-        return (
-            float16.to_bits(self._c, value.lanes, code) if is_stored_as_bits(value.dtype) else code
-        )
+        if is_stored_as_bits(value.dtype):
+            return narrow_floats.to_bits(self._c, value.dtype, value.lanes, code)
+        return code
 
     def _mask(self, mask: Expr, t: Type) -> vector_memory.MaskCode:
         """The mask for a load or a store of `t`."""

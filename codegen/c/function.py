@@ -15,7 +15,7 @@ from . import entry_points, scratch
 from .callees import Callee
 from .entry_points import RUN_ON_TEAM, SCRATCH, SIZE_FOR_TEAM, TEAM, Parameter, definition, numbers
 from .expressions import Scope, Value
-from .operations import float16
+from .operations import narrow_floats
 from .operations.externs import CALLBACK, STATUS, Externs, callback_type
 from .statements import Statements, calls_python, may_fail, outlined_attribute
 from .text.names import Names
@@ -153,9 +153,9 @@ def _with_weights(function: Function, parameters: list[Parameter]) -> tuple[list
 
 
 def _round_halves(c: Prelude, parameters: Scope) -> Lines:
-    """A float16 scalar is passed as a float, since not every compiler has `_Float16`."""
+    """A float16 or bfloat16 scalar is passed as a float, since not every compiler has them."""
     return [
-        f"{name} = {float16.rounded(c, t, name)};"
+        f"{name} = {narrow_floats.rounded(c, param.dtype, t, name)};"
         for param, (name, t) in parameters.items()
         if isinstance(param, Var) and is_stored_as_bits(param.dtype)
     ]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.arrays import as_array, from_dlpack
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ..memory import Array, address
 
@@ -77,18 +78,16 @@ class _Uncopied:
 
 def _from_dlpack(subject: str, value: Any, exporter: Any) -> Array:
     try:
-        view = np.from_dlpack(exporter)
-        if view.size and view.flags.owndata:  # what NumPy makes of a null pointer
-            raise BufferError("it has no memory")
+        view = from_dlpack(exporter)
         if not view.flags.writeable and hasattr(value, "__array__"):
             # DLPack before 1.0 cannot say that memory is writable, so NumPy assumes that it is not.
-            direct = np.asarray(value)
+            direct = as_array(value)
             if _layout(direct) == _layout(view):
                 view = direct
     except _EXPORT_ERRORS as error:
         raise ArgumentTypeError(
             f"{subject} cannot be shared through DLPack: {str(error).rstrip('.')}. "
-            "Pass a dense CPU tensor that needs no gradient, in a dtype that NumPy has."
+            "Pass a dense CPU tensor that needs no gradient, in bfloat16 or a dtype of NumPy."
         ) from None
     return view
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...ir.arrays import numpy_type
 from ..memory import Array, address, aligned_empty
 
 
@@ -25,7 +26,7 @@ class MemoryWindow(NamedTuple):
 
     @property
     def stop(self) -> int:
-        return self.start + math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        return self.start + math.prod(self.shape) * numpy_type(self.dtype).itemsize
 
 
 class Loan:
@@ -35,7 +36,7 @@ class Loan:
         self._blocks = [(address(array), array) for array in arrays]
         self._copies: list[tuple[Array, Array, Array]] = []
         for start, stop, dtype in _runs(each for each in windows if self._block_of(each) is None):
-            bits = f"uint{8 * np.dtype(dtype).itemsize}"
+            bits = f"uint{8 * numpy_type(dtype).itemsize}"
             raw = memoryview((ctypes.c_char * (stop - start)).from_address(start))
             memory = np.frombuffer(raw, bits)
             before, copy = memory.copy(), aligned_empty(memory.shape, bits, "a callback's array")

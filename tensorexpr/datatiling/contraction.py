@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ..ir.arrays import numpy_type
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.exact import exact_constant
 from ..ir.expr import TRUE, Binary, Cast, Const, Expr, Read, Var, variables
@@ -145,7 +146,9 @@ def _factors(tensor: Tensor, term: Expr) -> list[Read]:
     reads = []
     for factor in term.operands:
         read = factor.value if isinstance(factor, Cast) else factor
-        while isinstance(read, Cast) and np.can_cast(read.value.dtype, read.dtype):
+        while isinstance(read, Cast) and np.can_cast(
+            numpy_type(read.value.dtype), numpy_type(read.dtype)
+        ):
             read = read.value
         if not isinstance(read, Read):
             raise _diagnostic(

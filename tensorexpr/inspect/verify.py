@@ -13,6 +13,7 @@ import numpy as np
 
 from ..driver import Lowered, build
 from ..ir import dtypes
+from ..ir.arrays import numpy_type
 from ..ir.errors import (
     ArgumentError,
     ArgumentTypeError,
@@ -55,7 +56,7 @@ class Trial:
 
     @property
     def has_nans(self) -> bool:
-        return any(a.dtype.kind == "f" and np.isnan(a).any() for a in self.expected.values())
+        return any(_is_float(a) and np.isnan(a).any() for a in self.expected.values())
 
     def check(self, arguments: Sequence[Any], rtol: float | None = None) -> None:
         """Raises `MismatchError` unless a kernel has left the right outputs in `arguments`."""
@@ -133,7 +134,7 @@ def compare(name: str, found: Array, expected: Array, rtol: float) -> None:
     element in which terms cancel is no more accurate than its neighbours.
     """
     right = found == expected
-    if expected.dtype.kind == "f":
+    if _is_float(expected):
         with np.errstate(all="ignore"):
             wanted = expected.astype(np.float64)
             finite = np.isfinite(wanted)
@@ -299,7 +300,7 @@ def _random_array(
         low, high = (-_LARGEST_INTEGER, _LARGEST_INTEGER) if limit is None else (0, limit - 1)
         info = np.iinfo(dtype)
         drawn = rng.integers(max(low, info.min), min(max(high, 0), info.max) + 1, shape)
-    return np.array(drawn, dtype)
+    return np.array(drawn, numpy_type(dtype))
 
 
 def _tolerance(frozen: FrozenSchedule, values: Mapping[Expr, Expr], strict_fp: bool) -> float:
@@ -318,7 +319,11 @@ def _tolerance(frozen: FrozenSchedule, values: Mapping[Expr, Expr], strict_fp: b
     return min(epsilon * (64 + 4 * math.sqrt(terms)), 0.03)
 
 
+def _is_float(array: Array) -> bool:
+    return dtypes.is_float(array.dtype.name)
+
+
 def _unlike(array: Array) -> Array:
-    if array.dtype.kind == "f":
+    if _is_float(array):
         return np.where(np.isnan(array), 0, np.nan).astype(array.dtype)
     return np.array(~array)

@@ -13,6 +13,7 @@ import numpy as np
 from .errors import ArgumentTypeError
 
 BOOL = "bool"
+BFLOAT16 = "bfloat16"
 INDEX = "index"
 """An exact integer, held in 64 bits. Lowering gives it to arithmetic on axes and sizes."""
 HANDLE = "handle"
@@ -38,6 +39,7 @@ TYPES = {
     **{f"int{n}": DType("signed", n, f"int{n}_t") for n in (8, 16, 32, 64)},
     **{f"uint{n}": DType("unsigned", n, f"uint{n}_t") for n in (8, 16, 32, 64)},
     "float16": DType("float", 16, "float", 11, 16, computed_as="float32"),
+    BFLOAT16: DType("float", 16, "float", 8, 128, computed_as="float32"),
     "float32": DType("float", 32, "float", 24, 128),
     "float64": DType("float", 64, "double", 53, 1024),
     INDEX: DType("signed", 64, "int64_t"),

@@ -132,7 +132,7 @@ class _Printer:
             case Select(condition, a, b):
                 return f"{operand(a, 1)} if {operand(condition, 1)} else {operand(b, 0)}", 0
             case Const(value, dtype):
-                text = str(np.dtype(dtype).type(value) if dtypes.is_float(dtype) else value)
+                text = _shortest(value, dtype) if dtypes.is_float(dtype) else str(value)
             case Var():
                 text = self.name(node)
             case Text(value):
@@ -211,3 +211,8 @@ class _Printer:
                 yield f"{indent}prefetch {self._element(buffer, ', '.join(texts))}"
             case Evaluate():
                 yield indent + texts[0]
+
+
+def _shortest(value: float, dtype: str) -> str:
+    """The fewest digits that give the float back. A bfloat16 shows as a float32."""
+    return str(np.dtype("float32" if dtype == dtypes.BFLOAT16 else dtype).type(value))

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from ..codegen.runtime.callbacks import lookup
-from ..ir.dtypes import HANDLE
+from ..ir.arrays import numpy_type
+from ..ir.dtypes import HANDLE, working_type
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import Expr, ExternCall, Text
 from ..ir.memory import Address, Buffer
-from .operators import Array, numpy_type
+from .operators import Array
 
 _REAL_FUNCTION = re.compile(
     r"""(a?(sin|cos|tan)h?|atan2|exp(2|10|m1)?|log(2|10|1p|b)?|pow|sqrt|cbrt|hypot|erfc?|[lt]gamma
@@ -90,4 +91,6 @@ def _c_function(call: ExternCall, stage: str) -> Any:
 def _c_type(dtype: str) -> Any:
     if dtype == "void":
         return None
-    return ctypes.c_void_p if dtype == HANDLE else np.ctypeslib.as_ctypes_type(numpy_type(dtype))
+    if dtype == HANDLE:
+        return ctypes.c_void_p
+    return np.ctypeslib.as_ctypes_type(numpy_type(working_type(dtype)))

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from ..ir import dtypes
+from ..ir.arrays import as_array, numpy_type
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import Var
 from ..tensor.compute import PlaceholderOp
 from ..tensor.tensor import Tensor
-from .operators import Array, numpy_type
+from .operators import Array
 
 
 def read_inputs(inputs: Mapping[Any, Any]) -> tuple[dict[Tensor, Array], dict[Var, Array]]:
@@ -51,7 +52,7 @@ def _as_number(var: Var, value: Any) -> Array:
             f"Pass {'a number' if is_float else 'an integer'}."
         )
     if is_float:
-        overflows = float(np.finfo(var.dtype).max) < abs(value) < float("inf")
+        overflows = dtypes.limits(var.dtype)[1] < abs(value) < float("inf")
     else:
         overflows = not dtypes.fits(int(value), var.dtype)
     if overflows:
@@ -59,17 +60,15 @@ def _as_number(var: Var, value: Any) -> Array:
             f"evaluate: {var.name} is {value}, outside the range of {var.dtype}. "
             "Declare the variable with a wider dtype."
         )
-    return np.asarray(value, numpy_type(var.dtype))
+    return np.asarray(dtypes.convert(value, var.dtype), numpy_type(var.dtype))
 
 
 def _as_array(tensor: Tensor, value: Any) -> Array:
     try:
         if isinstance(value, list | tuple) or type(value) in (bool, int, float):
-            array = np.asarray(value, tensor.dtype)
-        elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-            array = np.from_dlpack(value)
+            array = np.asarray(value, numpy_type(tensor.dtype))
         else:
-            array = np.asarray(value)
+            array = as_array(value)
     except (BufferError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentTypeError(
             f"evaluate: the value of {tensor.name} is not an array ({error}). Pass a NumPy array."

@@ -9,13 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..ir.dtypes import FLOATS, HANDLE, INDEX
+from ..ir.arrays import astype, numpy_type
+from ..ir.dtypes import FLOATS
 
 Array: TypeAlias = NDArray[Any]
-
-
-def numpy_type(dtype: str) -> np.dtype[Any]:
-    return np.dtype("int64" if dtype in (INDEX, HANDLE, "void") else dtype)
 
 
 BINARY: dict[str, Any] = {
@@ -51,8 +48,8 @@ def _integer_power(x: Array, y: Array) -> Any:
 def converted(x: Array, dtype: str) -> Array:
     """A float that is NaN, or too large for int32 or int64, counts as that type's least value."""
     result = numpy_type(dtype)
-    if x.dtype.kind != "f" or result.kind not in "iu":
-        return x.astype(result, copy=False)
+    if x.dtype.name not in FLOATS or result.kind not in "iu":
+        return astype(x, dtype)
     x = x.astype(np.float64)
     if result == np.uint64:
         x = np.where((x >= 2.0**63) & (x < 2.0**64), x - 2.0**64, x)
@@ -84,11 +81,11 @@ _IN_FLOAT64: dict[str, Callable[..., Any]] = {
 
 def math_function(name: str, dtype: str, arguments: list[Array]) -> Array:
     if name == "reinterpret":
-        return arguments[0].view(dtype)
+        return arguments[0].view(numpy_type(dtype))
     if name in _IN_OWN_TYPE:
         result = _IN_OWN_TYPE[name](*arguments)
     elif name == "pow" and dtype not in FLOATS:
         result = _integer_power(*arguments)
     else:
         result = _IN_FLOAT64[name](*(argument.astype(np.float64) for argument in arguments))
-    return np.asarray(result).astype(dtype, copy=False)
+    return astype(np.asarray(result), dtype)

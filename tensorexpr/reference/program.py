@@ -16,12 +16,13 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from ..ir.arrays import numpy_type
 from ..ir.errors import ArgumentError, OutOfRangeError
 from ..ir.expr import Binary, Call, Cast, Const, Expr, ExternCall, Not, Read, Select, Text, Var
 from ..ir.memory import Address, Buffer, Load
 from ..ir.node import postorder
 from .calls import call_in_lanes
-from .operators import BINARY, Array, converted, math_function, numpy_type
+from .operators import BINARY, Array, converted, math_function
 from .points import flatten
 from .stores import DenseStore, ElementStore
 from .widening import widen
@@ -169,7 +170,7 @@ class _Lanes:
     def _gather(self, node: Read | Load) -> tuple[Array, Array | None]:
         store, indices = self._store(node), self._indices(node)
         if 0 in store.shape:
-            return np.zeros((), node.dtype), EVERY_LANE
+            return np.zeros((), numpy_type(node.dtype)), EVERY_LANE
         outside = _outside(indices, store.shape)
         if outside is not None:
             indices = [np.clip(i, 0, n - 1) for i, n in zip(indices, store.shape, strict=True)]

@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from ..ir.arrays import astype
 from ..ir.dtypes import is_float
 from ..ir.expr import TRUE, Binary, mentions
 from ..tensor.reduction import Reduce
@@ -54,7 +55,7 @@ class Reduction:
         totals = yield from self._sweep(0, scope, shape, EVERY_LANE, totals)
         with np.errstate(over="ignore"):
             pairs = zip(totals, self._node.identity, strict=True)
-            return [total.astype(like.dtype, copy=False) for total, like in pairs]
+            return [astype(total, like.dtype) for total, like in pairs]
 
     def _sweep(
         self, first: int, scope: Scope, shape: tuple[int, ...], active: Array, totals: list[Array]

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from ..ir.arrays import astype
 from ..ir.errors import OutOfRangeError
 from ..tensor.reduction import Scatter
 from .operators import BINARY, Array
@@ -35,7 +36,7 @@ def scattered(node: Scatter, scope: Scope, base: Array) -> Task[Array]:
         else:
             yield from _in_rounds(node, scope, totals, positions, terms)
     with np.errstate(over="ignore"):
-        return totals.astype(base.dtype).reshape(base.shape)
+        return astype(totals, base.dtype.name).reshape(base.shape)
 
 
 def _check_targets(stage: str, targets: list[Array], shape: tuple[int, ...]) -> None:

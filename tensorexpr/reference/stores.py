@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from ..ir.arrays import numpy_type
 from ..ir.errors import OutOfMemoryError
 from .operators import Array
 from .points import flatten
@@ -51,7 +52,7 @@ class SparseStore:
         # A last entry past every element, so that each search finds a slot.
         size = math.prod(shape)
         self._positions = np.array([size], np.int64 if size < 1 << 63 else object)
-        self._values = np.zeros(1, dtype)
+        self._values = np.zeros(1, numpy_type(dtype))
 
     def get(self, coordinates: Sequence[Array]) -> tuple[Array, Array | None]:
         positions = flatten(coordinates, self.shape)
@@ -70,7 +71,7 @@ class SparseStore:
 
 def zeros(name: str, shape: tuple[int, ...], dtype: str) -> Array:
     try:
-        return np.zeros(shape, dtype)
+        return np.zeros(shape, numpy_type(dtype))
     except (MemoryError, ValueError):
         raise OutOfMemoryError(
             f"evaluate: {name}, of shape {shape}, does not fit in memory. Use smaller sizes."

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import dtypes
+from ..ir.arrays import as_array, astype
 from ..ir.errors import ArgumentTypeError, LimitError
 from ..ir.limits import MAX_CONSTANT_BYTES
 from .compute import PlaceholderOp
@@ -28,14 +29,14 @@ class ConstantOp(WeightOp):
 def constant(array: Any, dtype: Any = None, name: str = "constant") -> Tensor:
     """A tensor that holds a snapshot of `array`, converted to `dtype` if that is given."""
     try:
-        given = np.asarray(array)
-    except (RuntimeError, TypeError, ValueError) as error:
+        given = as_array(array)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentTypeError(
             f"constant {name}: its value is not an array ({error}). Pass a NumPy array."
         ) from None
     element = dtypes.canonical(given.dtype if dtype is None else dtype)
     check_constant_size(name, given.size * dtypes.itemsize(element))
-    value = np.array(given, element, order="C")
+    value = astype(given, element, copy=True)
     value.flags.writeable = False
     return ConstantOp(name, value).output(0)
 

@@ -160,6 +160,8 @@ def reinterpret(x: Any, dtype: Any) -> Expr:
             f"reinterpret cannot make a {dtype} of {value}, which is {value.dtype}. Use numbers of "
             "equal width, or convert with astype."
         )
+    if dtypes.is_float(dtype) and dtypes.is_float(value.dtype) and dtype != value.dtype:
+        return reinterpret(reinterpret(value, f"uint{dtypes.bits(dtype)}"), dtype)
     if dtypes.is_float(dtype) == dtypes.is_float(value.dtype):
         return cast(value, dtype)
     return Call(dtype, "reinterpret", (value,))

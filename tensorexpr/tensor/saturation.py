@@ -62,6 +62,8 @@ def saturating_cast(x: Any, dtype: Any) -> Expr:
     if dtypes.is_float(value.dtype) and not dtypes.is_float(dtype):
         return _float_to_integer(cast(value, dtypes.working_type(value.dtype)), dtype)
     (low, high), (least, greatest) = dtypes.limits(dtype), dtypes.limits(value.dtype)
+    if dtypes.is_float(value.dtype) and greatest > high:  # bfloat16 lacks float16's ends
+        value = cast(value, dtypes.promote(value.dtype, dtype))
     if least < low:
         value = maximum(value, constant(low, value.dtype))
     if greatest > high:

@@ -89,7 +89,9 @@ def test_it_agrees_with_evaluate_and_refutes_a_small_change(write):
         for array, tensor in zip(results, trial.allowed.values(), strict=True):
             assert tensor.elements.holds(array).all(), script
             with np.errstate(all="ignore"):
-                changed = np.nan_to_num(array) * 0.9 + 0.01 if array.dtype.kind == "f" else ~array
+                changed = (
+                    np.nan_to_num(array) * 0.9 + 0.01 if "float" in array.dtype.name else ~array
+                )
             refuted += [1 - tensor.elements.holds(changed).mean()] if array.size else []
     assert np.mean(refuted) > 0.85
 

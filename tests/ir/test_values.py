@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -323,7 +324,7 @@ def test_whole_tensors_take_powers_and_magnitudes():
 
 @pytest.mark.parametrize("dtype", dtypes.FLOATS)
 def test_the_table_of_types_rounds_as_numpy_does(dtype):
-    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    rng, info = np.random.default_rng(0), ml_dtypes.finfo(dtype)
     assert dtypes.limits(dtype) == (info.min, info.max) and dtypes.epsilon(dtype) == info.eps
     ends = map(float, (1, info.max, info.tiny, info.smallest_subnormal))
     near = (0.25, 0.5, 0.75, 1, 1.5, *(1 + float(info.eps) * n / 4 for n in range(-4, 8)))

@@ -2,18 +2,20 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 
 import tensorexpr as tx
 from tensorexpr import te
+from tensorexpr.ir.dtypes import FLOATS
 
 
 def hard_values(dtype):
     """Sixteen of them: the ends of the range, halves, both zeros, infinities and NaN."""
     if dtype == "bool":
         return np.arange(16) % 3 == 0
-    if np.dtype(dtype).kind == "f":
-        info = np.finfo(dtype)
+    if dtype in FLOATS:
+        info = ml_dtypes.finfo(dtype)
         ends = [info.max, info.min, info.smallest_subnormal, np.inf, -np.inf, np.nan]
         return np.array([*ends, 0, -0.0, 0.1, 0.5, 1, -1, 2.5, -3.5, 7, 300], dtype)
     info = np.iinfo(dtype)
@@ -26,7 +28,7 @@ def is_literal(value):
 
 
 def is_float(value):
-    return np.asarray(value).dtype.kind == "f"
+    return np.asarray(value).dtype.name in FLOATS
 
 
 def real(x):
@@ -48,7 +50,10 @@ def promoted(*values):
     values = [v.item() if isinstance(v, np.generic) else v for v in values]
     arrays = [v for v in values if not is_literal(v)]
     if any(map(is_float, values)):
-        dtype = np.result_type(*[a.dtype for a in arrays if is_float(a)] or ["float32"])
+        floats = {a.dtype.name for a in arrays if is_float(a)} or {"float32"}
+        dtype = (
+            floats.pop() if len(floats) == 1 else "float64" if "float64" in floats else "float32"
+        )
     elif any(type(v) is int for v in values):
         dtype = arrays[0].dtype if arrays and arrays[0].dtype != bool else np.int64
         info = np.iinfo(dtype)
@@ -146,11 +151,12 @@ def assert_same(got, want, what=""):
     if not is_float(want):
         np.testing.assert_array_equal(got, want, err_msg=str(what))
         return
-    info = np.finfo(want.dtype)
-    ulps = 1 if want.dtype == "float16" else 4
+    info = ml_dtypes.finfo(want.dtype)
+    ulps = 1 if want.itemsize == 2 else 4
+    got, want = got.astype("float64"), want.astype("float64")
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(
-            got, want, ulps * info.eps, info.smallest_subnormal, err_msg=str(what)
+            got, want, ulps * float(info.eps), float(info.smallest_subnormal), err_msg=str(what)
         )
     if not any(name in str(what) for name in ("max", "min", "relu", "clip")):  # either zero will do
         zeros = (want == 0) & (got == 0)

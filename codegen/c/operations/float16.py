@@ -1,7 +1,4 @@
-"""float16, which is stored as its bits and computed as a float that is rounded after each step.
-
-Not every compiler has `_Float16`, and gcc neither rounds it at each step nor vectorizes it.
-"""
+"""float16's conversions, by an instruction where there is one."""
 
 from __future__ import annotations
 
@@ -10,9 +7,9 @@ from ..text.syntax import Lines, call, guarded
 from . import instructions
 from .casts import convert, leading, padded
 from .instructions import CURRENT_ROUNDING, builtin
-from .lanes import broadcast, lane_by_lane, pack, where
+from .lanes import broadcast, pack, where
 
-_SCALAR, _FOUR = Type("float32"), Type("float32", 4)
+_FOUR = Type("float32", 4)
 _REBIAS = (127 - 15) << 23
 _INFINITY, _LEAST_NORMAL, _OVERFLOW = 0x7F800000, (127 - 14) << 23, (127 + 16) << 23
 _ONE_HALF = 126 << 23  # in a sum with 0.5f, the last bit is worth 2^-24, as in a subnormal float16
@@ -30,7 +27,7 @@ def passed_type(c: Prelude) -> str:
 
 def to_passed(c: Prelude, value: str) -> str:
     body = [
-        f"union {{ uint32_t bits; {passed_type(c)} half; }} both = {{{to_bits(c, 1, 'a')}}};",
+        f"union {{ uint32_t bits; {passed_type(c)} half; }} both = {{{_to_bits(c, 1, 'a')}}};",
         "return both.half;",
     ]
     return call(c.function("tx_to_half", passed_type(c), {"a": "float"}, lambda: body), value)
@@ -39,70 +36,33 @@ def to_passed(c: Prelude, value: str) -> str:
 def from_passed(c: Prelude, value: str) -> str:
     body = [
         f"union {{ {passed_type(c)} half; uint16_t bits; }} both = {{a}};",
-        f"return {from_bits(c, 1, 'both.bits')};",
+        f"return {_from_bits(c, 1, 'both.bits')};",
     ]
     return call(c.function("tx_from_half", "float", {"a": passed_type(c)}, lambda: body), value)
 
 
-def from_bits(c: Prelude, lanes: int, bits: str) -> str:
+def nearest(c: Prelude, t: Type) -> Lines:
+    return [f"return {_from_bits(c, t.lanes, _to_bits(c, t.lanes, 'a'))};"]
+
+
+def _from_bits(c: Prelude, lanes: int, bits: str) -> str:
     t = Type("float32", lanes)
-    return c.lanewise("from_f16_bits", t, _widen, [(t.of("uint16"), bits)])
+    return c.lanewise("from_f16_bits", t, widen, [(t.of("uint16"), bits)])
 
 
-def to_bits(c: Prelude, lanes: int, value: str) -> str:
+def _to_bits(c: Prelude, lanes: int, value: str) -> str:
     t = Type("float32", lanes)
-    return c.lanewise("to_f16_bits", t, _narrow, [(t, value)], t.of("uint16"))
-
-
-def rounded(c: Prelude, t: Type, value: str) -> str:
-    """The float16 nearest to a value of any type."""
-    if t.dtype == "float64":
-        value = c.lanewise("round_to_odd", t, _round_to_odd, [(t, value)], t.of("float32"))
-    else:
-        value = convert(c, t, "float32", value)
-
-    def body(c: Prelude, t: Type) -> Lines:
-        return [f"return {from_bits(c, t.lanes, to_bits(c, t.lanes, 'a'))};"]
-
-    return c.apply("round_to_f16", t.of("float32"), body, value)
-
-
-def next_after(c: Prelude, a: str, b: str) -> str:
-    def body(c: Prelude, t: Type) -> Lines:
-        neighbour = f"(uint16_t)({to_bits(c, 1, 'a')} + ((a < b) == (a > 0) ? 1 : -1))"
-        return [
-            "if (a != a || b != b) return a + b;",
-            "if (a == b) return b;",
-            f"return a == 0 ? __builtin_copysignf(0x1p-24f, b) : {from_bits(c, 1, neighbour)};",
-        ]
-
-    return c.apply("next_f16", _SCALAR, body, a, b)
-
-
-def _round_to_odd(c: Prelude, t: Type) -> Lines:
-    """To a float whose last bit records any loss, so that rounding it again is right."""
-    if t.lanes > 1:
-
-        def scalar(a: str) -> str:
-            return c.lanewise("round_to_odd", t.element, _round_to_odd, [(t.element, a)], _SCALAR)
-
-        return lane_by_lane(c, t.of("float32"), scalar, "a")
-    return [
-        "union { float real; uint32_t bits; } near = {(float)a};",
-        "if (near.real != a && a == a)",
-        "  near.bits = (near.bits - (__builtin_fabs(near.real) > __builtin_fabs(a))) | 1;",
-        "return near.real;",
-    ]
+    return c.lanewise("to_f16_bits", t, narrow, [(t, value)], t.of("uint16"))
 
 
 def _instruction_test(c: Prelude, t: Type) -> str | None:
     return instructions.has(c, "avx512f" if t.size == 64 else "f16c")
 
 
-def _widen(c: Prelude, t: Type) -> Lines:
+def widen(c: Prelude, t: Type) -> Lines:
     if t.lanes < 4:
         lanes = ["a"] if t.lanes == 1 else ["a[0]", "a[1]"]
-        return _through_four(c, t, from_bits(c, 4, pack(c, _FOUR.of("uint16"), lanes)))
+        return _through_four(c, t, _from_bits(c, 4, pack(c, _FOUR.of("uint16"), lanes)))
     own, u = c.type(t), t.unsigned
     words = c.type(u)
     subnormal = f"({words})(({own})(size | {_ONE_HALF:#x}) - 0.5f)"
@@ -125,11 +85,11 @@ def _widen(c: Prelude, t: Type) -> Lines:
     return _prefer_neon(c, t, "fcvtl %0.4s, %1.4h", lines)
 
 
-def _narrow(c: Prelude, t: Type) -> Lines:
+def narrow(c: Prelude, t: Type) -> Lines:
     result = t.of("uint16")
     if t.lanes < 4:
         lanes = ["a"] if t.lanes == 1 else ["a[0]", "a[1]"]
-        return _through_four(c, result, to_bits(c, 4, pack(c, _FOUR, lanes)))
+        return _through_four(c, result, _to_bits(c, 4, pack(c, _FOUR, lanes)))
     u = t.unsigned
     words = c.type(u)
     subnormal = f"({words})(({c.type(t)})size + 0.5f) - {_ONE_HALF:#x}"

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..text.prelude import Arguments, Prelude, Type
 from ..text.syntax import Lines, c_cast, call, guarded, infix, literal, prefix
-from . import float16, instructions
+from . import instructions
 from .externs import alias
 from .fma import multiply_add
 from .instructions import CURRENT_ROUNDING, builtin, gcc_only, has_vectors
@@ -49,8 +49,6 @@ def _scalar(c: Prelude, name: str, t: Type, *arguments: str) -> str:
             return infix(literal(1, t.dtype), "/", _scalar(c, "sqrt", t, *arguments))
         case "exp10":  # which is not in standard C
             return _scalar(c, "pow", t, literal(10, t.dtype), *arguments)
-        case "next_f16":
-            return float16.next_after(c, *arguments)
         case _ if name in VECTOR_FUNCTIONS:  # an element has the same bits in a scalar loop
             vector = Type(t.dtype, 128 // t.bits)
             every = math_call(c, name, vector, [(vector, broadcast(c, vector, *arguments))])

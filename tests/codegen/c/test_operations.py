@@ -2,6 +2,7 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -34,7 +35,7 @@ def pairs(dtype):
     if dtype == "bool":
         return rng.random((2, SIZE)) < 0.5
     if dtype in FLOATS:
-        info = np.finfo(dtype)
+        info = ml_dtypes.finfo(dtype)
         below_half = 0.5 - info.epsneg / 2
         edges = [0, -0.0, np.nan, np.inf, -np.inf, 2.5, -0.5, below_half, info.max, info.tiny / 4]
         rest = (rng.normal(size=(2, SIZE)) * 10 ** rng.uniform(-2, 1.3, (2, SIZE))).astype(dtype)
@@ -99,7 +100,7 @@ def casts(table, lanes_of):
         for dtype in ELEMENT_TYPES:
             values, column = x, anything
             if source in FLOATS and dtype in (*SIGNED, *UNSIGNED):
-                info, top = np.iinfo(dtype), float(np.finfo(source).max)
+                info, top = np.iinfo(dtype), float(ml_dtypes.finfo(source).max)
                 values = np.linspace(max(info.min, -top), min(info.max, top), SIZE) * 0.99
                 column = table.column(values := values.astype(source))
             lanes = lanes_of(source)

@@ -3,7 +3,8 @@ import array
 import numpy as np
 import pytest
 
-from tensorexpr.ir.dtypes import ELEMENT_TYPES
+from tensorexpr.ir.arrays import numpy_type
+from tensorexpr.ir.dtypes import ELEMENT_TYPES, limits
 from tensorexpr.ir.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
 from tests.support import runtime_kernels as kernels
 from tests.support.runtime_kernels import compiled
@@ -160,10 +161,8 @@ def test_a_wrong_count_says_how_to_call(add):
 
 @pytest.mark.parametrize("dtype", ELEMENT_TYPES)
 def test_scalars_keep_every_bit(dtype):
-    echo, kind = compiled(kernels.echo(dtype), optimize=0), np.dtype(dtype).kind
-    limits = {"f": np.finfo, "i": np.iinfo, "u": np.iinfo}
-    extremes = [False, True] if kind == "b" else [limits[kind](dtype).min, limits[kind](dtype).max]
-    for value in np.array([*extremes, 1 / 3], object).astype(dtype):
+    echo = compiled(kernels.echo(dtype), optimize=0)
+    for value in np.array([*limits(dtype), 1 / 3], object).astype(numpy_type(dtype)):
         same(echo.apply(value), value, strict=True)
         same(echo.apply(value.item()), value, strict=True)
 

@@ -1,5 +1,6 @@
 """Inputs for the numeric programs. Each function fills a shape with numbers of one kind."""
 
+import ml_dtypes
 import numpy as np
 
 
@@ -71,6 +72,6 @@ def extremes(rng, shape, info):
 
 def draw(kind, rng, shape, dtype):
     """`kind` names one of the functions above."""
-    info = np.finfo(dtype) if dtype.startswith("float") else np.iinfo(dtype)
+    info = ml_dtypes.finfo(dtype) if "float" in dtype else np.iinfo(dtype)
     with np.errstate(over="ignore"):
         return np.array(globals()[kind](rng, shape, info), dtype)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .values import Value
 
-FLOATS = {"float32": 6, "float64": 3, "float16": 2}
+FLOATS = {"float32": 6, "float64": 3, "float16": 2, "bfloat16": 2}
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 
 _FLOAT_LITERALS = (
@@ -33,6 +33,8 @@ def cast(value, dtype):
 
 def _common(a, b):
     """It is float64 for uint64 with a signed type."""
+    if {a.dtype, b.dtype} == {"float16", "bfloat16"}:
+        return "float32"
     return str(np.promote_types(a.dtype, b.dtype))
 
 

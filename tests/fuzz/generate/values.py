@@ -29,7 +29,7 @@ class Value(NamedTuple):
 
 
 def is_float(dtype):
-    return dtype.startswith("float")
+    return "float" in dtype
 
 
 def constant(number, dtype):

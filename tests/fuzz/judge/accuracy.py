@@ -59,6 +59,6 @@ class NumericTrial:
 
 
 def _unlike(allowed):
-    if not allowed.dtype.startswith("float"):
+    if "float" not in allowed.dtype:
         return np.array(~allowed.elements.values)
     return np.where(allowed.elements.interval.nan, 7, np.nan).astype(allowed.dtype)

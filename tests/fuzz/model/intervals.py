@@ -8,7 +8,10 @@ import math
 from functools import reduce
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
+
+from tensorexpr.ir.arrays import astype
 
 MATH_ULPS = 4
 MOST_ADDITIONS = 8192
@@ -58,13 +61,13 @@ def hull(a, b):
 
 
 def rounded(x, dtype):
-    low, high = (np.asarray(end).astype(dtype).astype(np.float64) for end in x[:2])
+    low, high = (astype(np.asarray(end), dtype).astype(np.float64) for end in x[:2])
     return Interval(low, high, x.nan)
 
 
 def widened(x, ulps, dtype):
     """Wider by units in the last place of `dtype`. Infinities stay."""
-    info = np.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)
 
     def step(end):
         exponent = np.frexp(np.maximum(np.abs(end), float(info.tiny)))[1]
@@ -106,7 +109,7 @@ def multiply(a, b, dtype):
     product = product._replace(nan=product.nan | is_invalid)
     if dtype != "float64":
         return rounded(product, dtype), product
-    largest = np.finfo(dtype).max
+    largest = ml_dtypes.finfo(dtype).max
     finite = product._replace(
         low=np.minimum(product.low, largest), high=np.maximum(product.high, -largest)
     )
@@ -136,7 +139,9 @@ def power(x, exponent, dtype):
     """Before its last rounding. It may be made of products, each rounded, or the last fused."""
     size = rising(lambda t: t ** abs(exponent), magnitude(x), "float64", 0)
     size = widened(widened(size, MATH_ULPS, dtype), 2, "float64")
-    size = hull(size._replace(low=np.minimum(size.low, np.finfo(dtype).max)), rounded(size, dtype))
+    size = hull(
+        size._replace(low=np.minimum(size.low, ml_dtypes.finfo(dtype).max)), rounded(size, dtype)
+    )
     if exponent % 2 == 1:
         either = hull(size, negative(size))
         size = choose(x.low >= 0, size, choose(x.high <= 0, negative(size), either))
@@ -151,7 +156,7 @@ def total(terms, dtype, additions):
     Each addition is off by a factor within the unit roundoff u, so that the sum is off by at most
     ((1 + u) ** additions - 1) * sum(|terms|).
     """
-    info = np.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)
     growth = math.expm1(additions * math.log1p(float(info.eps) / 2))
     growth += min(additions, 32) * 2.0**-53  # NumPy's own pairwise sum
     underflow = additions * float(info.smallest_subnormal)
@@ -161,7 +166,7 @@ def total(terms, dtype, additions):
         finite = np.where(np.isfinite(ends), ends, 0)
         error = (np.abs(finite) * growth).sum(-1) + underflow * finite.any(-1)
         may_overflow = np.minimum(ends, 0).sum(-1) - error < -float(info.max)
-        low = np.minimum(finite.sum(-1), np.finfo("float64").max / 2) - error
+        low = np.minimum(finite.sum(-1), ml_dtypes.finfo("float64").max / 2) - error
         low = np.where((ends == np.inf).any(-1), np.inf, low)
         return np.where(np.isnan(ends).any(-1), np.nan, np.where(may_overflow, -np.inf, low))
 

@@ -56,7 +56,7 @@ class Language:
 
     def placeholder(self, shape, dtype, name):
         array = self._draw(name, tuple(map(int, shape)), dtype)
-        if array.dtype.kind == "f":
+        if "float" in array.dtype.name:
             return self.stored(array.shape, Reals(dtype, False, intervals.point(array)))
         return self.stored(array.shape, Integers(dtype, False, array))
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tensorexpr.ir.arrays import astype
+
 from . import intervals
 from .intervals import Interval
 
@@ -117,7 +119,7 @@ class Reals(Scalars):
     def astype(self, dtype):
         if dtype == self.dtype:
             return replace(self, is_weak=False)
-        if not dtype.startswith("float"):
+        if "float" not in dtype:
             return _truncated(self.interval, dtype)
         element = self.element if np.can_cast(self.dtype, dtype) else 0
         return Reals(dtype, False, intervals.rounded(self.interval, dtype), element)
@@ -155,8 +157,8 @@ class Integers(Scalars):
         return str(self.values[at])
 
     def astype(self, dtype):
-        values = self.values.astype(dtype)
-        if not dtype.startswith("float"):
+        values = astype(np.asarray(self.values), dtype)
+        if "float" not in dtype:
             return Integers(dtype, False, values, self.is_sure)
         known = intervals.point(values)
         return Reals(dtype, False, intervals.choose(self.is_sure, known, intervals.ANYTHING))
@@ -204,7 +206,9 @@ def _common_type(a, b):
     """The dtype in which two values are combined. NumPy's float64 stands for none."""
     typed = [each.dtype for each in (a, b) if not each.is_weak]
     if isinstance(a, Reals) or isinstance(b, Reals):
-        floats = [dtype for dtype in typed if dtype.startswith("float")]
+        floats = [dtype for dtype in typed if "float" in dtype]
+        if {*floats} == {"float16", "bfloat16"}:
+            return "float32"
         return str(np.result_type(*floats)) if floats else "float32" if typed else "float64"
     if len(typed) == 1 and np.dtype(typed[0]).itemsize >= 4:
         weak = a if a.is_weak else b
