@@ -11,6 +11,7 @@ from ..codegen.runtime.kernel import Kernel
 from ..driver import build, collector_paused
 from ..ir.errors import ModelError
 from ..ir.expr import Var
+from ..profiling.kernel import Profile
 from ..tensor.compute import PlaceholderOp
 from ..tensor.tensor import Tensor
 from .graph import Importer, check_size
@@ -30,13 +31,22 @@ class Model:
         importer: Importer,
     ) -> None:
         self.inputs, self.outputs, self.sizes = inputs, outputs, sizes
-        self.origins = importer.origins
+        self._origins = importer.origins
 
     def build(self, **options: Any) -> Kernel:
         """A kernel of the inputs and then the outputs. It takes the options of `tx.build`."""
         outputs = list(self.outputs.values())
         schedule = auto_schedule(outputs, options.get("target", "native"))
         return build(schedule, [*self.inputs.values(), *outputs], **options)
+
+    def layer_times(self, profile: Profile) -> dict[tuple[str, str], float]:
+        """The seconds of a profiled call by each node's name and operator, in the graph's order."""
+        seconds: dict[tuple[str, str], float] = {}
+        for stage in profile.values():
+            origins = [self._origins[op] for op in stage.ops if op in self._origins]
+            layer = origins[0] if origins else (stage.name, "")
+            seconds[layer] = seconds.get(layer, 0) + (stage.seconds or 0)
+        return seconds
 
     def __repr__(self) -> str:
         def listed(tensors: dict[str, Tensor]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,8 +11,9 @@ import numpy as np
 from ..ir import dtypes
 from ..ir.errors import ModelError
 from ..ir.expr import Cast, Const, Expr
+from ..tensor.extents import known
 from ..tensor.tensor import Tensor
-from .folding import Folder, static_shape
+from .folding import Folder
 from .package import onnx
 from .values import Array, Coded, Value, tensors_in, type_of
 
@@ -59,6 +60,9 @@ class Node:
     def get(self, attribute: str, default: Any = None) -> Any:
         return self.attributes.get(attribute, default)
 
+    def with_inputs(self, inputs: Sequence[Value]) -> Node:
+        return replace(self, inputs=inputs)
+
     def wants(self, output: int) -> bool:
         return output < len(self.outputs) and bool(self.outputs[output])
 
@@ -97,6 +101,18 @@ class Node:
         elements = None if tensor.ndim else self.folder.elements(tensor)
         return tensor if elements is None else elements[0]
 
+    def operands(self) -> list[Any]:
+        """All inputs, with literals for known single elements that add no dimension."""
+        given: list[Any] = self.tensors()
+        elements = {
+            at: self.folder.elements(tensor)
+            for at, tensor in enumerate(given)
+            if all(known(extent) == 1 for extent in tensor.shape)
+        }
+        literals = {at: found[0] for at, found in elements.items() if found}
+        highest = max(range(len(given)), key=lambda at: (given[at].ndim, at not in literals))
+        return [each if at == highest else literals.get(at, each) for at, each in enumerate(given)]
+
     def known(self, key: Key) -> Array | None:
         """An input's or attribute's value, if it is there and the same in every call."""
         if isinstance(key, str) and key in self.attributes:
@@ -128,15 +144,18 @@ class Node:
             raise self._unknown(key)
         return list(map(_as_extent, elements))
 
-    def shape(self, key: Key) -> tuple[int, ...]:
-        """An input's shape, for an operator that cannot work with symbolic sizes."""
-        tensor = self.tensor(key)
-        if (shape := static_shape(tensor)) is None:
+    def extent(self, key: Key, axis: int) -> int:
+        """One dimension of an input, for an operator that cannot work with a symbolic one."""
+        extent = self.tensor(key).shape[axis]
+        if (number := known(extent)) is None:
             raise ModelError(
-                f"{self._title(key)} has the symbolic shape {list(tensor.shape)}. "
-                "Fix its named dimensions with sizes=."
+                f"axis {axis} of {self._title(key)} has the symbolic extent {extent}. "
+                "Fix the named dimensions with sizes=."
             )
-        return shape
+        return number
+
+    def shape(self, key: Key) -> tuple[int, ...]:
+        return tuple(self.extent(key, axis) for axis in range(self.tensor(key).ndim))
 
     def _typed(self, key: Key) -> Tensor | Coded:
         if not isinstance(value := self.value(key), Tensor | Coded):

@@ -44,12 +44,6 @@ _BINARY: dict[str, Callable[[Any, Any], Tensor]] = {
 _VARIADIC = {"Max": ops.maximum, "Min": ops.minimum, "Sum": ops.add}
 
 
-def operands(node: Node) -> list[Any]:
-    """The inputs, with literals for known scalars. At least one stays a tensor."""
-    given = [node.operand(at) for at in range(len(node.inputs))]
-    return given if any(isinstance(each, Tensor) for each in given) else node.tensors()
-
-
 def _as_type(tensor: Tensor, dtype: str) -> Tensor:
     return tensor if tensor.dtype == dtype else ops.cast(tensor, dtype)
 
@@ -62,13 +56,13 @@ def _unary(node: Node) -> Tensor:
 
 @converts(*_BINARY, since=7)
 def _binary(node: Node) -> Tensor:
-    result = _BINARY[node.op_type](*operands(node))
+    result = _BINARY[node.op_type](*node.operands())
     return result if result.dtype == dtypes.BOOL else _as_type(result, node.type(0))
 
 
 @converts(*_VARIADIC)
 def _variadic(node: Node) -> Tensor:
-    tensors_first = sorted(operands(node), key=lambda each: not isinstance(each, Tensor))
+    tensors_first = sorted(node.operands(), key=lambda each: not isinstance(each, Tensor))
     result: Tensor = reduce(_VARIADIC[node.op_type], tensors_first)
     return result
 
@@ -81,14 +75,14 @@ def _mean(node: Node) -> Tensor:
 @converts("Div", since=7)
 def _divide(node: Node) -> Tensor:
     if dtypes.is_float(node.type(0)):
-        return ops.divide(*operands(node))
-    return _as_type(apply("divide", scalar.truncdiv, *operands(node)), node.type(0))
+        return ops.divide(*node.operands())
+    return _as_type(apply("divide", scalar.truncdiv, *node.operands()), node.type(0))
 
 
 @converts("Pow", since=7)
 def _power(node: Node) -> Tensor:
     """The result has the base's type, whatever the exponent's."""
-    base, exponent = node.tensor(0), node.operand(1)
+    base, exponent = node.tensor(0), node.operands()[1]
     if isinstance(exponent, Const) and exponent.value in (2, 3):
         return apply("power", partial(_repeated_product, int(exponent.value)), base)
     if dtypes.is_integer(base.dtype) and dtypes.is_float(exponent.dtype):
@@ -102,7 +96,7 @@ def _repeated_product(count: int, x: Expr) -> Expr:
 
 @converts("Where")
 def _where(node: Node) -> Tensor:
-    return ops.where(*operands(node))
+    return ops.where(*node.operands())
 
 
 @converts("Clip", since=6)

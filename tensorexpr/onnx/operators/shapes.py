@@ -10,7 +10,7 @@ import numpy as np
 from ... import ops
 from ...ir import dtypes
 from ...ir.errors import ModelError
-from ...ir.expr import Expr, cast, lift, maximum, select
+from ...ir.expr import Expr, cast, maximum, select
 from ...ops.shapes import one_axis, product, several_axes, stage
 from ...tensor.extents import difference, known
 from ...tensor.tensor import Tensor
@@ -100,10 +100,10 @@ def _dropout(node: Node) -> tuple[Tensor, Tensor]:
 def reshaped(data: Tensor, shape: Sequence[Any]) -> Tensor:
     """As ops.reshape, with no stage if nothing changes."""
     result = ops.reshape(data, shape)
-    return data if _has_shape(data, result.shape) else result
+    return data if has_shape(data, result.shape) else result
 
 
-def _has_shape(data: Tensor, shape: Sequence[Any]) -> bool:
+def has_shape(data: Tensor, shape: Sequence[Any]) -> bool:
     pairs = zip(data.shape, shape, strict=False)
     return data.ndim == len(shape) and all(difference(*pair) == 0 for pair in pairs)
 
@@ -144,7 +144,7 @@ def _expand(node: Node) -> Tensor:
     rank = max(data.ndim, len(given))
     own, given = ([1] * (rank - len(each)) + list(each) for each in (data.shape, given))
     shape = [old if known(new) == 1 else new for old, new in zip(own, given, strict=True)]
-    return data if _has_shape(data, shape) else ops.broadcast_to(data, shape)
+    return data if has_shape(data, shape) else ops.broadcast_to(data, shape)
 
 
 @converts("Transpose")
@@ -157,7 +157,19 @@ def _concat(node: Node) -> Tensor:
     return concatenated(node.tensors(), node["axis"])
 
 
-def concatenated(tensors: Sequence[Tensor], axis: int) -> Tensor:
+def _plain(values: Sequence[Value]) -> list[Tensor]:
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    if not tensors or len(tensors) < len(values):
+        raise ModelError("it has nothing to join, or values that are not tensors. Give it some.")
+    return tensors
+
+
+def stacked(values: Sequence[Value], axis: int) -> Tensor:
+    return concatenated([ops.expand_dims(tensor, axis) for tensor in _plain(values)], axis)
+
+
+def concatenated(values: Sequence[Value], axis: int) -> Tensor:
+    tensors = _plain(values)
     along = one_axis("Concat", axis, tensors[0].ndim)
     filled = [t for t in tensors if t.ndim <= along or known(t.shape[along]) != 0] or tensors[:1]
     return filled[0] if len(filled) == 1 else ops.concatenate(filled, along)
@@ -176,7 +188,7 @@ def _slice(node: Node) -> Tensor:
     ):
         key[axis] = _python_slice(data.shape[axis], *span)
     result: Tensor = data[(*key, ...)]
-    return data if min(steps, default=1) > 0 and _has_shape(data, result.shape) else result
+    return data if min(steps, default=1) > 0 and has_shape(data, result.shape) else result
 
 
 def _python_slice(extent: Expr, start: Any, end: Any, step: int) -> slice:
@@ -196,7 +208,11 @@ def _python_slice(extent: Expr, start: Any, end: Any, step: int) -> slice:
 def _gather(node: Node) -> Tensor:
     data, indices = node.tensors()
     axis = one_axis("Gather", node["axis"], data.ndim)
-    if isinstance(position := node.operand(1), Expr) and known(position) is not None:
-        result: Tensor = data[(*[slice(None)] * axis, known(lift(position)), ...)]
-        return result
+    if not indices.ndim and (position := node.known("indices")) is not None:
+        return picked(data, axis, int(position))
     return ops.take(data, indices, axis)
+
+
+def picked(data: Tensor, axis: int, position: int) -> Tensor:
+    result: Tensor = data[(*[slice(None)] * axis, position, ...)]
+    return result

@@ -1,0 +1,7 @@
+"""`python -m tensorexpr`."""
+
+import sys
+
+from .command import main
+
+sys.exit(main())
