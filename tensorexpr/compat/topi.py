@@ -15,8 +15,9 @@ from .. import ops, te
 from ..ir import dtypes
 from ..ir.errors import ArgumentError
 from ..ir.expr import Expr, cast, lift, maximum, minimum
-from ..ops import contractions, reductions, transforms
+from ..ops import contractions, reductions
 from ..ops.elementwise import apply
+from ..ops.indexing import gathers
 from ..ops.layers import windows
 from ..ops.precision import fill, result_type, rounded
 from ..ops.shapes import as_list, check_tensor
@@ -113,7 +114,7 @@ def take(
         raise ArgumentError("take: batch_dims is not supported. Write the gather as a te.compute.")
     if mode not in _TAKE_MODES:
         raise ArgumentError(f"take: mode is {mode!r}. Use one of {', '.join(_TAKE_MODES)}.")
-    return transforms.gather(a, indices, axis, _TAKE_MODES[mode])
+    return gathers.gather(a, indices, axis, _TAKE_MODES[mode])
 
 
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -198,8 +199,11 @@ _BINARY: dict[str, Callable[[Expr, Expr], Any]] = {
     "greater": operator.gt, "greater_equal": operator.ge,
 }  # fmt: skip
 
+_UNLIKE = "arange argsort dft gather_nd one_hot scatter scatter_nd sort stft topk".split()
+"""TVM's functions of these names take other arguments, or mean other things by them."""
+
 TOPI: dict[str, Any] = {
-    **{name: getattr(ops, name) for name in ops.__all__},
+    **{name: getattr(ops, name) for name in ops.__all__ if name not in _UNLIKE},
     **{name: _unary(name, function) for name, function in (_UNARY | {"sign": _sign}).items()},
     **{name: _binary(name, function) for name, function in _BINARY.items()},
     **{function.__name__: _total(function) for function in (ops.sum, ops.prod)},

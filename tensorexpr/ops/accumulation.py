@@ -1,97 +1,80 @@
-"""Running sums, and sums at computed indices."""
+"""Running totals along an axis, or else in row-major order.
+
+With `exclusive` each leaves out its own element, and with `reverse` they run from the end.
+"""
 
 from __future__ import annotations
 
+import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from ..ir import dtypes
-from ..ir.errors import ArgumentError
 from ..ir.expr import Expr, cast
 from ..ir.limits import LONGEST_SERIAL_SUM
-from ..tensor import reduction
-from ..tensor.extents import Preconditions, known
+from ..tensor.extents import known
 from ..tensor.recurrence import recurrence
 from ..tensor.scalar import if_then_else
-from ..tensor.scatter import scatter
 from ..tensor.tensor import Tensor
-from .elementwise import full
-from .precision import rounded, total_type
-from .shapes import check_indices, check_tensor, common_extent, describe, one_axis, replaced
-from .transforms import from_either_end, reshape
+from .exponentials import log_add_exp
+from .precision import real_type, rounded, total_type
+from .shapes import replaced
+from .transforms import flat_or_along
+
+_STEPS: dict[str, tuple[Callable[[Expr, Expr], Expr], float]] = {
+    "cumsum": (operator.add, 0),
+    "cumprod": (operator.mul, 1),
+    "logcumsumexp": (log_add_exp, -math.inf),
+}
+"""How each one takes in a term, and its total of no terms."""
 
 
 def cumsum(
-    data: Tensor, axis: int | None = None, dtype: Any = None, exclusive: bool = False
+    data: Tensor,
+    axis: int | None = None,
+    dtype: Any = None,
+    exclusive: bool = False,
+    reverse: bool = False,
 ) -> Tensor:
-    """The running sums along `axis`, or else in row-major order, in the `dtype` of `sum`.
+    """The running sums, in the `dtype` of `sum`."""
+    data, along = flat_or_along("cumsum", data, axis)
+    return _running("cumsum", data, along, total_type(data, dtype), exclusive, reverse)
 
-    With `exclusive`, each leaves out its own element.
-    """
-    check_tensor("cumsum", data)
-    if axis is None:
-        data, axis = data if data.ndim == 1 else reshape(data, -1), 0
-    along, result = one_axis("cumsum", axis, data.ndim), total_type(data, dtype)
-    length = known(data.shape[along])
-    is_long = dtypes.is_float(result) and (length is None or length > LONGEST_SERIAL_SUM)
-    working = "float64" if is_long else dtypes.working_type(result)
+
+def cumprod(
+    data: Tensor,
+    axis: int | None = None,
+    dtype: Any = None,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Tensor:
+    """The running products, in the `dtype` of `prod`."""
+    data, along = flat_or_along("cumprod", data, axis)
+    return _running("cumprod", data, along, total_type(data, dtype), exclusive, reverse)
+
+
+def logcumsumexp(
+    data: Tensor, axis: int | None = None, exclusive: bool = False, reverse: bool = False
+) -> Tensor:
+    """log(cumsum(exp(data))), in which nothing overflows."""
+    data, along = flat_or_along("logcumsumexp", data, axis)
+    return _running("logcumsumexp", data, along, real_type(data.dtype), exclusive, reverse)
+
+
+def _running(
+    owner: str, data: Tensor, along: int, result: str, exclusive: bool, reverse: bool
+) -> Tensor:
+    (step, empty), length = _STEPS[owner], known(data.shape[along])
+    # A logarithm grows so slowly that even a short run of float32 steps would lose its terms.
+    is_long = length is None or length > LONGEST_SERIAL_SUM or step is log_add_exp
+    working = "float64" if dtypes.is_float(result) and is_long else dtypes.working_type(result)
 
     def body(total: Tensor, *at: Expr) -> Expr:
-        before = replaced(at, [along], [at[along] - 1])
+        before = replaced(at, [along], [at[along] + 1 if reverse else at[along] - 1])
+        has_begun = at[along] < data.shape[along] - 1 if reverse else at[along] > 0
         term = cast(cast(data(*(before if exclusive else at)), result), working)
-        return if_then_else(
-            at[along] > 0, total(*before) + term, cast(0, working) if exclusive else term
-        )
+        first = cast(empty, working) if exclusive else term
+        return if_then_else(has_begun, step(total(*before), term), first)
 
-    return rounded(recurrence(data.shape, body, working, f"{data.name}_cumsum"), result)
-
-
-def bincount(x: Tensor, minlength: Any, weights: Tensor | None = None) -> Tensor:
-    """How often each of 0 to `minlength - 1` occurs in `x`, or the sum of its `weights`.
-
-    A shape cannot depend on data, so any other value in `x` is an error.
-    """
-    check_indices("bincount", x)
-    needs, dtype = Preconditions(), "int64"
-    if weights is not None:
-        check_tensor("bincount", weights, x.ndim)
-        dtype = weights.dtype if dtypes.is_float(weights.dtype) else "float64"
-        for at, extents in enumerate(zip(x.shape, weights.shape, strict=True)):
-            common_extent(needs, "bincount", f"dimension {at} of x and weights", extents)
-
-    def sent(*at: Expr) -> tuple[Expr, Any]:
-        return x(*at), 1 if weights is None else weights(*at)
-
-    zeros = full((minlength,), dtype, 0)
-    return needs.attached_to(scatter(zeros, x.shape, sent, reduction.sum, f"{x.name}_bincount"))
-
-
-def scatter_add(data: Tensor, indices: Tensor, updates: Tensor, axis: int = 0) -> Tensor:
-    """`data`, with each of `updates` added where its index says along `axis`. -1 is the last.
-
-    `indices` has the rank of `data`, as in torch's `scatter_add`. Or it is a vector with an index
-    for each slice of `updates`, as in `index_add`.
-    """
-    check_tensor("scatter_add", data)
-    check_tensor("scatter_add", updates, data.ndim)
-    check_indices("scatter_add", indices)
-    along, needs = one_axis("scatter_add", axis, data.ndim), Preconditions()
-    if indices.ndim not in (1, data.ndim):
-        raise ArgumentError(
-            f"scatter_add: the indices {describe(indices)} do not suit {describe(data)}. Give them "
-            "its rank, or rank 1."
-        )
-    is_whole = indices.ndim == data.ndim
-    domain = indices.shape if is_whole else replaced(data.shape, [along], indices.shape)
-    for at, extent in enumerate(domain):
-        for tensor in (updates,) if at == along else (updates, data):
-            diagnostic = (
-                f"scatter_add: dimension {at} of {describe(tensor)} does not suit the indices "
-                f"{describe(indices)}. Give it the extent {extent}"
-            )
-            (needs.at_least if is_whole else needs.equal)(tensor.shape[at], extent, diagnostic)
-
-    def sent(*at: Expr) -> tuple[list[Expr], Expr]:
-        index = indices(*at) if is_whole else indices(at[along])
-        return replaced(at, [along], [from_either_end(index, data.shape[along])]), updates(*at)
-
-    return needs.attached_to(scatter(data, domain, sent, reduction.sum, "T_scatter_add"))
+    return rounded(recurrence(data.shape, body, working, f"{data.name}_{owner}"), result)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import reduce
+from math import pi, sqrt
 from typing import Any
 
 from ..ir.dtypes import working_type
-from ..ir.expr import Expr, cast, maximum
+from ..ir.errors import ArgumentError
+from ..ir.expr import Expr, cast, maximum, minimum
 from ..tensor import math
 from ..tensor.scalar import if_then_else
 from ..tensor.tensor import Tensor
 from .elementwise import apply
-from .shapes import check_float
+from .exponentials import exp_minus_one, log_add_exp, polynomial
+from .operands import takes_arrays
+from .shapes import check_float, check_tensor, one_axis
+from .transforms import expand_dims
 
 # fmt: off
 _NORMAL_TAIL = {
@@ -55,14 +59,26 @@ def _gated(x: Expr, shortfall: Callable[[Expr], Expr]) -> Expr:
 
 def _normal_shortfall(y: Expr) -> Expr:
     u = y / (y + 4)
-    *lower, highest = _NORMAL_TAIL[y.dtype]
-    polynomial = reduce(lambda total, each: total * u + each, lower[::-1], cast(highest, y.dtype))
-    return u * polynomial * math.exp(y * y * -0.5)
+    return u * polynomial(u, _NORMAL_TAIL[y.dtype]) * math.exp(y * y * -0.5)
 
 
 def _logistic_shortfall(y: Expr) -> Expr:
     root = math.exp(y * -0.5)  # exp(-y) would underflow before y exp(-y) does
     return y * root / (root * root + 1) * root
+
+
+def _cubic_shortfall(y: Expr) -> Expr:
+    """(1 + tanh(u)) / 2 is the logistic function of 2 u."""
+    scale = -sqrt(8 / pi)
+    small = math.exp(y * (y * y * (0.044715 * scale) + scale))
+    return y * small / (small + 1)
+
+
+def _mish(x: Expr) -> Expr:
+    """With p = 1 + exp(x), tanh(log(p)) is (p^2 - 1) / (p^2 + 1). From 20 on that is 1."""
+    power = math.exp(minimum(x, 20))
+    excess = power * (power + 2)
+    return maximum(x, -_FAR) * (excess / (excess + 2))
 
 
 def relu(x: Tensor) -> Tensor:
@@ -75,9 +91,53 @@ def leaky_relu(x: Tensor, alpha: Any) -> Tensor:
     return _activation("leaky_relu", lambda v: if_then_else(v > 0, v, v * cast(alpha, v.dtype)), x)
 
 
-def gelu(x: Tensor) -> Tensor:
-    """x times the standard normal distribution function of x."""
-    return _activation("gelu", lambda value: _gated(value, _normal_shortfall), x)
+@takes_arrays
+def prelu(x: Tensor, slope: Tensor, axis: int = 1) -> Tensor:
+    """x where it is positive, else slope * x. A vector of slopes lies along `axis`."""
+    check_tensor("prelu", x)
+    check_tensor("prelu", slope)
+    if slope.ndim == 1 and x.ndim > 1 and (after := x.ndim - 1 - one_axis("prelu", axis, x.ndim)):
+        slope = expand_dims(slope, 1, after)
+    return apply("prelu", lambda v, a: if_then_else(v > 0, v, v * cast(a, v.dtype)), x, slope)
+
+
+def elu(x: Tensor, alpha: Any = 1.0) -> Tensor:
+    """x where it is positive, else alpha * (exp(x) - 1)."""
+    return _activation(
+        "elu", lambda v: if_then_else(v > 0, v, exp_minus_one(v) * cast(alpha, v.dtype)), x
+    )
+
+
+def softplus(x: Tensor) -> Tensor:
+    """log(1 + exp(x))."""
+    return _activation("softplus", lambda v: log_add_exp(v, cast(0, v.dtype)), x)
+
+
+def hardsigmoid(x: Tensor, alpha: Any = 1 / 6, beta: Any = 0.5) -> Tensor:
+    """alpha * x + beta, clipped to lie from 0 to 1."""
+    return _activation(
+        "hardsigmoid", lambda v: math.clamp(v * cast(alpha, v.dtype) + cast(beta, v.dtype), 0, 1), x
+    )
+
+
+def hardswish(x: Tensor) -> Tensor:
+    """x * hardsigmoid(x)."""
+    return _activation(
+        "hardswish", lambda v: maximum(v, -3) * math.clamp((v + 3) * (1 / 6), 0, 1), x
+    )
+
+
+def mish(x: Tensor) -> Tensor:
+    """x * tanh(softplus(x))."""
+    return _activation("mish", _mish, x)
+
+
+def gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    """x times the standard normal distribution function of x, or its "tanh" approximation."""
+    if approximate not in ("none", "tanh"):
+        raise ArgumentError(f'gelu: approximate is {approximate!r}. Use "none" or "tanh".')
+    shortfall = _normal_shortfall if approximate == "none" else _cubic_shortfall
+    return _activation("gelu", lambda value: _gated(value, shortfall), x)
 
 
 def silu(x: Tensor) -> Tensor:

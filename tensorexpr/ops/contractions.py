@@ -16,6 +16,7 @@ from ..tensor import reduction
 from ..tensor.axis import reduce_axis
 from ..tensor.extents import Preconditions, known
 from ..tensor.tensor import Tensor
+from .operands import takes_arrays
 from .precision import result_type, rounded
 from .shapes import check_tensor, common_extent, describe, stage
 
@@ -59,6 +60,7 @@ def _batch_labels(count: int, total: int) -> list[str]:
     return [f"b{position}" for position in range(total - count, total)]
 
 
+@takes_arrays
 def matmul(
     a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False, out_dtype: Any = None
 ) -> Tensor:
@@ -67,6 +69,7 @@ def matmul(
     return rounded(matmul_in(working_type(dtype), a, b, transp_a, transp_b), dtype)
 
 
+@takes_arrays
 def matmul_in(dtype: str, a: Tensor, b: Tensor, transp_a: bool, transp_b: bool) -> Tensor:
     """The stage that forms and sums the products, in `dtype`."""
     for tensor in (a, b):
@@ -87,6 +90,11 @@ def matmul_in(dtype: str, a: Tensor, b: Tensor, transp_a: bool, transp_b: bool) 
     return needs.attached_to(_contract("matmul", factors, kept, dtype))
 
 
+def reflected_matmul(b: Tensor, a: Any) -> Tensor:
+    return matmul(a, b)
+
+
+@takes_arrays
 def dense(
     data: Tensor, weight: Tensor, bias: Tensor | None = None, out_dtype: Any = None
 ) -> Tensor:
@@ -115,12 +123,14 @@ def biased(product: Tensor, bias: Tensor, dtype: str) -> Tensor:
 _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
 
 
+@takes_arrays
 def einsum(subscripts: str, *operand: Tensor, out_dtype: Any = None) -> Tensor:
     """NumPy's einsum. More than two operands are contracted in pairs, from the left."""
     dtype = result_type("einsum", out_dtype, *operand)
     return rounded(einsum_in(working_type(dtype), subscripts, operand), dtype)
 
 
+@takes_arrays
 def einsum_in(dtype: str, subscripts: str, tensors: Sequence[Tensor]) -> Tensor:
     """The stages that form and sum the products, in `dtype`."""
     factors, kept = _parse(subscripts, tensors)

@@ -16,6 +16,7 @@ from ..ir.expr import Expr, is_weak_integer, lift
 from ..tensor import math, scalar
 from ..tensor.broadcast import elementwise
 from ..tensor.tensor import Tensor, as_shape
+from .exponentials import exp_minus_one, log_add_exp
 from .precision import fill, is_integer_literal, real_type, with_typed_literals
 from .shapes import check_tensor, stage
 
@@ -43,11 +44,13 @@ def _real(name: str, float_type: Callable[[str], str] = real_type) -> Callable[[
     return _unary(name, function, f"te.{name} of each element. Integers give floats.")
 
 
-def _binary(name: str, function: Callable[[Any, Any], Any], doc: str) -> Callable[..., Tensor]:
+def binary_operator(
+    name: str, function: Callable[[Any, Any], Any], doc: str
+) -> Callable[..., Tensor]:
     def operate(lhs: Any, rhs: Any) -> Tensor:
         for operand in (lhs, rhs):
-            if not expr.is_operand(operand):  # else == would compare the objects
-                check_tensor(name, operand)
+            if not (expr.is_operand(operand) or isinstance(operand, np.ndarray)):
+                check_tensor(name, operand)  # else == would compare the objects
         return apply(name, function, lhs, rhs)
 
     operate.__name__ = operate.__qualname__ = name
@@ -89,12 +92,22 @@ def _not_of_bools(name: str, remedy: str, value: Expr) -> Expr:
     return value
 
 
-def _quotient(a: Any, b: Any) -> Expr:
+def _as_floats(a: Any, b: Any) -> tuple[Any, Any]:
     if not any(dtypes.is_float(lift(each).dtype) for each in (a, b)):
         data = (lift(each).dtype for each in (a, b) if not is_weak_integer(each))
         dtype = max(map(real_type, data), key=dtypes.bits)
         a, b = expr.cast(a, dtype), expr.cast(b, dtype)
-    return expr.binary("/", a, b)
+    return a, b
+
+
+def _of_floats(function: Callable[[Expr, Expr], Expr]) -> Callable[[Any, Any], Expr]:
+    """A function of several steps, for which integers become floats as in `divide`."""
+    return lambda a, b: _numeric(function, function)(*_as_floats(a, b))
+
+
+def _expm1(x: Expr) -> Expr:
+    dtype = real_type(x.dtype)
+    return expr.cast(exp_minus_one(expr.cast(x, working_type(dtype))), dtype)
 
 
 def _needs_borrow(remainder: Expr, divisor: Expr) -> Expr:
@@ -136,6 +149,17 @@ def _lesser_of(a: Any, b: Any) -> Expr:
 exp, log, log2, log10, sqrt, tanh, sin, cos, tan = map(
     _real, "exp log log2 log10 sqrt tanh sin cos tan".split()
 )
+exp2, log1p, asin, acos, atan, sinh, cosh, asinh, acosh, atanh = map(
+    _real, "exp2 log1p asin acos atan sinh cosh asinh acosh atanh".split()
+)
+expm1 = _unary(
+    "expm1", _expm1, "exp(x) - 1 of each element, accurate near 0. Integers give floats."
+)
+reciprocal = _unary(
+    "reciprocal",
+    lambda x: 1 / expr.cast(x, real_type(x.dtype)),
+    "1 / x of each element, as floats.",
+)
 rsqrt, erf, sigmoid = (  # NumPy has none of these, so they take torch's types
     _real(name, lambda dtype: dtype if dtypes.is_float(dtype) else "float32")
     for name in "rsqrt erf sigmoid".split()
@@ -152,27 +176,43 @@ negative = _unary(
 sign = _unary("sign", _sign, "-1, 0 or 1 for each element. NaN stays.")
 logical_not = _unary("logical_not", lambda x: ~_truth(x), "Whether each element is zero.")
 
-add = _binary("add", _typed(operator.add), "lhs + rhs")
-subtract = _binary(
+add = binary_operator("add", _typed(operator.add), "lhs + rhs")
+subtract = binary_operator(
     "subtract", _typed(lambda a, b: _not_of_bools("subtract", "not_equal", a - b)), "lhs - rhs"
 )
-multiply = _binary("multiply", _typed(operator.mul), "lhs * rhs")
-divide = _binary("divide", _quotient, "lhs / rhs, as floats")
-floor_divide = _binary(
+multiply = binary_operator("multiply", _typed(operator.mul), "lhs * rhs")
+divide = binary_operator(
+    "divide", lambda a, b: expr.binary("/", *_as_floats(a, b)), "lhs / rhs, as floats"
+)
+floor_divide = binary_operator(
     "floor_divide", _numeric(operator.floordiv, _float_floor_quotient), "lhs // rhs"
 )
-floor_mod = _binary("floor_mod", _numeric(operator.mod, _float_remainder), "lhs % rhs")
-power = _binary("power", _numeric(operator.pow, operator.pow), "lhs ** rhs")
-maximum = _binary("maximum", _greater_of, "The greater of two values, or NaN")
-minimum = _binary("minimum", _lesser_of, "The lesser of two values, or NaN")
-equal = _binary("equal", _typed(operator.eq), "lhs == rhs")
-not_equal = _binary("not_equal", _typed(operator.ne), "lhs != rhs")
-less = _binary("less", _typed(operator.lt), "lhs < rhs")
-less_equal = _binary("less_equal", _typed(operator.le), "lhs <= rhs")
-greater = _binary("greater", _typed(operator.gt), "lhs > rhs")
-greater_equal = _binary("greater_equal", _typed(operator.ge), "lhs >= rhs")
-logical_and = _binary("logical_and", lambda a, b: _truth(a) & _truth(b), "Whether both are nonzero")
-logical_or = _binary("logical_or", lambda a, b: _truth(a) | _truth(b), "Whether either is nonzero")
+floor_mod = binary_operator("floor_mod", _numeric(operator.mod, _float_remainder), "lhs % rhs")
+fmod = binary_operator(
+    "fmod", _numeric(scalar.truncmod, math.fmod), "The remainder with the sign of lhs"
+)
+atan2 = binary_operator("atan2", _of_floats(math.atan2), "The angle of the point (rhs, lhs)")
+hypot = binary_operator("hypot", _of_floats(math.hypot), "The length of the vector (lhs, rhs)")
+copysign = binary_operator("copysign", _of_floats(math.copysign), "lhs with the sign of rhs")
+logaddexp = binary_operator("logaddexp", _of_floats(log_add_exp), "log(exp(lhs) + exp(rhs))")
+power = binary_operator("power", _numeric(operator.pow, operator.pow), "lhs ** rhs")
+maximum = binary_operator("maximum", _greater_of, "The greater of two values, or NaN")
+minimum = binary_operator("minimum", _lesser_of, "The lesser of two values, or NaN")
+equal = binary_operator("equal", _typed(operator.eq), "lhs == rhs")
+not_equal = binary_operator("not_equal", _typed(operator.ne), "lhs != rhs")
+less = binary_operator("less", _typed(operator.lt), "lhs < rhs")
+less_equal = binary_operator("less_equal", _typed(operator.le), "lhs <= rhs")
+greater = binary_operator("greater", _typed(operator.gt), "lhs > rhs")
+greater_equal = binary_operator("greater_equal", _typed(operator.ge), "lhs >= rhs")
+logical_and = binary_operator(
+    "logical_and", lambda a, b: _truth(a) & _truth(b), "Whether both are nonzero"
+)
+logical_or = binary_operator(
+    "logical_or", lambda a, b: _truth(a) | _truth(b), "Whether either is nonzero"
+)
+logical_xor = binary_operator(
+    "logical_xor", lambda a, b: _truth(a) != _truth(b), "Whether just one is nonzero"
+)
 
 
 def where(condition: Any, x: Any, y: Any) -> Tensor:

@@ -7,18 +7,18 @@ from typing import Any
 
 from ..ir import dtypes
 from ..ir.dtypes import working_type
-from ..ir.expr import FALSE, TRUE, Expr, cast, constant
+from ..ir.expr import FALSE, TRUE, Expr, cast, constant, maximum, minimum
 from ..tensor import reduction
 from ..tensor.axis import IterVar, reduce_axis
 from ..tensor.broadcast import elementwise
 from ..tensor.extents import Preconditions, known
-from ..tensor.math import isnan
+from ..tensor.math import exp, isfinite, isnan, log
 from ..tensor.scalar import if_then_else, max_value
 from ..tensor.tensor import Tensor
-from .precision import rounded, total_type
+from .precision import fill, real_type, rounded, total_type
 from .shapes import check_tensor, describe, linearize, product, replaced, several_axes, stage
 
-_product = reduction.Reducer(lambda x, y: x * y, lambda dtype: constant(1, dtype), "prod")
+multiplication = reduction.Reducer(lambda x, y: x * y, lambda dtype: constant(1, dtype), "prod")
 _every = reduction.Reducer(lambda x, y: x & y, lambda dtype: TRUE, "all")
 _some = reduction.Reducer(lambda x, y: x | y, lambda dtype: FALSE, "any")
 
@@ -77,23 +77,53 @@ def sum(data: Tensor, axis: Any = None, keepdims: bool = False, dtype: Any = Non
 def prod(data: Tensor, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
     """The product, in `dtype`. By default floats keep theirs, and the others widen to 64 bits."""
     axes, result = _axes("prod", data, axis), total_type(data, dtype)
-    return rounded(_fold(_product, data, axes, keepdims, working_type(result)), result)
+    return rounded(_fold(multiplication, data, axes, keepdims, working_type(result)), result)
 
 
-def max(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """The greatest element, or NaN if there is one."""
-    return _extreme(reduction.max, data, axis, keepdims)
+def max(data: Tensor, axis: Any = None, keepdims: bool = False, initial: Any = None) -> Tensor:
+    """The greatest element, or NaN if there is one. With `initial`, an axis may be empty."""
+    return _extreme(reduction.max, maximum, data, axis, keepdims, initial)
 
 
-def min(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-    """The least element, or NaN if there is one."""
-    return _extreme(reduction.min, data, axis, keepdims)
+def min(data: Tensor, axis: Any = None, keepdims: bool = False, initial: Any = None) -> Tensor:
+    """The least element, or NaN if there is one. With `initial`, an axis may be empty."""
+    return _extreme(reduction.min, minimum, data, axis, keepdims, initial)
 
 
-def _extreme(reducer: reduction.Reducer, data: Tensor, axis: Any, keepdims: bool) -> Tensor:
+def _extreme(
+    reducer: reduction.Reducer,
+    of_two: Callable[[Expr, Expr], Expr],
+    data: Tensor,
+    axis: Any,
+    keepdims: bool,
+    initial: Any,
+) -> Tensor:
     axes = _axes(reducer.name, data, axis)
-    needs = _not_empty(reducer.name, data, axes)
-    return needs.attached_to(_fold(reducer, data, axes, keepdims, data.dtype))
+    found = _fold(reducer, data, axes, keepdims, data.dtype)
+    if initial is None:
+        return _not_empty(reducer.name, data, axes).attached_to(found)
+    start = fill(reducer.name, "initial", initial, data.dtype)
+    if start is reducer.fidentity(data.dtype):
+        return found
+    return elementwise(of_two, [found, start], f"T_{reducer.name}")
+
+
+def logsumexp(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+    """log(sum(exp(data))), in which nothing overflows. Integers give floats."""
+    axes, result = _axes("logsumexp", data, axis), real_type(data.dtype)
+    working = working_type(result)
+    peaks = _fold(reduction.max, data, axes, keepdims, working)
+    shifts = elementwise(lambda peak: if_then_else(isfinite(peak), peak, 0), [peaks], "T_shift")
+
+    def fold(indices: list[Any], over: list[IterVar]) -> Any:
+        kept = [0 if a in axes else i for a, i in enumerate(indices) if keepdims or a not in axes]
+        term = exp(cast(data(*indices), working) - shifts(*kept))
+        return reduction.sum(term, over) if over else term
+
+    totals = reduce_over(data, axes, keepdims, f"{data.name}_sumexp", fold)
+    return elementwise(
+        lambda total, shift: cast(log(total) + shift, result), [totals, shifts], "T_logsumexp"
+    )
 
 
 def all(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:

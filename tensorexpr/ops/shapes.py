@@ -45,8 +45,8 @@ def check_tensor(owner: str, value: Any, rank: int | None = None) -> None:
         )
 
 
-def check_indices(owner: str, indices: Tensor) -> None:
-    check_tensor(owner, indices)
+def check_indices(owner: str, indices: Tensor, rank: int | None = None) -> None:
+    check_tensor(owner, indices, rank)
     if not is_integer(indices.dtype):
         raise ArgumentTypeError(
             f"{owner}: the indices {indices.name} are {indices.dtype}. "

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from ..ir import dtypes
 from ..ir.arith.type_rules import promoted
 from ..ir.errors import ArgumentError, ArgumentTypeError
-from ..ir.expr import Expr, cast, lift
+from ..ir.expr import Expr, lift
 from ..tensor.broadcast import broadcast_read
 from ..tensor.extents import Preconditions, difference, known
 from ..tensor.scalar import if_then_else
 from ..tensor.tensor import Tensor, as_shape
+from .operands import takes_arrays
 from .shapes import (
     as_list,
-    check_indices,
     check_tensor,
     common_extent,
     delinearize,
@@ -150,6 +149,7 @@ def squeeze(a: Tensor, axis: Any = None) -> Tensor:
     )
 
 
+@takes_arrays
 def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
     """The tensors one after another along `axis`, in their common dtype."""
     if not isinstance(a_tuple, tuple | list) or not a_tuple:
@@ -177,31 +177,9 @@ def concatenate(a_tuple: Sequence[Tensor], axis: int = 0) -> Tensor:
     return needs.attached_to(stage(shape, body, "T_concat", "injective"))
 
 
-def take(a: Tensor, indices: Tensor, axis: int | None = None) -> Tensor:
-    """The elements at `indices`, along `axis` or else in row-major order. -1 is the last."""
-    return gather(a, indices, axis, from_either_end)
-
-
-def from_either_end(index: Expr, extent: Expr) -> Expr:
-    if not dtypes.is_signed(index.dtype):
-        return index
-    wide = cast(index, "int64")
-    return if_then_else(index < 0, wide + extent, wide)
-
-
-def gather(
-    a: Tensor, indices: Tensor, axis: int | None, place: Callable[[Expr, Expr], Expr]
-) -> Tensor:
-    """`take`, where an index stands for the position `place(index, extent)`."""
-    check_tensor("take", a)
-    check_indices("take", indices)
+def flat_or_along(owner: str, a: Tensor, axis: int | None) -> tuple[Tensor, int]:
+    """`a` and the position of `axis`. For None, that is the one axis of `a` in row-major order."""
+    check_tensor(owner, a)
     if axis is None:
-        a, axis = a if a.ndim == 1 else reshape(a, -1), 0
-    first = one_axis("take", axis, a.ndim)
-    end = first + indices.ndim
-    shape = [*a.shape[:first], *indices.shape, *a.shape[first + 1 :]]
-
-    def body(*at: Expr) -> Expr:
-        return a(*at[:first], place(indices(*at[first:end]), a.shape[first]), *at[end:])
-
-    return stage(shape, body, "T_take", "injective")
+        return a if a.ndim == 1 else reshape(a, -1), 0
+    return a, one_axis(owner, axis, a.ndim)

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..ir.expr import Expr, binary, is_operand
 from .compute import compute
+from .constant import constant
 from .extents import Preconditions, known
 from .slices import View
 from .tensor import Tensor
@@ -19,6 +22,11 @@ _OPERATORS = {
     "**": ("pow", "T_power"),
 }
 """The name of each one's method, and of the stage that it makes."""
+
+
+def as_tensor(value: Any, name: str = "constant") -> Any:
+    """A NumPy array as a constant. Anything else stays as it is."""
+    return constant(value, name=name) if isinstance(value, np.ndarray) else value
 
 
 def _broadcast_shape(tensors: Sequence[Tensor], needs: Preconditions) -> list[Expr]:
@@ -44,7 +52,8 @@ def broadcast_read(tensor: Tensor, indices: Sequence[Expr]) -> Expr:
 
 
 def elementwise(function: Callable[..., Any], operands: Sequence[Any], name: str) -> Tensor:
-    """A stage that applies `function` to broadcast tensors and scalars."""
+    """A stage that applies `function` to broadcast tensors, arrays and scalars."""
+    operands = list(map(as_tensor, operands))
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
     needs = Preconditions()
     shape = _broadcast_shape(tensors, needs)
@@ -82,6 +91,7 @@ def _copied(tensor: Tensor, view: View) -> Tensor:
 
 def _operator(op: str, is_reflected: bool) -> Callable[[Tensor, Any], Any]:
     def method(self: Tensor, other: Any) -> Any:
+        other = as_tensor(other)
         if not (is_operand(other) or isinstance(other, Tensor)):
             return NotImplemented
         return combine(op, other, self) if is_reflected else combine(op, self, other)

@@ -199,8 +199,9 @@ class Tensor:
     __abs__: Callable[[], Any]
     astype: _Operator
     copied: Callable[[View], Tensor]
+    # `ops` supplies these.
     __matmul__: _Operator
-    """`ops` supplies it."""
+    __rmatmul__: _Operator
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Operand) and self.ndim == 0:
