@@ -1,8 +1,9 @@
 # Each target sets up what it needs in .venv. Choose the interpreter with PYTHON=python3.13.
 PYTHON ?= python3
+JOBS ?= $(shell nproc)
 BIN := .venv/bin
 
-.PHONY: demo test lint fuzz bench
+.PHONY: demo test lint conformance fuzz bench
 
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
@@ -15,6 +16,9 @@ lint: .venv/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p tensorexpr
 	$(BIN)/lint-imports
+
+conformance: .venv/.test
+	$(BIN)/python -m tests.onnx.conformance --jobs=$(JOBS) $(ARGS)
 
 fuzz: .venv/.test
 	$(BIN)/python -m tests.fuzz $(ARGS)

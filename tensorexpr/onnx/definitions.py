@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..ir.errors import LimitError, ModelError
 from ..tables import printable
@@ -61,13 +61,16 @@ class Standard(NamedTuple):
         """Its body, which may depend on the node's attributes and on its inputs' types."""
         versions = self._versions()
         version = max((v for v in versions if v <= self.opset), default=min(versions))
+        schema: Any = self.schema  # onnx's stubs lack these methods
         if versions[version]:
             types = [_type_proto(value).SerializeToString() for value in inputs]
-            body = self.schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
-                version, node.SerializeToString(), types
-            )
+            build = schema.get_context_dependent_function_with_opset_version
+            try:
+                body = build(version, node.SerializeToString(), types)
+            except (onnx.shape_inference.InferenceError, RuntimeError, ValueError) as error:
+                raise ModelError(f"ONNX rejects it: {error} Export the model again.") from None
         else:
-            body = self.schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+            body = schema.get_function_with_opset_version(version)
         if not body:
             raise ModelError(
                 "ONNX has no definition of it for these types and attributes. "
@@ -78,8 +81,9 @@ class Standard(NamedTuple):
 
     def _versions(self) -> dict[int, bool]:
         """The opsets for which it has a body, and whether that depends on the node."""
-        fixed = self.schema.function_opset_versions  # type: ignore[attr-defined]
-        dependent = self.schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
+        schema: Any = self.schema
+        fixed = schema.function_opset_versions
+        dependent = schema.context_dependent_function_opset_versions
         return dict.fromkeys(fixed, False) | dict.fromkeys(dependent, True)
 
 

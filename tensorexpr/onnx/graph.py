@@ -57,6 +57,7 @@ class Importer:
         self._opsets = opsets_of(source.proto.opset_import)
         self._definitions.check_supported(source.proto.graph.node, self._opsets)
         self._count = 0
+        self._producers: dict[Tensor, Node] = {}
         self.origins: dict[Operation, tuple[str, str]] = {}
         """The name and the operator of the main graph's node from which each stage comes."""
 
@@ -125,9 +126,19 @@ class Importer:
         complete = {name: each for name, each in defaults.items() if each.type} | attributes
         if (converter := definition.converter) is not None:
             decoded = {name: self._decoded(each, inner) for name, each in complete.items()}
-            node = Node(schema, definition.opset, inputs, proto.output, decoded, self._folder)
+            node = Node(
+                schema,
+                definition.opset,
+                inputs,
+                proto.output,
+                decoded,
+                self._folder,
+                self._producers,
+            )
             if (result := converter(node)) is not NotImplemented:
                 results = result if type(result) is tuple else (result,)
+                if isinstance(result, Tensor):
+                    self._producers.setdefault(result, node)
                 return with_coded_types(schema, inputs, self._checked(results, proto))
         call = onnx.helper.make_node(proto.op_type, proto.input, proto.output, domain=proto.domain)
         for name, attribute in complete.items():

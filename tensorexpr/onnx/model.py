@@ -41,10 +41,13 @@ class Model:
 
     def layer_times(self, profile: Profile) -> dict[tuple[str, str], float]:
         """The seconds of a profiled call by each node's name and operator, in the graph's order."""
+        layers = {op.name: layer for op, layer in self._origins.items()}
         seconds: dict[tuple[str, str], float] = {}
         for stage in profile.values():
-            origins = [self._origins[op] for op in stage.ops if op in self._origins]
-            layer = origins[0] if origins else (stage.name, "")
+            name = stage.name
+            while name not in layers and "." in name:  # a schedule adds suffixes such as ".local"
+                name = name.rpartition(".")[0]
+            layer = layers.get(name, (stage.name, ""))
             seconds[layer] = seconds.get(layer, 0) + (stage.seconds or 0)
         return seconds
 
@@ -86,5 +89,5 @@ def own_stages(outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         is_shared = tensor.op.num_outputs > 1 or any(tensor is each for each in stages.values())
         is_given = isinstance(tensor.op, PlaceholderOp)
         stages[name] = ops.identity(tensor) if is_shared or is_given else tensor
-        stages[name].op.name = name
+        stages[name].op.name = str(name)
     return stages

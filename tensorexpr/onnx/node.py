@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,6 +47,8 @@ class Node:
     attributes: dict[str, Any]
     """With the schema's defaults. Text is str, a tensor an array, and a graph a `Subgraph`."""
     folder: Folder
+    producers: Mapping[Tensor, Node]
+    """The node that made each tensor so far."""
 
     @property
     def op_type(self) -> str:
@@ -59,9 +61,6 @@ class Node:
 
     def get(self, attribute: str, default: Any = None) -> Any:
         return self.attributes.get(attribute, default)
-
-    def with_inputs(self, inputs: Sequence[Value]) -> Node:
-        return replace(self, inputs=inputs)
 
     def wants(self, output: int) -> bool:
         return output < len(self.outputs) and bool(self.outputs[output])
@@ -85,6 +84,11 @@ class Node:
 
     def tensors(self) -> list[Tensor]:
         return [self.tensor(position) for position in range(len(self.inputs))]
+
+    def producer(self, key: Key, op_type: str) -> Node | None:
+        """The node that made an input, if it has that operator."""
+        found = self.producers.get(self.tensor(key))
+        return found if found and found.op_type == op_type else None
 
     def type(self, key: Key) -> str:
         """An input's element type: a dtype, or a name of ml_dtypes such as "int4"."""
@@ -129,9 +133,15 @@ class Node:
         return [int(each) for each in self.array(key).flat]
 
     def number(self, key: Key) -> Any:
-        if (array := self.array(key)).size != 1:
-            raise ModelError(f"{self._title(key)} has {array.size} elements. Give it one.")
+        array = self.array(key)
+        self._check_single(key, array.size)
         return array.item()
+
+    def size(self, key: Key) -> Any:
+        """As `number`, for an integer that may also be an expression of symbolic sizes."""
+        extents = self.extents(key)
+        self._check_single(key, len(extents))
+        return extents[0]
 
     def extents(self, key: Key) -> list[Any]:
         """As `integers`, where each may also be an expression of symbolic sizes."""
@@ -157,6 +167,10 @@ class Node:
     def shape(self, key: Key) -> tuple[int, ...]:
         return tuple(self.extent(key, axis) for axis in range(self.tensor(key).ndim))
 
+    def _check_single(self, key: Key, count: int) -> None:
+        if count != 1:
+            raise ModelError(f"{self._title(key)} has {count} elements. Give it one.")
+
     def _typed(self, key: Key) -> Tensor | Coded:
         if not isinstance(value := self.value(key), Tensor | Coded):
             cause = "missing" if value is None else "a sequence, not a tensor"
@@ -164,8 +178,8 @@ class Node:
         return value
 
     def _title(self, key: Key) -> str:
-        formals = self.schema.inputs
-        return f"its input {formals[key].name if key in range(len(formals)) else key}"  # type: ignore[index]
+        names: dict[Key, str] = {at: formal.name for at, formal in enumerate(self.schema.inputs)}
+        return f"its input {names.get(key, key)}"
 
     def _unknown(self, key: Key) -> ModelError:
         need = f"{self._title(key)} must be known when the model is built, but depends on"

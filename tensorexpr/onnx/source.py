@@ -153,4 +153,11 @@ def _checked(proto: onnx.ModelProto, title: str) -> onnx.ModelProto:
                 f"{title} declares no {part}, so it is not a whole ONNX model. "
                 "Download or export it again."
             )
+    newest = onnx.defs.onnx_opset_version()
+    for each in proto.opset_import:
+        if each.domain in ("", "ai.onnx") and each.version > newest:
+            raise ModelError(
+                f"{title} has opset {each.version}, but onnx {onnx.__version__} knows only those "
+                f"up to {newest}. Upgrade onnx, or export the model with an older opset."
+            )
     return proto

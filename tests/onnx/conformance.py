@@ -8,6 +8,7 @@ import functools
 import hashlib
 import json
 import multiprocessing
+import os
 import pickle
 import re
 import sys
@@ -15,7 +16,6 @@ import traceback
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +55,7 @@ def cases():
                 (c.name, c.model, c.data_sets, c.rtol, c.atol) for c in collect_testcases(None)
             ]
         FOLDER.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{multiprocessing.current_process().pid}")
+        draft = path.with_suffix(f".{os.getpid()}")
         draft.write_bytes(pickle.dumps(found))
         draft.replace(path)
     return {fields[0]: Case(*fields) for fields in pickle.loads(path.read_bytes())}
@@ -163,7 +163,7 @@ def main():
     ]
     journal = journal_path(not args.evaluate)
     journal.touch()
-    results = dict(map(json.loads, Path(journal).read_text().splitlines()))
+    results = dict(map(json.loads, journal.read_text().splitlines()))
     pending = [name for name in names if name not in results]
     with journal.open("a") as file:
         running = outcomes(pending, not args.evaluate, args.jobs)

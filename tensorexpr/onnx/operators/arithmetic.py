@@ -38,7 +38,6 @@ _BINARY: dict[str, Callable[[Any, Any], Tensor]] = {
     "LessOrEqual": ops.less_equal,
     "Mul": ops.multiply,
     "Or": ops.logical_or,
-    "Sub": ops.subtract,
     "Xor": ops.not_equal,
 }
 _VARIADIC = {"Max": ops.maximum, "Min": ops.minimum, "Sum": ops.add}
@@ -58,6 +57,23 @@ def _unary(node: Node) -> Tensor:
 def _binary(node: Node) -> Tensor:
     result = _BINARY[node.op_type](*node.operands())
     return result if result.dtype == dtypes.BOOL else _as_type(result, node.type(0))
+
+
+@converts("Sub", since=7)
+def _subtract(node: Node) -> Tensor:
+    if axes := _log_softmax_axes(node):
+        return ops.log_softmax(node.tensor(0), axes)
+    return _as_type(ops.subtract(*node.operands()), node.type(0))
+
+
+def _log_softmax_axes(node: Node) -> list[int] | None:
+    """If it is x - log(sum(exp(x))), which step by step overflows, and loses results near 0."""
+    logarithm = node.producer(1, "Log")
+    total = logarithm and logarithm.producer(0, "ReduceSum")
+    if not (total and total["keepdims"] and total.has("axes")):
+        return None
+    powers = total.producer(0, "Exp")
+    return total.integers("axes") if powers and powers.tensor(0) is node.tensor(0) else None
 
 
 @converts(*_VARIADIC)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ... import ops
@@ -23,8 +24,11 @@ from ..stepping import Step
 from ..values import Value, type_name
 from .shapes import has_shape, picked, stacked
 
-_Body = Callable[[Sequence[Value], Sequence[Value]], list[Value]]
-"""From the states and one row of each sequence, to the next states and what is emitted."""
+_Body = Callable[[Sequence[Value], Sequence[Value]], list[Value] | None]
+"""From the states and one row of each sequence, to the next states and what is emitted.
+
+None if the step ends the loop.
+"""
 
 
 @converts("If")
@@ -54,30 +58,28 @@ def _loop(node: Node) -> tuple[Value, ...]:
     graph: Subgraph = node["body"]
     initial, true = node.inputs[2:], ops.full((), "bool", True)
     _check_outputs(graph, 1 + len(initial))
-    count = maximum(node.extents("M")[0], 0) if node.has("M") else None
+    count = maximum(node.size("M"), 0) if node.has("M") else None
     goes_on = not node.has("cond") or bool(node.number("cond"))
 
-    def condition(value: Value) -> Node:
+    def says_to_go_on(condition: Value) -> bool:
         """Without the input `cond`, the body's condition is ignored."""
-        return node.with_inputs([None, value if node.has("cond") else true])
+        return not node.has("cond") or bool(replace(node, inputs=[None, condition]).number("cond"))
 
-    def endless_body(states: Sequence[Value], items: Sequence[Value]) -> list[Value]:
+    def counted_body(states: Sequence[Value], items: Sequence[Value]) -> list[Value] | None:
         more, *results = graph.convert([*items, true, *states])
-        if not condition(more).number("cond"):
-            raise DataDependenceError("its body ends the loop")
-        return results
+        return results if says_to_go_on(more) else None
 
     if goes_on and count is not None:
         count = node.folder.simplified(count)
         trips = stage([count], lambda i: cast(i, "int64"), "T_trip", "")
-        if (results := _as_recurrence(endless_body, count, initial, [trips])) is not None:
+        if (results := _as_recurrence(counted_body, count, initial, [trips])) is not None:
             return tuple(results)
     states, emitted = list(initial), []
     for trip in itertools.count() if count is None else range(_fixed(count)):
         if not goes_on:
             break
         more, *results = graph.convert([ops.full((), "int64", trip), true, *states])
-        states, goes_on = results[: len(states)], condition(more).number("cond")
+        states, goes_on = results[: len(states)], says_to_go_on(more)
         emitted.append(results[len(states) :])
     return (*states, *_gathered(emitted, graph, 1 + len(states)))
 
@@ -124,6 +126,8 @@ def _as_recurrence(
     try:
         values = body(states, items)
     except DataDependenceError:
+        values = None
+    if values is None:
         return None
     results = [each for each in values if isinstance(each, Tensor)]
     step = Step(states, items, results[: len(states)], results[len(states) :])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ... import ops
 from ...ir import dtypes
 from ...ops.shapes import check_tensor, one_axis, product
@@ -19,8 +21,7 @@ def _matmul(node: Node) -> Tensor:
 @converts("Gemm", since=7)
 def _gemm(node: Node) -> Tensor:
     a, b, c = node.tensor(0), node.tensor(1), node.optional(2)
-    for matrix in (a, b):
-        check_tensor("Gemm", matrix, rank=2)
+    check_tensor("Gemm", b, rank=2)
     working = dtypes.working_type(a.dtype)
 
     def scaled(tensor: Tensor, factor: float) -> Tensor:
@@ -41,9 +42,11 @@ def _einsum(node: Node) -> Tensor:
 
 
 @converts("Softmax", "LogSoftmax")
-def _softmax(node: Node) -> Tensor:
+def _softmax(node: Node) -> Any:
     function = ops.softmax if node.op_type == "Softmax" else ops.log_softmax
     data = node.tensor(0)
+    if node.op_type == "Softmax" and data.dtype == "float16" and node.opset >= 13:
+        return NotImplemented  # ONNX's definition rounds at each step, which shows in float16
     axis = one_axis(node.op_type, node["axis"], data.ndim)
     if node.opset >= 13:
         return function(data, axis)

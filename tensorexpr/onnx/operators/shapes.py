@@ -47,20 +47,19 @@ def _constant_of_shape(node: Node) -> Value:
 @converts("Range")
 def _range(node: Node) -> Tensor:
     dtype = node.type(0)
-    step = node.number("delta")
+    if not (step := node.number("delta")):
+        raise ModelError("its delta is 0, so it has no end. Use another delta.")
     if dtypes.is_float(dtype):
         start, limit = node.number("start"), node.number("limit")
-        steps = np.ceil(np.divide(limit - start, step)) if step else np.nan
+        steps = np.ceil((limit - start) / step)
         if not np.isfinite(steps):
             raise ModelError(f"a range from {start} to {limit} by {step} has no end. Give it one.")
         count, working = max(int(steps), 0), dtypes.working_type(dtype)
         return stage([count], lambda i: cast(start + cast(i, working) * step, dtype), "T_range", "")
-    starts, limits = node.extents("start"), node.extents("limit")
-    if not step or len(starts) != 1 or len(limits) != 1:
-        raise ModelError("it needs one start, one limit and a delta other than 0. Give it those.")
-    span = limits[0] - starts[0] if step > 0 else starts[0] - limits[0]
+    start, limit = node.size("start"), node.size("limit")
+    span = limit - start if step > 0 else start - limit
     extent = node.folder.simplified(maximum((span + (abs(step) - 1)) // abs(step), 0))
-    return stage([extent], lambda i: cast(starts[0] + i * step, dtype), "T_range", "")
+    return stage([extent], lambda i: cast(start + i * step, dtype), "T_range", "")
 
 
 @converts("Shape")
@@ -196,8 +195,9 @@ def _python_slice(extent: Expr, start: Any, end: Any, step: int) -> slice:
     most = dtypes.integer_range("int32")[1] if known(extent) is None else known(extent)
     assert most is not None
     if isinstance(start, int):
-        # Backward from before the first element, ONNX takes that element and Python none.
-        start = 0 if start < -most else min(start, most)
+        start = max(-most, min(start, most))
+        if step < 0 and start < -1:  # from before the first element, Python would take none
+            start = maximum(extent + start, 0)
     if isinstance(end, int):
         is_open = end >= most if step > 0 else end < -most
         end = None if is_open else max(-most - 1, min(end, most))
