@@ -18,7 +18,7 @@ from ..ir.expr import Expr, cast, lift, maximum, minimum
 from ..ops import contractions, reductions
 from ..ops.elementwise import apply
 from ..ops.indexing import gathers
-from ..ops.layers import windows
+from ..ops.layers import convolution
 from ..ops.precision import fill, result_type, rounded
 from ..ops.shapes import as_list, check_tensor
 from ..tensor.tensor import Tensor
@@ -156,7 +156,8 @@ def conv2d(
     groups: int = 1,
 ) -> Tensor:
     geometry = strides, padding, dilation, data_layout, kernel_layout, groups
-    return windows.conv2d_in(result_type("conv2d", out_dtype, input), input, filter, *geometry)
+    check_tensor("conv2d", input, rank=4)
+    return convolution.conv_in(result_type("conv2d", out_dtype, input), input, filter, *geometry)
 
 
 def _conv2d_by_layout(
@@ -184,7 +185,7 @@ def pool2d(
 ) -> Tensor:
     geometry = kernel, stride, dilation, padding
     options = pool_type, ceil_mode, layout, count_include_pad
-    return windows.pool(data, *geometry, *options, starts_inside=False)
+    return ops.pool2d(data, *geometry, *options, keeps_outside=True)
 
 
 _UNARY = {
