@@ -26,6 +26,7 @@ from .bitwise import (
 )
 from .borders import extend, pad
 from .contractions import dense, einsum, matmul, reflected_matmul
+from .determinants import det
 from .elementwise import (
     abs,
     acos,
@@ -92,8 +93,10 @@ from .elementwise import (
     trunc,
     where,
 )
+from .fourier import dft, stft
 from .indexing import *  # noqa: F403
 from .layers import *  # noqa: F403
+from .minifloats import decode_float, encode_float
 from .reductions import all, any, argmax, argmin, logsumexp, max, mean, min, prod, sum
 from .transforms import (
     broadcast_to,
@@ -136,10 +139,14 @@ __all__ = [
     "cosh",
     "cumprod",
     "cumsum",
+    "decode_float",
     "dense",
+    "det",
+    "dft",
     "divide",
     "einsum",
     "elu",
+    "encode_float",
     "equal",
     "erf",
     "exp",
@@ -208,6 +215,7 @@ __all__ = [
     "softplus",
     "sqrt",
     "squeeze",
+    "stft",
     "subtract",
     "sum",
     "tan",

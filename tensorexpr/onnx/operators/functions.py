@@ -11,6 +11,7 @@ from ...ir.errors import ModelError
 from ...tensor.tensor import Tensor
 from ..node import Node
 from ..registry import converts
+from .casts import numbers_of
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     "Acos": ops.acos,
@@ -68,12 +69,12 @@ def _remainder(node: Node) -> Tensor:
 
 @converts("IsNaN")
 def _is_nan(node: Node) -> Tensor:
-    return ops.isnan(node.tensor(0))
+    return ops.isnan(numbers_of(node, 0))
 
 
 @converts("IsInf")
 def _is_infinite(node: Node) -> Tensor:
-    x = node.tensor(0)
+    x = numbers_of(node, 0)
     if node["detect_positive"] and node["detect_negative"]:
         return ops.isinf(x)
     if node["detect_positive"] or node["detect_negative"]:

@@ -117,12 +117,14 @@ def _pad(node: Node) -> Tensor:
         zeros = [0] * data.ndim
         return [replaced(zeros, axes, half) for half in (parts[: len(axes)], parts[len(axes) :])]
 
-    first, last = sides(-1)
-    if any(known(width) != 0 for width in (*first, *last)):
-        ends = [maximum(n - width, 0) for n, width in zip(data.shape, last, strict=True)]
-        data = ops.strided_slice(data, first, ends)
-    before, after = sides(1)
+    (first, last), (before, after) = sides(-1), sides(1)
     value = scalar_input(node, "constant_value" if node.opset >= 11 else "value", 0)
+    kept = [n - a - b for n, a, b in zip(data.shape, first, last, strict=True)]
+    if node["mode"] == "constant" and any((known(n) or 0) < 0 for n in kept):
+        shape = [n + a + b for n, a, b in zip(kept, before, after, strict=True)]
+        return ops.full(shape, data.dtype, value)
+    if any(known(width) != 0 for width in (*first, *last)):
+        data = ops.strided_slice(data, first, [a + n for a, n in zip(first, kept, strict=True)])
     return ops.pad(data, before, after, value, mode=node["mode"])
 
 

@@ -1,4 +1,4 @@
-"""Reductions, running totals and the positions of extremes."""
+"""Reductions, running totals, determinants, and the positions of extremes."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ...tensor import reduction
 from ...tensor.tensor import Tensor
 from ..node import Node
 from ..registry import converts
+from .indexing import extent_input
 
 
 def _squares(x: Tensor, axes: list[int] | None, keep: bool) -> Tensor:
@@ -66,6 +67,17 @@ def _hardmax(node: Node) -> Tensor:
     )
     marks = ops.one_hot(ops.argmax(rows, axis), rows.shape[axis], axis=axis, dtype=data.dtype)
     return ops.reshape(marks, data.shape) if is_merged else marks
+
+
+@converts("TopK")
+def _top(node: Node) -> tuple[Tensor, Tensor]:
+    count = extent_input(node, "K" if node.opset >= 10 else "k")
+    return ops.topk(node.tensor(0), count, node["axis"], bool(node.get("largest", 1)))
+
+
+@converts("Det")
+def _determinant(node: Node) -> Tensor:
+    return ops.det(node.tensor(0))
 
 
 @converts("CumSum", "CumProd")

@@ -4,9 +4,11 @@ from .gathers import gather_nd, reverse_sequence, take, take_along_axis
 from .patterns import arange, eye, one_hot, tril, triu
 from .pieces import depth_to_space, space_to_depth, split, stack, strided_slice, tile
 from .scatters import bincount, scatter, scatter_add, scatter_nd, update_slice
+from .sorting import argsort, sort, topk
 
 __all__ = [
     "arange",
+    "argsort",
     "bincount",
     "depth_to_space",
     "eye",
@@ -16,6 +18,7 @@ __all__ = [
     "scatter",
     "scatter_add",
     "scatter_nd",
+    "sort",
     "space_to_depth",
     "split",
     "stack",
@@ -23,6 +26,7 @@ __all__ = [
     "take",
     "take_along_axis",
     "tile",
+    "topk",
     "tril",
     "triu",
     "update_slice",
