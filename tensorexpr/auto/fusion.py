@@ -310,7 +310,7 @@ class Grouper:
     def _can_join(self, producer: StageNode) -> bool:
         if producer.is_pinned or not producer.is_pure or producer.scan is not self._node.host:
             return False
-        if producer.stage.origin_op in self._base:
+        if producer.stage.origin_op in self._base or producer.is_weight:
             return False
         if producer.waits and (producer.waits.has_cells or not producer.waits.free):
             return False

@@ -23,6 +23,7 @@ from ..ir.node import postorder
 from ..schedule.placement import Placement
 from ..schedule.schedule import Schedule, inferred_ranges
 from ..schedule.stage import AttachType, Stage
+from ..schedule.weights import can_be_carried, constant_bytes, size_of
 from ..tensor.compute import ComputeOp
 from ..tensor.extents import known
 from ..tensor.reduction import Scatter
@@ -43,6 +44,7 @@ _MOST_READS = 128
 _MOST_TESTING_STAGES = 6
 """In one body. A value that is both tested and guarded by the test is computed once for each."""
 _MANY_STENCILS = 8
+_MOST_GROWTH, _SMALL_WEIGHT_BYTES = 1.5, 1 << 15
 _SCALAR_COST = 4
 """Of an operation on one element, over that of its lane in a vector."""
 
@@ -56,7 +58,8 @@ class Graph:
 
     def __init__(self, schedule: Schedule, sizes: Mapping[Expr, int], choices: Choices) -> None:
         self.schedule, self._sizes = schedule, sizes
-        self._stages = dict(schedule.stage_map)
+        self._stages = {stage.origin_op: stage for stage in schedule.stages}
+        self._weights = _weights(schedule)
         self._fixed = IndexReader((), sizes)
         self.nodes: dict[Stage, StageNode] = {}
         self._shapes: dict[Tensor, tuple[int, ...]] = {}
@@ -75,8 +78,10 @@ class Graph:
             node.scan = place.stage if (place := places[stage]) else None
             if found := waits.get(stage.op):
                 node.waits, node.whole = found, frozenset(range(node.rank)) - found.free
+            node.is_weight = stage in self._weights
             if is_vast or (
                 _can_inline(node, uses[stage])
+                and all(reader.is_weight >= node.is_weight for reader, _ in uses[stage])
                 and choices.flag(number, "inline", _is_cheap(node, list(uses[stage])))
             ):
                 self.inlined.append(stage)
@@ -108,6 +113,9 @@ class Graph:
 
     def producer(self, access: IndexedRead) -> StageNode | None:
         return self.nodes.get(self._stages[access.tensor.op])
+
+    def is_weight(self, tensor: Tensor) -> bool:
+        return self._stages.get(tensor.op) in self._weights
 
     def shape(self, tensor: Tensor) -> tuple[int, ...]:
         if tensor not in self._shapes:
@@ -173,8 +181,16 @@ class Graph:
         for operand in layout.lhs, layout.rhs:
             producer = self.nodes.get(self.schedule[operand.access.tensor])
             if producer and list(producer.readers) == [node] and _can_inline(producer, Counter()):
-                if not any(map(self.producer, producer.accesses)):
+                if not (producer.is_weight or any(map(self.producer, producer.accesses))):
                     self.inlined.append(self.nodes.pop(producer.stage).stage)
+
+    def inline_copy(self, node: StageNode, tensor: Tensor) -> None:
+        """Inlines a padded copy or the like, which only `node` reads, and whose rows are dense."""
+        producer = self.nodes.get(self.schedule[tensor])
+        if producer and list(producer.readers) == [node] and _can_inline(producer, Counter()):
+            is_dense = all(each.stride(producer.rank - 1) <= 1 for each in producer.accesses)
+            if is_dense and producer.cost <= _STORING_COST:
+                self.inlined.append(self.nodes.pop(producer.stage).stage)
 
     def _reader(self, op: ComputeOp) -> IndexReader:
         return IndexReader([axis.var for axis in (*op.axis, *op.reduce_axis)], self._sizes)
@@ -229,6 +245,16 @@ class Graph:
         if isinstance(reduction, Scatter):
             _as_gather(node, list(map(read, reduction.targets)))
         return node
+
+
+def _weights(schedule: Schedule) -> set[Stage]:
+    """What is best made at build time: all that can be, unless it unpacks its constants."""
+    return {
+        stage
+        for stage, made_from in constant_bytes(schedule).items()
+        if can_be_carried(stage, made_from)
+        and size_of(stage.op.output(0)) <= max(_MOST_GROWTH * made_from, _SMALL_WEIGHT_BYTES)
+    }
 
 
 def _as_gather(node: StageNode, targets: Sequence[Index]) -> None:

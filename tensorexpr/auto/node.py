@@ -70,6 +70,8 @@ class StageNode:
     """The recurrence in each of whose steps it runs."""
     is_pinned: bool = False
     """Whether it must keep its buffer and its place."""
+    is_weight: bool = False
+    """Whether it runs at build time."""
     is_fused: bool = False
     """Whether it has been placed in the tiles of another."""
     packed: Packed | None = None

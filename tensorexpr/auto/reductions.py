@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ..ir.expr import Const
@@ -99,11 +100,12 @@ class ReductionScheduler:
         nest, op = self._lay_out(), compute_op(sums)
         axes = dict(zip(order, op.axis, strict=True))
         row = [axes[block.row]] if block.row is not None and block.rows > 1 else []
-        terms, single = op.reduce_axis, [axes[at] for at in order if block.extent(at) == 1]
+        terms = [op.reduce_axis[at] for at in self._term_order]
+        single = [axes[at] for at in order if block.extent(at) == 1]
         column = sums.fuse(*op.axis[-2:]) if block.channels > 1 else axes[block.column]
         *stretch, lanes = fill_lanes(sums, column, block)
         has_panel = row and block.style is Style.CONTRACTION and not node.ragged
-        extents = node.reduce_extents
+        extents = [node.reduce_extents[at] for at in self._term_order]
         depth = self._panel_depth(extents[0], node.itemsize) if has_panel else 0
         if 0 < depth < extents[0]:
             extents = [depth, *extents[1:]]
@@ -125,6 +127,25 @@ class ReductionScheduler:
         if block.style is Style.CONTRACTION and not panels:
             self._prefetch_operands(sums, terms)
         return nest
+
+    @cached_property
+    def _term_order(self) -> list[int]:
+        """Of the reduce axes. Weights can be packed in any, so there it follows the other operand."""
+        node, order = self.node, list(range(len(self.node.ranges)))
+        others = [each for each in node.terms if not self.graph.is_weight(each.tensor)]
+        if (
+            len(others) == len(node.terms)
+            or node.ragged
+            or not node.is_orderless
+            or self.machine.strict_fp
+        ):
+            return order
+
+        def dimension(term: int) -> int:
+            indices = (each for access in others for each in enumerate(access.indices))
+            return max((at for at, index in indices if index.step(node.rank + term)), default=-1)
+
+        return sorted(order, key=lambda term: (node.reduce_extents[term] > 1, dimension(term)))
 
     def _relaid(self, stage: Stage, order: Sequence[int]) -> Stage:
         """A stage that takes over the computation, with its dimensions in this order."""
@@ -184,7 +205,9 @@ class ReductionScheduler:
             is_reused = rows >= _ROWS_TO_REPAY_PACKING or is_refetched
             pays = is_reused and not (is_narrow or size <= self.machine.caches.l1)
             can_pack = is_local or exist_whole
-            if can_pack and self.choices.flag(node.number, "pack", pays or not is_dense):
+            if self.graph.is_weight(access.tensor) and is_local:
+                found[access.tensor] = access, False
+            elif can_pack and self.choices.flag(node.number, "pack", pays or not is_dense):
                 found[access.tensor] = access, is_local
         return list(found.values())
 
@@ -208,7 +231,16 @@ class ReductionScheduler:
         axes = list(compute_op(copy).axis)
         at = next(at for at, index in enumerate(access.indices) if index.step(block.column or 0))
         lanes = axes.pop(at)
-        is_transposed = at < len(axes)
+        is_transposed, is_weight = at < len(axes), self.graph.is_weight(access.tensor)
+        if is_weight:  # in the order in which the sums go through it
+            order = {self.node.rank + term: place for place, term in enumerate(self._term_order)}
+            indices = [index for dimension, index in enumerate(access.indices) if dimension != at]
+            depths = [
+                max((order.get(loop, -1) for loop in each.loops), default=-1) for each in indices
+            ]
+            axes = [
+                axis for _, axis in sorted(zip(depths, axes, strict=True), key=lambda pair: pair[0])
+            ]
         if place is None:
             panel, lanes = copy.split(lanes, block.columns)
             axes.insert(0, panel)
@@ -217,6 +249,8 @@ class ReductionScheduler:
             packed = schedule.cache_write(tensor, "local")
             copy.compute_inline()
             copy = schedule[packed]
+        if is_weight:
+            return
         *outer, lanes = compute_op(copy).axis
         if place is not None:
             copy.compute_at(*place)

@@ -20,6 +20,7 @@ from .choices import Choices
 from .footprints import Footprints, misjudged
 from .fusion import Alone, Granularity, Group, Grouper, is_worth_threads
 from .graph import Graph
+from .layouts import put_channels_last
 from .loops import Nest, lay_out
 from .machine import Machine
 from .node import Packed, StageNode
@@ -28,19 +29,25 @@ from .prefetches import Prefetches
 from .reductions import ReductionScheduler
 from .scatters import lay_out_scatter, make_private_copies
 from .skewing import Plan, skewed_plan
+from .winograd import winograd_plan
 
 _LONG_REDUCTION = 1024
 
 
 def auto_schedule(
-    outputs: Any, target: str | Target = "native", sizes: Mapping[Any, int] | None = None
+    outputs: Any,
+    target: str | Target = "native",
+    sizes: Mapping[Any, int] | None = None,
+    *,
+    strict_fp: bool = False,
 ) -> Schedule:
     """A fast schedule for a tensor or a list of them, chosen without running anything.
 
     `sizes` estimates symbolic sizes, by variable or by name; the schedule is right for any.
     Every computed tensor that will be an argument of the kernel must be among `outputs`.
+    With `strict_fp` it is for a build with that option, and so does without Winograd's convolution.
     """
-    machine = Machine.of(resolve_target(target), thread_count())
+    machine = Machine.of(resolve_target(target), thread_count(), bool(strict_fp))
     return schedule_with(outputs, machine, sizes, Choices())
 
 
@@ -56,9 +63,10 @@ def schedule_with(
     apart: set[int] = set()
     while True:
         schedule = create_schedule(outputs)
-        scheduler = _Scheduler(
-            schedule, estimates(schedule, sizes), machine, choices, settled or {}
-        )
+        estimated = estimates(schedule, sizes)
+        if not settled:
+            put_channels_last(schedule, machine, choices)
+        scheduler = _Scheduler(schedule, estimated, machine, choices, settled or {})
         if not (wrong := scheduler.run(apart)):
             return schedule
         apart |= wrong
@@ -106,18 +114,24 @@ class _Scheduler:
         for node in list(graph.nodes.values()):
             if node.packed:
                 graph.inline_operands(node, node.packed.layout)
+        own_plans: dict[StageNode, Plan] = {}
+        for node in list(graph.nodes.values()) if not self._machine.strict_fp else ():
+            if convolution := winograd_plan(graph, node, self._machine, self._choices):
+                own_plans[node], node.is_pinned = convolution, True
+                graph.inline_copy(node, convolution.image)
         self._prefetches = Prefetches(graph)
         # All is decided before the first call, since calls replace the operations in the graph.
         free = {node: Alone.of(graph, node, self._machine) for node in graph.nodes.values()}
         plans: list[tuple[StageNode, Group, dict[StageNode, Group]]] = []
-        skewed: list[Plan] = []
         for node in graph.nodes.values():
             if node in free:
                 del free[node]
                 if node.waits and node.waits.carrying is None:
                     continue  # building it says why it has no order
+                if node in own_plans or (node.is_weight and not node.reducer):
+                    continue  # a weight is made once, and its loops would take longer to build
                 if plan := skewed_plan(node, self._machine, self._choices):
-                    skewed.append(plan)
+                    own_plans[node] = plan
                     continue
                 joinable = (
                     {n: f for n, f in free.items() if n.number not in apart} if apart else free
@@ -131,7 +145,7 @@ class _Scheduler:
                 plans.append((node, group, inner))
         for stage in reversed(graph.inlined):
             stage.compute_inline()
-        for plan in skewed:
+        for plan in own_plans.values():
             plan()
         for node, group, inner in plans:
             if node.stage.origin_op not in graph.schedule:

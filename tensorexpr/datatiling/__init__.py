@@ -3,5 +3,6 @@
 from .encodings import Encoding, encoding
 from .layout import Layout, OperandLayout
 from .packing import pack
+from .winograd import winograd
 
-__all__ = ["Encoding", "Layout", "OperandLayout", "encoding", "pack"]
+__all__ = ["Encoding", "Layout", "OperandLayout", "encoding", "pack", "winograd"]

@@ -77,8 +77,8 @@ class Contraction:
         return math.prod(known) if known == sizes else None
 
 
-def recognize(tensor: Tensor) -> Contraction:
-    """Raises `NoContractionError`, with the reason, for anything else."""
+def factors_of(tensor: Tensor) -> list[Read]:
+    """The two reads whose products it sums. Raises `NoContractionError` for anything else."""
     if not isinstance(tensor, Tensor):
         raise ArgumentTypeError(f"{tensor!r} is not a tensor. Pass the result of te.compute.")
     op = tensor.op
@@ -88,7 +88,14 @@ def recognize(tensor: Tensor) -> Contraction:
     if isinstance(reduction, Scatter) or any(t.is_shapeless for t in (tensor, *op.input_tensors)):
         raise _diagnostic(tensor, "it is a scatter, or it or an operand has no shape")
     _check_sum(tensor, op, reduction)
-    reads = _factors(tensor, reduction.source[0])
+    return _factors(tensor, reduction.source[0])
+
+
+def recognize(tensor: Tensor) -> Contraction:
+    """Raises `NoContractionError`, with the reason, for anything else."""
+    reads, op = factors_of(tensor), tensor.op
+    assert isinstance(op, ComputeOp) and op.reduction is not None
+    reduction = op.reduction
     extents: dict[Expr, Expr] = dict(
         zip(
             (axis.var for axis in (*op.axis, *reduction.axis)),

@@ -111,7 +111,7 @@ def _multiplied_type(layout: Layout) -> tuple[str, int]:
     return ("uint8", _SIGN_BIT) if dtypes.is_signed(rows) else ("int8", -_SIGN_BIT)
 
 
-def _stage(name: str, axes: Mapping[str, Size], body: Callable[..., Any]) -> Tensor:
+def stage_over(name: str, axes: Mapping[str, Size], body: Callable[..., Any]) -> Tensor:
     made = [spatial_axis(axis, lift(extent)) for axis, extent in axes.items()]
     return ComputeOp(name, made, [body(*(axis.var for axis in made))]).output(0)
 
@@ -142,7 +142,7 @@ def _pack(operand: OperandLayout) -> Tensor:
                 inside.append(position[role] < operand.extents[role])
         return select(all_of(inside), operand.access.at(position), constant(0, operand.dtype))
 
-    return _stage(f"{operand.access.tensor.name}.pack", _dimensions(operand), body)
+    return stage_over(f"{operand.access.tensor.name}.pack", _dimensions(operand), body)
 
 
 def _converted(
@@ -155,7 +155,7 @@ def _converted(
         value = select(inside, rows(*at), constant(0, rows.dtype))
         return cast(cast(value, "int32") + offset if offset else value, dtype)
 
-    return _stage(f"{rows.name}.{dtype}", _dimensions(layout.rows), body)
+    return stage_over(f"{rows.name}.{dtype}", _dimensions(layout.rows), body)
 
 
 def _sum_stage(
@@ -174,7 +174,7 @@ def _sum_stage(
         position = dict(zip(axes, at, strict=True)) | {k: axis.var for k, axis in over.items()}
         return reduction.sum(term(position), list(over.values()), where=where)
 
-    return _stage(name, axes, body)
+    return stage_over(name, axes, body)
 
 
 def _mmt4d(layout: Layout, rows: Tensor, columns: Tensor, skips_padding: bool) -> Tensor:

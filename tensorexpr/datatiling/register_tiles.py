@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 MOST_ROWS = 14
+_SLOTS_IN_A_CYCLE = 3
 
 
 @lru_cache(maxsize=1024)
@@ -21,22 +22,28 @@ def register_tile(
     `registers` hold `values` for each sum, and one row of an operand. `vectors` fixes the width.
     """
 
-    def one(rows: int, width: int) -> float:
-        # Eight sums hide the latency of two FMA units; loads are not quite free.
-        return max(rows * width, 8) + 0.7 * rows + width if rows and width else 0
-
-    def cycles(tile: tuple[int, int]) -> float:
-        down, along = divmod(height, tile[0]), divmod(across, tile[1])
-        return sum(
-            m * n * one(rows, width) * (1 if (rows, width) == tile else 1.3)
-            for m, rows in ((down[0], tile[0]), (1, down[1]))
-            for n, width in ((along[0], tile[1]), (1, along[1]))
-        )
-
     tiles = [
         (rows, width)
         for width in ((vectors,) if vectors else (1, 2, 3, 4))
         for rows in range(1, min(height, most_rows) + 1)
         if rows == 1 or (rows * values + 1) * width <= registers
     ]
-    return min(tiles, key=cycles)
+    return min(tiles, key=lambda tile: _issue_slots(height, across, tile))
+
+
+def tile_cycles(height: int, across: int, rows: int, vectors: int) -> float:
+    """For one term of `height` rows of `across` vectors, in tiles of `rows` by `vectors`."""
+    return _issue_slots(height, across, (rows, vectors)) / _SLOTS_IN_A_CYCLE
+
+
+def _issue_slots(height: int, across: int, tile: tuple[int, int]) -> float:
+    def one(rows: int, width: int) -> float:
+        # Eight sums hide the latency of two FMA units; loads are not quite free.
+        return max(rows * width, 8) + 0.7 * rows + width if rows and width else 0
+
+    down, along = divmod(height, tile[0]), divmod(across, tile[1])
+    return sum(
+        m * n * one(rows, width) * (1 if (rows, width) == tile else 1.3)
+        for m, rows in ((down[0], tile[0]), (1, down[1]))
+        for n, width in ((along[0], tile[1]), (1, along[1]))
+    )

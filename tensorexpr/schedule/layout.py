@@ -96,7 +96,7 @@ def _move(stage: Stage, moved: Operation, readers: Sequence[Stage], layout: Layo
 
 def _readers(stage: Stage) -> list[Stage]:
     schedule, tensors = stage.schedule, set(stage.origin_op.outputs)
-    readers = [each for each in schedule.stages if stage in schedule.producers(each)]
+    readers = [each for each in schedule.stages if not tensors.isdisjoint(each.op.input_tensors)]
     hosts = [each for each in schedule.stages if not tensors.isdisjoint(each.op.state_placeholder)]
     opaque = [u for u in (stage, *readers) if not isinstance(u.op, ComputeOp | PlaceholderOp)]
     is_scatter = isinstance(getattr(stage.op, "reduction", None), Scatter)

@@ -35,6 +35,7 @@ class Schedule(Displayable):
     # These need targets and bound inference, which lie above schedules, so `te` supplies them.
     pack: Callable[..., list[Tensor]]
     tile_stack: Callable[..., Any]
+    winograd: Callable[..., Any]
 
     def __init__(self, outputs: Sequence[Operation]) -> None:
         ops = upstream(outputs)

@@ -1,6 +1,6 @@
 """TVM's tensor-expression vocabulary. This module only gathers names."""
 
-from ..datatiling import pack
+from ..datatiling import pack, winograd
 from ..schedule.layout import AXIS_SEPARATOR
 from ..schedule.schedule import Schedule, create_schedule
 from ..schedule.stage import Stage
@@ -85,6 +85,7 @@ from ..tensor.tensor import Operation, Tensor, TensorSlice
 from ..tilegraph import tile_stack
 from . import schedule
 
+Schedule.winograd = winograd
 Schedule.pack = pack
 Schedule.tile_stack = tile_stack
 
