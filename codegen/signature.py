@@ -67,6 +67,16 @@ class Signature:
         """The parameters that are not outputs, scalars included."""
         return tuple(param for param in self.params if param not in self.outputs)
 
+    def later_inputs(self, given: int, named: Mapping[str, Any]) -> tuple[Any, ...]:
+        """The values of `named` in order, which must be all the inputs after the first `given`."""
+        names = [name_of(param) for param in self.inputs[given:]]
+        if sorted(names) != sorted(named):
+            raise ArgumentError(
+                f"{self.title} is given {', '.join(named)} by name, but the inputs that are left "
+                f"are {', '.join(names) or 'none'}. Pass each once, in order if two share a name."
+            )
+        return tuple(named[name] for name in names)
+
     def bind(
         self, params: Sequence[Param], values: Sequence[Any], defaults: Bindings | None = None
     ) -> Bindings:

@@ -21,6 +21,7 @@ from .codegen.target import Target, resolve_target
 from .codegen.toolchain import cache
 from .codegen.toolchain.options import Libraries, Options, resolve_libraries
 from .codegen.weights import offsets
+from .ir.arrays import numpy_type
 from .ir.displayable import Displayable
 from .ir.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
 from .ir.limits import room_for_deep_nests
@@ -199,7 +200,7 @@ class _Job:
         block[...] = 0
         arrays = {}
         for tensor, start in zip(parted.tensors, starts, strict=False):
-            arrays[tensor] = np.ndarray(constant_shape(tensor), tensor.dtype, block, start)
+            arrays[tensor] = np.ndarray(constant_shape(tensor), numpy_type(tensor.dtype), block, start)
             if isinstance(tensor.op, ConstantOp):
                 arrays[tensor][...] = tensor.op.value
         options = Options(resolve_target("native"), self.options.strict_fp, optimize=1)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...ir import dtypes
 from ...ir.errors import ArgumentError, Error, LimitError, OutOfMemoryError, OutOfRangeError
 from ...ir.exact import evaluate
 from ...ir.memory import Buffer
@@ -100,12 +101,15 @@ class Entry:
         return _ERRORS[failure.kind](f"{self._title}: {message}")
 
 
-class _RoundedToHalf(ctypes.c_float):
-    """A float16 that is passed as a float. Rounding to a float first would round twice."""
+def _rounded_to(dtype: str) -> Any:
+    """A narrow float that is passed as a float. Rounding to a float first would round twice."""
 
-    @classmethod
-    def from_param(cls, value: Any) -> Any:
-        return ctypes.c_float(float(np.float16(value)))
+    class Rounded(ctypes.c_float):
+        @classmethod
+        def from_param(cls, value: Any) -> Any:
+            return ctypes.c_float(dtypes.convert(value, dtype))
+
+    return Rounded
 
 
 class _Half(ctypes.c_float):
@@ -120,6 +124,6 @@ def _ctype(param: Param, declared: str) -> Any:
     if isinstance(param, Buffer):
         return ctypes.c_void_p
     dtype = param.var.dtype
-    if dtype == "float16":
-        return _Half if declared == "_Float16" else _RoundedToHalf
+    if dtypes.is_stored_as_bits(dtype):
+        return _Half if declared == "_Float16" else _rounded_to(dtype)
     return np.ctypeslib.as_ctypes_type("int64" if dtype == "index" else dtype)

@@ -193,10 +193,14 @@ class Kernel(Displayable):
         if all(v is a or (type(v), type(a)) == _ARRAYS for v, a in pairs):
             self._plans[tuple(layouts)] = plan  # with the marks that have just been checked
 
-    def apply(self, *inputs: Any) -> Any:
-        """Allocates the outputs and returns them: one by itself, several as a tuple."""
+    def apply(self, /, *inputs: Any, **named: Any) -> Any:
+        """Allocates the outputs and returns them: one by itself, several as a tuple.
+
+        The inputs are given in order, or by their names.
+        """
         signature = self.signature
         params = signature.inputs
+        inputs += signature.later_inputs(len(inputs), named) if named else ()
         given = arguments.convert(signature, params, inputs)
         arguments.check_dtypes(signature, params, given)
         bindings = signature.bind(params, given, marked_sizes(params, inputs))
