@@ -34,7 +34,7 @@ from .profiling.kernel import ProfiledKernel
 from .profiling.program import ProfiledProgram
 from .progress import Progress
 from .schedule.frozen.schedule import FrozenSchedule, listed_arguments
-from .schedule.schedule import Schedule
+from .schedule.schedule import Schedule, rounding_as_declared
 from .schedule.weights import Weights, constant_shape, size_of
 from .tensor.constant import ConstantOp
 
@@ -170,12 +170,14 @@ def build(
     else:
         name = "kernel" if name is None else str(name)
         parted = Weights(schedule, _check(schedule, args))
+    if strict_fp and (strict := rounding_as_declared(parted.whole)) is not parted.whole:
+        parted, lowered = Weights(strict, parted.given), None
     with Progress(f"building {title_of(name)}") as progress:
         job = _Job(name, options, checked, scalarize, profile, progress)
         try:
             weights = job.weights(parted)
         except OutOfRangeError:  # perhaps in an element that no call reads, and so none computes
-            parted, lowered = parted.without_preparations(), None
+            parted, lowered = Weights(parted.whole, parted.given, precomputes=False), None
             weights = job.weights(parted)
         return job.kernel(parted, weights, lowered)
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from ..ir.displayable import Displayable, SourceText, as_text
 from ..ir.errors import ArgumentError, ArgumentTypeError, LimitError, ScheduleError
+from ..ir.expr import FALSE
 from ..ir.limits import MAX_STAGES
 from ..ir.node import postorder
 from ..tensor.axis import IterVar
-from ..tensor.compute import PlaceholderOp
+from ..tensor.compute import ComputeOp, PlaceholderOp
 from ..tensor.scan import ScanOp
 from ..tensor.shapeless import InferredRanges, shapeless_error
 from ..tensor.tensor import Operation, Tensor
@@ -244,6 +245,19 @@ def drop_unread(schedule: Schedule, kept: Sequence[Operation] = ()) -> None:
     for known in schedule.stage_map, schedule._rewritten:
         for op in [op for op, stage in known.items() if stage not in live]:
             del known[op]
+
+
+def rounding_as_declared(schedule: Schedule) -> Schedule:
+    """`schedule`, or a copy in which no rewrite that rounds differently is ever used."""
+    if not any(stage.allows_rounding for stage in schedule.stages):
+        return schedule
+    result = schedule.copy()
+    for stage in result.stages:
+        if stage.allows_rounding and isinstance(stage.op, ComputeOp):
+            result.rewrite(stage, stage.op.with_body([FALSE]), keep_loops=True)
+            stage.compute_inline()
+    drop_unread(result)
+    return result
 
 
 def _detached(stage: Stage) -> Stage:

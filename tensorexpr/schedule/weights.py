@@ -72,14 +72,17 @@ class Preparation(NamedTuple):
 
 
 class Weights:
-    """`schedule` and `args` are those of a call, with `tensors` as its last inputs."""
+    """`schedule` and `args` are those of a call, with `tensors` as its last inputs.
+
+    `whole` and `given` are those that were parted.
+    """
 
     def __init__(self, schedule: Schedule, args: Sequence[Any], precomputes: bool = True) -> None:
-        self.schedule, self.args = schedule, args
+        self.schedule, self.args = self.whole, self.given = schedule, args
         self.tensors: list[Tensor] = []
         if not (made_from := constant_bytes(schedule)):
             return
-        self._whole, self.schedule = schedule.copy(), schedule.copy()
+        self.whole, self.schedule = schedule.copy(), schedule.copy()
         listed = {schedule[arg] for arg in args if isinstance(arg, Tensor) and arg in schedule}
         for stage in listed:
             if isinstance(stage.op, ConstantOp):
@@ -98,16 +101,12 @@ class Weights:
         self.tensors = [stage.origin_op.output(0) for stage in carried]
         self.args = [*args, *self.tensors]
 
-    def without_preparations(self) -> Weights:
-        """The same program, with every stage left to the call."""
-        return Weights(self._whole, self.args[: -len(self.tensors)], precomputes=False)
-
     def preparations(self) -> Iterator[Preparation]:
         """As few as the limit on a kernel's arguments allows."""
         constants: dict[Tensor, Any] = {}
         results: list[Tensor] = []
         for tensor in (each for each in self.tensors if not isinstance(each.op, ConstantOp)):
-            behind = postorder([self._whole[tensor]], operands=self._whole.producers)
+            behind = postorder([self.whole[tensor]], operands=self.whole.producers)
             needed = {s.op.output(0): s.op.value for s in behind if isinstance(s.op, ConstantOp)}
             if results and len(constants | needed) + len(results) >= _MOST_ARGUMENTS:
                 yield self._preparation(constants, results)
@@ -118,7 +117,7 @@ class Weights:
             yield self._preparation(constants, results)
 
     def _preparation(self, constants: dict[Tensor, Any], results: list[Tensor]) -> Preparation:
-        schedule = self._whole.copy()
+        schedule = self.whole.copy()
         schedule.outputs = [tensor.op for tensor in results]
         drop_unread(schedule)
         outputs = {schedule[tensor] for tensor in results}
