@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from ..ir.arith.polynomial import Monomial, terms
 from ..ir.dtypes import INDEX
 from ..ir.exact import ExactIndices, exact_constant
-from ..ir.expr import Binary, Const, Expr, Read, Select, Var, variables
+from ..ir.expr import Binary, Const, Expr, Read, Select, Var, lift, variables
 from ..tensor.tensor import Tensor
 
 Span: TypeAlias = tuple[float, float]
@@ -87,11 +87,17 @@ class IndexedRead:
     def is_affine(self) -> bool:
         return not any(index.scattered for index in self.indices)
 
+    @cached_property
+    def last(self) -> int:
+        """The dimension along which elements are adjacent: none after it has more than one."""
+        longer = (at for at, extent in enumerate(self.tensor.shape) if extent is not lift(1))
+        return max(longer, default=0)
+
     def stride(self, loop: int) -> float:
         """The elements between one iteration's read and the next's; infinite if rows apart."""
-        if any(index.step(loop) for index in self.indices[:-1]):
+        if any(index.step(loop) for index in self.indices[: self.last]):
             return math.inf
-        return abs(self.indices[-1].step(loop)) if self.indices else 0
+        return abs(self.indices[self.last].step(loop)) if self.indices else 0
 
     def distance(self, loop: int) -> float:
         """As `stride`, but rows of a known length are that far apart."""

@@ -243,7 +243,7 @@ def _sized(
     is_crossing = any(
         index.step(column) and not access.walks_pixels(column, block.lanes)
         for access in node.accesses
-        for index in access.indices[:-1]
+        for index in access.indices[: access.last]
     )
     if block.style is Style.CONTRACTION:
         rows, vectors = _register_tile(node, block.row or 0, height, across, machine)

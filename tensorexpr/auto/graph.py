@@ -67,6 +67,7 @@ class Graph:
         self._inferred, waits = inferred_ranges(schedule), waits_of(schedule)
         uses: dict[Stage, _Uses] = defaultdict(Counter)
         places = Placement(schedule, set()).places
+        epilogues = _epilogues(schedule)
         pinned = {stage for stage in schedule.stages if stage.is_output}
         for number, stage in reversed(list(enumerate(schedule.stages))):
             is_vast = stage.origin_op in self._inferred.vast  # it is computed where it is read
@@ -82,7 +83,9 @@ class Graph:
             if is_vast or (
                 _can_inline(node, uses[stage])
                 and all(reader.is_weight >= node.is_weight for reader, _ in uses[stage])
-                and choices.flag(number, "inline", _is_cheap(node, list(uses[stage])))
+                and choices.flag(
+                    number, "inline", _pays_to_inline(node, list(uses[stage]), stage in epilogues)
+                )
             ):
                 self.inlined.append(stage)
                 for reader in {reader for reader, _ in uses[stage]}:
@@ -292,7 +295,32 @@ def _can_inline(node: StageNode, uses: _Uses) -> bool:
     )
 
 
-def _is_cheap(node: StageNode, uses: Sequence[tuple[StageNode, IndexedRead]]) -> bool:
+def _epilogues(schedule: Schedule) -> set[Stage]:
+    """The elementwise stages that alone read a sum of products, or another of their kind."""
+    readers = Counter(each for stage in schedule.stages for each in schedule.producers(stage))
+    sums, found = set[Stage](), set[Stage]()
+    for stage in schedule.stages:
+        if not isinstance(op := stage.op, ComputeOp):
+            continue
+        if op.reduction is not None and len(op.input_tensors) > 1 and op.reduction.operator() == "+":
+            sums.add(stage)
+        elif op.is_plain:
+            for tensor in op.input_tensors:
+                source = schedule[tensor]
+                if (source in sums or source in found) and readers[source] == 1:
+                    if tensor.ndim == len(op.axis) and tensor(*op.axis) in set(postorder(op.body)):
+                        found.add(stage)
+    return found
+
+
+def _pays_to_inline(
+    node: StageNode, uses: Sequence[tuple[StageNode, IndexedRead]], is_epilogue: bool
+) -> bool:
+    if is_epilogue:  # it is stored in place of its sums, unless its reader can be
+        (reader, use), *others = uses or [(node, None)]
+        own = tuple(map(own_index, range(node.rank)))
+        is_in_place = use is not None and use.indices == own and reader.shape == node.shape
+        return is_in_place and not others and not reader.reducer
     reads = 0.0
     for reader, use in uses:  # planes are written out side by side, and share what they can
         reads += math.prod(reader.shape) * reader.depth / (1 if 0 in use.loops else reader.planes)

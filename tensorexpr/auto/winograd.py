@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..datatiling.convolution import TAPS, Convolution, NoConvolutionError, recognize_convolution
 from ..datatiling.register_tiles import register_tile, tile_cycles
 from ..datatiling.winograd import POINTS, WinogradStages, winograd
+from ..ir.expr import Const
 from ..ir.memory import line_length
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
@@ -24,178 +25,22 @@ _TRANSFORMING = 3.0
 """The cycles for each point and vector of channels, of the image or of the result."""
 _LEAST_GAIN = 1.1
 _LEAST_TILES = 24
-"""For each pass over filters that come from afar."""
+"""In a strip, which makes one pass over the filters."""
 _DEPTH_AT_A_TIME = 64
-_PREFETCH_BYTES = 4096
 
 
-class Sizes(NamedTuple):
+class _Sizes(NamedTuple):
     images: int
     height: int
     width: int
     depth: int
     outputs: int
 
-
-class WinogradPlan:
-    """Schedules a node whose reduction is a convolution."""
-
-    def __init__(
-        self, graph: Graph, node: StageNode, conv: Convolution, machine: Machine, tile: int
-    ) -> None:
-        self._graph, self._node, self._conv, self._machine, self._tile = (
-            graph,
-            node,
-            conv,
-            machine,
-            tile,
-        )
-        self._sizes = sizes = _sizes(graph, conv)
-        self._lanes, self._points = machine.lanes(4), (tile + TAPS - 1) ** 2
-        self._down, self._across = -(-sizes.height // tile), -(-sizes.width // tile)
-        self._tiles = sizes.images * self._down * self._across
-        vectors = -(-sizes.outputs // self._lanes)
-        registers = machine.target.registers - 1
-
-        def cycles(width: int) -> float:
-            rows, _ = register_tile(registers, self._across, width, vectors=width)
-            return -(-vectors // width) * tile_cycles(self._across, width, rows, width)
-
-        self._vectors = min(range(1, 5), key=cycles)
-        self._rows, _ = register_tile(registers, self._across, self._vectors, vectors=self._vectors)
-        self._multiplying = (
-            cycles(self._vectors) * self._tiles / self._across * self._points * sizes.depth
-        )
-        self._filter_bytes = self._points * sizes.depth * sizes.outputs * 4
-
-    @property
-    def image(self) -> Tensor:
-        assert isinstance(self._conv.image.producer, Tensor)
-        return self._conv.image.producer
-
-    @property
-    def cost(self) -> float:
-        sizes = self._sizes
-        vectors = self._tiles * self._points * (sizes.depth + sizes.outputs) / self._lanes
-        return (
-            self._machine.overlapped(self._multiplying, self._filter_bytes)
-            + vectors * _TRANSFORMING
-        )
-
-    def __call__(self) -> None:
-        schedule, node = self._graph.schedule, self._node
-        assert node.reducer is not None
-        panel = self._vectors * self._lanes
-        made = WinogradStages(
-            *winograd(schedule, node.reducer.origin_op.output(0), self._tile, panel)
-        )
-        if node.reducer is not node.stage:
-            node.reducer.compute_inline()
-        strip, panels, tile, pixel = self._lay_out(panel)
-        *_, depth, _ = compute_op(filters := schedule[made.filters]).axis
-        reorder(filters, [depth, *compute_op(filters).axis[1:3]])  # it reads each line once
-        self._transform_image(made, strip)
-        self._multiply(schedule[made.products], made.filters, panels)
-        for tensor, unrolled in (made.result_rows, -3), (made.result, -2):
-            self._transform(schedule[tensor], unrolled).compute_at(node.stage, tile)
-        total = schedule[made.total]
-        total.vectorize(compute_op(total).reduce_axis[-1])
-        for stage in total, schedule[made.is_usable]:
-            stage.compute_at(node.stage, tile)
-        direct = schedule[made.direct]
-        reorder(direct, [*compute_op(direct).reduce_axis, lanes := compute_op(direct).axis[-1]])
-        direct.vectorize(lanes)
-        direct.compute_box()
-        direct.compute_at(node.stage, pixel)
-
-    def _strip_height(self) -> int:
-        """In tiles. A strip's transformed image is read once for each panel, and the filters once."""
-        is_far = self._machine.is_far(self._filter_bytes * 0.5)
-        wanted = -(-(_LEAST_TILES if is_far else 2 * self._rows) // self._across)
-        return -(-self._down // max(self._down // wanted, 1))
-
-    def _lay_out(self, panel: int) -> tuple[IterVar | None, IterVar, IterVar, IterVar]:
-        """The loops over strips, if they hold the image; over panels, over tiles and over pixels."""
-        stage, machine, height = self._node.stage, self._machine, self._strip_height()
-        position = {axis: at for at, axis in enumerate(self._conv.op.axis)}
-        own = [
-            self._node.op.axis[position[axis]] for axis in (*self._conv.batch, *self._conv.pixels)
-        ]
-        *batch, y, x = own
-        panels, lanes = stage.split(self._node.op.axis[-1], panel)
-        down, row = stage.split(y, self._tile)
-        across, column = stage.split(x, self._tile)
-        strip, down = stage.split(down, height)
-        reorder(stage, [*batch, strip, panels, down, across, row, column, lanes])
-        stage.vectorize(lanes)
-        strips = self._sizes.images * -(-self._down // height)
-        if self.cost < WORTH_THREADS:
-            return strip, panels, across, column
-        if machine.imbalance(strips) > 1.1:
-            stage.parallel(panels)
-            return strip, panels, across, column
-        if batch and self._graph.is_static:
-            strip = stage.fuse(*batch, strip)
-        stage.parallel(
-            batch[0]
-            if batch
-            and not self._graph.is_static
-            and self._sizes.images > strips // self._sizes.images
-            else strip
-        )
-        return strip, panels, across, column
-
-    def _transform_image(self, made: WinogradStages, strip: IterVar | None) -> None:
-        schedule = self._graph.schedule
-        image, rows = schedule[made.image], schedule[made.image_rows]
-        u, v, *tiles, depth = compute_op(image).axis
-        part, depth = image.split(depth, _DEPTH_AT_A_TIME)
-        vector, lanes = image.split(depth, self._lanes)
-        reorder(image, [*tiles, part, u, vector, v, lanes])
-        image.unroll(v)
-        image.vectorize(lanes)
-        image.compute_box()
-        # The points are written side by side, and must not share a set of the cache.
-        image.storage_align(v, L1_WAY_BYTES // 4, _DEPTH_AT_A_TIME + line_length("float32"))
-        assert strip is not None
-        image.compute_at(self._node.stage, strip)
-        if self.cost >= WORTH_THREADS and not self._shares_strips:
-            image.parallel(tiles[-2])
-        self._transform(rows, -3).compute_at(image, part)
-
-    @property
-    def _shares_strips(self) -> bool:
-        return (
-            self._machine.imbalance(self._sizes.images * -(-self._down // self._strip_height()))
-            <= 1.1
-        )
-
-    def _transform(self, stage: Stage, unrolled: int) -> Stage:
-        """The points along one axis share their terms, so they are written out for each vector."""
-        *loops, channel = compute_op(stage).axis
-        points = loops.pop(unrolled + 1)
-        vector, lanes = stage.split(channel, self._lanes)
-        reorder(stage, [*loops, vector, points, lanes])
-        stage.unroll(points)
-        stage.vectorize(lanes)
-        stage.compute_box()
-        return stage
-
-    def _multiply(self, products: Stage, filters: Tensor, panels: IterVar) -> None:
-        *_, across, lanes = compute_op(products).axis
-        (depth,) = compute_op(products).reduce_axis
-        _, rows = products.split(across, self._rows)
-        reorder(products, [depth, rows, lanes])
-        products.unroll(rows)
-        products.vectorize(lanes)
-        products.compute_box()
-        products.compute_at(self._node.stage, panels)
-
-
-def _sizes(graph: Graph, conv: Convolution) -> Sizes:
-    images = math.prod(graph.estimate(conv.extent(axis)) for axis in conv.batch)
-    axes = *conv.pixels, conv.depth, conv.output
-    return Sizes(images, *(graph.estimate(conv.extent(axis)) for axis in axes))
+    @classmethod
+    def of(cls, graph: Graph, conv: Convolution) -> _Sizes:
+        images = math.prod(graph.estimate(conv.extent(axis)) for axis in conv.batch)
+        axes = *conv.pixels, conv.depth, conv.output
+        return cls(images, *(graph.estimate(conv.extent(axis)) for axis in axes))
 
 
 def winograd_plan(
@@ -209,19 +54,145 @@ def winograd_plan(
     except NoConvolutionError:
         return None
     assert isinstance(conv.filter.producer, Tensor)
-    if conv.output is not conv.op.axis[-1] or not graph.is_weight(conv.filter.producer):
+    if conv.output is not conv.op.axis[-1] or conv.image.indices[-1] is not conv.depth.var:
         return None
-    sizes, lanes = _sizes(graph, conv), machine.lanes(4)
-    if sizes.depth < lanes or conv.image.indices[-1] is not conv.depth.var:
+    sizes, lanes = _Sizes.of(graph, conv), machine.lanes(4)
+    if sizes.depth < lanes or not graph.is_weight(conv.filter.producer):
         return None
-    plans = {
-        m: WinogradPlan(graph, node, conv, machine, m) for m in POINTS if sizes.depth <= _DEEPEST[m]
-    }
+    tiles = (tile for tile in POINTS if sizes.depth <= _DEEPEST[tile])
+    plans = {tile: WinogradPlan(graph, node, conv, machine, tile) for tile in tiles}
     across = -(-sizes.outputs // lanes)
     block = register_tile(machine.target.registers - 1, sizes.width, across)
     direct = tile_cycles(sizes.width, across, *block) * sizes.images * sizes.height * node.depth
-    costs = {m: plan.cost * _LEAST_GAIN for m, plan in plans.items()}
+    costs = {tile: plan.cost * _LEAST_GAIN for tile, plan in plans.items()}
     costs[0] = machine.overlapped(direct, node.depth * sizes.outputs * 4)
-    return plans.get(
-        choices.pick(node.number, "winograd", min(costs, key=costs.__getitem__), costs)
-    )
+    best = min(costs, key=costs.__getitem__)
+    return plans.get(choices.pick(node.number, "winograd", best, costs))
+
+
+class WinogradPlan:
+    """Goes through the image in strips of tiles, and through each strip once for each panel."""
+
+    def __init__(
+        self, graph: Graph, node: StageNode, conv: Convolution, machine: Machine, tile: int
+    ) -> None:
+        self._graph, self._node, self._conv, self._tile = graph, node, conv, tile
+        sizes, lanes, points = _Sizes.of(graph, conv), machine.lanes(4), (tile + TAPS - 1) ** 2
+        down, across = -(-sizes.height // tile), -(-sizes.width // tile)
+        filter_bytes = points * sizes.depth * sizes.outputs * 4
+        wanted = max(_LEAST_TILES, sizes.outputs // 4)
+        self._height = -(-down // max(down // -(-wanted // across), 1))
+        strips = sizes.images * -(-down // self._height)
+        self._has_constant_rows = isinstance(conv.extent(conv.pixels[1]), Const)
+        height = across * self._height if self._has_constant_rows else across
+        vectors, registers = -(-sizes.outputs // lanes), machine.target.registers - 1
+
+        def cycles(width: int) -> float:
+            rows, _ = register_tile(registers, height, width, vectors=width)
+            return vectors // width * tile_cycles(height, width, rows, width)
+
+        width = min((n for n in range(1, 5) if vectors % n == 0), key=cycles)
+        self._rows, _ = register_tile(registers, height, width, vectors=width)
+        self._lanes, self._panel = lanes, width * lanes
+        tiles = sizes.images * down * across
+        multiplying = cycles(width) * tiles / height * points * sizes.depth
+        transforming = tiles * points * (sizes.depth + sizes.outputs) / lanes * _TRANSFORMING
+        self.cost = machine.overlapped(multiplying, filter_bytes) + transforming
+        self._is_parallel, self._is_far = self.cost > WORTH_THREADS, machine.is_far(filter_bytes)
+        self._shares_strips = machine.imbalance(strips) < 1.1
+        self._shares_images = self._shares_strips and strips < sizes.images**2
+
+    @property
+    def image(self) -> Tensor:
+        assert isinstance(self._conv.image.producer, Tensor)
+        return self._conv.image.producer
+
+    def __call__(self) -> None:
+        schedule, stage, reducer = self._graph.schedule, self._node.stage, self._node.reducer
+        assert reducer is not None
+        tensor = reducer.origin_op.output(0)
+        made = WinogradStages(*winograd(schedule, tensor, self._tile, self._panel))
+        if reducer is not stage:
+            reducer.compute_inline()
+        strip, panel, tile, vector = self._lay_out()
+        filters = schedule[made.filters]
+        _, u, v, depth, _ = compute_op(filters).axis
+        reorder(filters, [depth, u, v])  # so that it reads each line of its source once
+        self._pad(schedule[made.padded]).compute_at(stage, strip)
+        self._transform_image(made).compute_at(stage, strip)
+        self._multiply(made).compute_at(stage, panel)
+        for tensor, points in (made.result_rows, -3), (made.result, -2):
+            self._transform(schedule[tensor], points).compute_at(stage, tile)
+        total, direct = schedule[made.total], schedule[made.direct]
+        total.vectorize(compute_op(total).reduce_axis[-1])
+        for each in total, schedule[made.is_usable]:
+            each.compute_at(stage, tile)
+        reorder(direct, [*compute_op(direct).reduce_axis, lanes := compute_op(direct).axis[-1]])
+        direct.vectorize(lanes)
+        direct.compute_box()
+        direct.compute_at(stage, vector)
+
+    def _lay_out(self) -> tuple[IterVar, IterVar, IterVar, IterVar]:
+        """Returns the loops over strips, over panels, over tiles and over vectors."""
+        stage, conv = self._node.stage, self._conv
+        own = dict(zip(conv.op.axis, self._node.op.axis, strict=True))
+        *batch, y, x = (own[axis] for axis in (*conv.batch, *conv.pixels))
+        panel, channel = stage.split(own[conv.output], self._panel)
+        vector, lanes = stage.split(channel, self._lanes)
+        down, row = stage.split(y, self._tile)
+        across, column = stage.split(x, self._tile)
+        strip, down = stage.split(down, self._height)
+        reorder(stage, [*batch, strip, panel, down, across, row, column, vector, lanes])
+        stage.vectorize(lanes)
+        if self._is_parallel:
+            stage.parallel(batch[0] if self._shares_images else strip if self._shares_strips else panel)
+        return strip, panel, across, vector
+
+    def _pad(self, padded: Stage) -> Stage:
+        *_, y, _, depth = compute_op(padded).axis
+        padded.vectorize(padded.split(depth, self._lanes)[1])
+        padded.compute_box()
+        if self._is_parallel and not self._shares_strips:
+            padded.parallel(y)
+        return padded
+
+    def _transform_image(self, made: WinogradStages) -> Stage:
+        image, rows = (self._graph.schedule[each] for each in (made.image, made.image_rows))
+        u, v, *tiles, depth = compute_op(image).axis
+        part, depth = image.split(depth, _DEPTH_AT_A_TIME)
+        vector, lanes = image.split(depth, self._lanes)
+        reorder(image, [*tiles, part, u, vector, v, lanes])
+        image.unroll(v)
+        image.vectorize(lanes)
+        image.compute_box()
+        # The points are written side by side, and must not share a set of the cache.
+        image.storage_align(v, L1_WAY_BYTES // 4, _DEPTH_AT_A_TIME + line_length("float32"))
+        if self._is_parallel and not self._shares_strips:
+            image.parallel(tiles[-2 if self._height > 1 else -1])
+        self._transform(rows, -3).compute_at(image, part)
+        return image
+
+    def _transform(self, stage: Stage, at: int) -> Stage:
+        """The points along axis `at` share their terms, so they are written out for each vector."""
+        *loops, channel = compute_op(stage).axis
+        points = loops.pop(at + 1)
+        vector, lanes = stage.split(channel, self._lanes)
+        reorder(stage, [*loops, vector, points, lanes])
+        stage.unroll(points)
+        stage.vectorize(lanes)
+        stage.compute_box()
+        return stage
+
+    def _multiply(self, made: WinogradStages) -> Stage:
+        products = self._graph.schedule[made.products]
+        _, _, v, *_, down, across, lanes = compute_op(products).axis
+        (depth,) = compute_op(products).reduce_axis
+        tiles = products.fuse(down, across) if self._has_constant_rows else across
+        _, rows = products.split(tiles, self._rows)
+        reorder(products, [depth, rows, lanes])
+        products.unroll(rows)
+        products.vectorize(lanes)
+        products.compute_box()
+        if self._is_far:
+            products.prefetch(made.filters, v, 1)
+        return products

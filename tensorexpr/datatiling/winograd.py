@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir.errors import ArgumentError, ScheduleError
-from ..ir.expr import Expr, all_of, cast, constant, lift, select
+from ..ir.expr import Expr, all_of, cast, constant, lift, logical_not, select
 from ..schedule.history import recorded
 from ..schedule.schedule import Schedule
 from ..tensor import reduction
@@ -37,6 +37,8 @@ POINTS = {2: (1.0,), 4: (0.75, 1.25)}
 class WinogradStages(NamedTuple):
     filters: Tensor
     """[panel, u, v, depth, lane]: the filter at the points."""
+    padded: Tensor
+    """[batch, y, x, depth]: the image, with zeros where the last tiles stick out."""
     image_rows: Tensor
     """[batch, ty, tx, u, column, depth]: each tile of the image, with its rows combined."""
     image: Tensor
@@ -158,12 +160,13 @@ class _Builder:
         return _chosen(row, transform(self._points, [element(n) for n in range(self._width)]))
 
     def stages(self) -> WinogradStages:
-        filters, images = self._filters(), self._images()
+        filters, padded = self._filters(), self._padded()
+        images = self._images(padded)
         products = self._products(filters, images[1])
         results = self._results(products)
         total, is_usable = self._checks(results[1])
         return WinogradStages(
-            filters, *images, products, *results, total, is_usable, *self._direct(is_usable)
+            filters, padded, *images, products, *results, total, is_usable, *self._direct(padded, is_usable)
         )
 
     def _weight(self, panel: Expr, lane: Expr, terms: dict[Any, Expr]) -> Expr:
@@ -189,22 +192,24 @@ class _Builder:
         axes = self._panels | {"u": width, "v": width} | self._depth | {"lane": self._panel}
         return self._stage("filters", axes, body)
 
-    def _pixel(self, tile: Sequence[Expr], offsets: Sequence[Any], depth: Expr) -> Expr:
-        """Of the image. Where the last tiles stick out, it is zero."""
-        conv, (*batch, ty, tx) = self._conv, tile
-        places = [start * self._tile + each for start, each in zip((ty, tx), offsets, strict=True)]
-        position = dict(zip([*conv.batch, *conv.pixels], [*batch, *places], strict=True))
-        value = at(conv.image, position | dict.fromkeys(conv.taps, lift(0)) | {conv.depth: depth})
-        ends = zip(places, map(conv.extent, conv.pixels), strict=True)
-        inside = [place < end + (TAPS - 1) for place, end in ends if known(end % self._tile) != 0]
-        return select(all_of(inside), value, constant(0, value.dtype))
+    def _padded(self) -> Tensor:
+        conv = self._conv
 
-    def _images(self) -> tuple[Tensor, Tensor]:
+        def body(*pixel: Expr) -> Expr:
+            position = dict(zip([*conv.batch, *conv.pixels, conv.depth], pixel, strict=True))
+            value = at(conv.image, position | dict.fromkeys(conv.taps, lift(0)))
+            ends = ((position[axis], conv.extent(axis)) for axis in conv.pixels)
+            inside = [place < end + (TAPS - 1) for place, end in ends if known(end % self._tile) != 0]
+            return select(all_of(inside), value, constant(0, value.dtype))
+
+        pixels = {axis: self._tiles[f"t{axis}"] * self._tile + (TAPS - 1) for axis in "yx"}
+        return self._stage("padded", self._batch | pixels | self._depth, body)
+
+    def _images(self, padded: Tensor) -> tuple[Tensor, Tensor]:
         def down(*at: Expr) -> Expr:
-            *tile, u, column, depth = at
-            return self._rows_of(
-                _image_transform, u, lambda n: self._pixel(tile, (n, column), depth)
-            )
+            *batch, ty, tx, u, column, depth = at
+            y, x = ty * self._tile, tx * self._tile + column
+            return self._rows_of(_image_transform, u, lambda n: padded(*batch, y + n, x, depth))
 
         def across(u: Expr, v: Expr, *at: Expr) -> Expr:
             *tile, depth = at
@@ -257,7 +262,7 @@ class _Builder:
         *batch, y, x = pixel
         return [*batch, y // self._tile, x // self._tile]
 
-    def _direct(self, is_usable: Tensor) -> tuple[Tensor, Tensor]:
+    def _direct(self, padded: Tensor, is_usable: Tensor) -> tuple[Tensor, Tensor]:
         conv, declared = self._conv, self._conv.op.reduce_axis
         terms = {f"k{number}": conv.extent(axis) for number, axis in enumerate(declared)}
         filters = self._stage(
@@ -268,14 +273,10 @@ class _Builder:
 
         def body(panel: Expr, *rest: Expr) -> Any:
             *pixel, lane = rest
-            first, *others = map(conv.extent, declared)
-            stop = select(is_usable(panel, *self._tile_of(pixel)), constant(0, first.dtype), first)
-            over = [
-                reduce_axis((0, n), k.name) for k, n in zip(declared, (stop, *others), strict=True)
-            ]
-            axes = [*conv.batch, *conv.pixels, *declared]
-            image = at(conv.image, dict(zip(axes, [*pixel, *(k.var for k in over)], strict=True)))
-            return reduction.sum(image * filters(panel, *over, lane), over)
+            *batch, y, x = pixel
+            image = padded(*batch, y + conv.taps[0], x + conv.taps[1], conv.depth)
+            is_needed = logical_not(is_usable(panel, *self._tile_of(pixel)))
+            return reduction.sum(image * filters(panel, *declared, lane), declared, where=is_needed)
 
         pixels = dict(zip("yx", map(conv.extent, conv.pixels), strict=True))
         axes = self._panels | self._batch | pixels | {"lane": self._panel}

@@ -11,13 +11,15 @@ from ...ir.arith.polynomial import normalize, simplify_node, split_constant
 from ...ir.dtypes import INDEX
 from ...ir.expr import Binary, Const, Expr, Select, Var, chain, index, logical_not, variables
 from ...ir.node import nodes_with, postorder
-from ...ir.stmt import NOTHING, For, If, Stmt, Store, expressions
+from ...ir.stmt import NOTHING, For, If, Stmt, Store, children, expressions
 from ..analysis.accesses import is_pure, walk_nested
 
 _LONGEST_WINDOW = 8
 """A serial loop this short, such as over a filter's taps, is left whole."""
 _LONGEST_TILE = 16
 """gcc writes out no longer loop, so a constant count gains nothing around other loops."""
+_DEEPEST_TILE = 4
+"""Nor does it around so many serial loops."""
 
 
 class Likely(NamedTuple):
@@ -85,10 +87,17 @@ def _full_trip(loop: For) -> Iterator[Expr]:
         lowest, highest = [*lowest, 0], [*highest, loop.width]
     elif min(highest, default=0) > _LONGEST_TILE and For in loop.body.symbols:
         return
+    elif _serial_depth(loop) > _DEEPEST_TILE:
+        return
     if lowest:
         yield normalize(max(lowest) - loop.start)
     if highest:
         yield normalize(loop.stop - min(highest))
+
+
+def _serial_depth(statement: Stmt) -> int:
+    inner = (_serial_depth(each) for each in children(statement) if "serial" in each.symbols)
+    return max(inner, default=0) + (isinstance(statement, For) and statement.kind == "serial")
 
 
 def _interior(node: Expr, is_parameter: Callable[[Var], bool]) -> Iterator[Expr]:
