@@ -202,7 +202,9 @@ class _Job:
         block[...] = 0
         arrays = {}
         for tensor, start in zip(parted.tensors, starts, strict=False):
-            arrays[tensor] = np.ndarray(constant_shape(tensor), numpy_type(tensor.dtype), block, start)
+            arrays[tensor] = np.ndarray(
+                constant_shape(tensor), numpy_type(tensor.dtype), block, start
+            )
             if isinstance(tensor.op, ConstantOp):
                 arrays[tensor][...] = tensor.op.value
         options = Options(resolve_target("native"), self.options.strict_fp, optimize=1)

@@ -24,7 +24,11 @@ from .manifest import c_names
 WEIGHTS_SUFFIX = ".weights"
 
 _WIDTH = 96
-_STORAGE_NOTES = {"bfloat16": ", as the upper 16 bits of floats", "float16": ", as IEEE half-precision bits", "bool": ", one byte each"}
+_STORAGE_NOTES = {
+    "bfloat16": ", as the upper 16 bits of floats",
+    "float16": ", as IEEE half-precision bits",
+    "bool": ", one byte each",
+}
 _PACKING_NOTE = (
     "An array packed in tiles of X0 by K0 holds the element (x, k) of its operand at "
     "[x / X0][k / K0][x % X0][k % K0], after any batch index. The rest of it must be zero."

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from operator import add
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from ..datatiling.layout import Layout
 from ..ir import dtypes
@@ -302,25 +302,33 @@ def _epilogues(schedule: Schedule) -> set[Stage]:
     for stage in schedule.stages:
         if not isinstance(op := stage.op, ComputeOp):
             continue
-        if op.reduction is not None and len(op.input_tensors) > 1 and op.reduction.operator() == "+":
+        if (
+            op.reduction is not None
+            and len(op.input_tensors) > 1
+            and op.reduction.operator() == "+"
+        ):
             sums.add(stage)
         elif op.is_plain:
-            for tensor in op.input_tensors:
-                source = schedule[tensor]
+            reads = (each for each in postorder(op.body) if isinstance(each, Read))
+            for read in filter(partial(_is_in_place, op), reads):
+                source = schedule[cast(Tensor, read.producer)]
                 if (source in sums or source in found) and readers[source] == 1:
-                    if tensor.ndim == len(op.axis) and tensor(*op.axis) in set(postorder(op.body)):
-                        found.add(stage)
+                    found.add(stage)
     return found
+
+
+def _is_in_place(op: ComputeOp, read: Read) -> bool:
+    if not isinstance(read.producer, Tensor) or read.producer.ndim != len(op.axis):
+        return False
+    dimensions = zip(read.indices, op.axis, op.shape, read.producer.shape, strict=True)
+    return all(n is other and (at is axis.var or n is lift(1)) for at, axis, n, other in dimensions)
 
 
 def _pays_to_inline(
     node: StageNode, uses: Sequence[tuple[StageNode, IndexedRead]], is_epilogue: bool
 ) -> bool:
     if is_epilogue:  # it is stored in place of its sums, unless its reader can be
-        (reader, use), *others = uses or [(node, None)]
-        own = tuple(map(own_index, range(node.rank)))
-        is_in_place = use is not None and use.indices == own and reader.shape == node.shape
-        return is_in_place and not others and not reader.reducer
+        return len(uses) == 1 and not uses[0][0].reducer and node.is_read_in_place(*uses[0])
     reads = 0.0
     for reader, use in uses:  # planes are written out side by side, and share what they can
         reads += math.prod(reader.shape) * reader.depth / (1 if 0 in use.loops else reader.planes)

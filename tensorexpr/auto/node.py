@@ -12,13 +12,14 @@ from ..ir import dtypes
 from ..ir.expr import (
     Const,
     Expr,
+    lift,
 )
 from ..ir.limits import MAX_EXPRESSION_NODES
 from ..schedule.stage import AttachType, Stage
 from ..tensor.compute import ComputeOp
 from ..tensor.reduction import Reduce
 from ..tensor.tensor import Tensor
-from .accesses import IndexedRead, Span, corners
+from .accesses import Index, IndexedRead, Span, corners, own_index
 from .waits import Waits
 
 MOST_NODES = MAX_EXPRESSION_NODES // 10
@@ -152,6 +153,13 @@ class StageNode:
         is_plain = not (self.ranges or self.waits or self.scan or self.is_scatter)
         is_short = isinstance(extent, Const) and 1 < extent.value <= MOST_PLANES
         return self.shape[0] if is_plain and is_short else 1
+
+    def is_read_in_place(self, reader: StageNode, read: IndexedRead) -> bool:
+        """Whether each element of `reader` takes the one of this stage at its own indices."""
+        return reader.shape == self.shape and all(
+            index == own_index(axis) or (index == Index() and self.extents[axis] is lift(1))
+            for axis, index in enumerate(read.indices)
+        )
 
     def is_term(self, access: IndexedRead) -> bool:
         return max(access.loops, default=-1) >= self.rank

@@ -9,12 +9,11 @@ from typing import Any
 from ..codegen.runtime.threads import thread_count
 from ..codegen.target import Target, resolve_target
 from ..driver import collector_paused
-from ..ir.expr import Expr, lift
+from ..ir.expr import Expr
 from ..ir.memory import ALIGNMENT
 from ..schedule.schedule import Schedule, create_schedule
 from ..tensor.sizes import free_variables, given_sizes
 from ..tensor.tensor import Operation
-from .accesses import Index, own_index
 from .blocks import JAMMED_ROWS, LONGEST_WINDOW, RegisterTile, Style, choose_block, outline
 from .choices import Choices
 from .footprints import Footprints, misjudged
@@ -216,11 +215,7 @@ class _Scheduler:
         if node.packed and reader.most_copies < self._machine.target.registers:
             return  # its register tile cannot shrink to make room
         reads = (each for each in reader.accesses if self._graph.producer(each) is node)
-        is_in_place = all(
-            index == own_index(axis) or (index == Index() and node.extents[axis] is lift(1))
-            for read in reads
-            for axis, index in enumerate(read.indices)
-        )
+        is_in_place = all(node.is_read_in_place(reader, read) for read in reads)
         if node.is_pure and reader.is_pure and is_in_place:
             if self._choices.flag(node.number, "epilogue", True):
                 self._graph.absorb(reader, node)

@@ -145,7 +145,9 @@ class WinogradPlan:
         reorder(stage, [*batch, strip, panel, down, across, row, column, vector, lanes])
         stage.vectorize(lanes)
         if self._is_parallel:
-            stage.parallel(batch[0] if self._shares_images else strip if self._shares_strips else panel)
+            stage.parallel(
+                batch[0] if self._shares_images else strip if self._shares_strips else panel
+            )
         return strip, panel, across, vector
 
     def _pad(self, padded: Stage) -> Stage:
@@ -185,9 +187,11 @@ class WinogradPlan:
 
     def _multiply(self, made: WinogradStages) -> Stage:
         products = self._graph.schedule[made.products]
-        _, _, v, *_, down, across, lanes = compute_op(products).axis
+        if self._has_constant_rows:  # a register tile may then take its rows from two of the image
+            across = made.products.shape[-2]
+            products.transform_layout(lambda *at: [*at[:-3], at[-3] * across + at[-2], at[-1]])
+        _, _, v, *_, tiles, lanes = compute_op(products).axis
         (depth,) = compute_op(products).reduce_axis
-        tiles = products.fuse(down, across) if self._has_constant_rows else across
         _, rows = products.split(tiles, self._rows)
         reorder(products, [depth, rows, lanes])
         products.unroll(rows)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir.errors import ArgumentError, ScheduleError
-from ..ir.expr import Expr, all_of, cast, constant, lift, logical_not, select
+from ..ir.expr import Expr, all_of, cast, constant, lift, select
 from ..schedule.history import recorded
 from ..schedule.schedule import Schedule
 from ..tensor import reduction
@@ -166,7 +166,14 @@ class _Builder:
         results = self._results(products)
         total, is_usable = self._checks(results[1])
         return WinogradStages(
-            filters, padded, *images, products, *results, total, is_usable, *self._direct(padded, is_usable)
+            filters,
+            padded,
+            *images,
+            products,
+            *results,
+            total,
+            is_usable,
+            *self._direct(padded, is_usable),
         )
 
     def _weight(self, panel: Expr, lane: Expr, terms: dict[Any, Expr]) -> Expr:
@@ -199,7 +206,9 @@ class _Builder:
             position = dict(zip([*conv.batch, *conv.pixels, conv.depth], pixel, strict=True))
             value = at(conv.image, position | dict.fromkeys(conv.taps, lift(0)))
             ends = ((position[axis], conv.extent(axis)) for axis in conv.pixels)
-            inside = [place < end + (TAPS - 1) for place, end in ends if known(end % self._tile) != 0]
+            inside = [
+                place < end + (TAPS - 1) for place, end in ends if known(end % self._tile) != 0
+            ]
             return select(all_of(inside), value, constant(0, value.dtype))
 
         pixels = {axis: self._tiles[f"t{axis}"] * self._tile + (TAPS - 1) for axis in "yx"}
@@ -275,8 +284,9 @@ class _Builder:
             *pixel, lane = rest
             *batch, y, x = pixel
             image = padded(*batch, y + conv.taps[0], x + conv.taps[1], conv.depth)
-            is_needed = logical_not(is_usable(panel, *self._tile_of(pixel)))
-            return reduction.sum(image * filters(panel, *declared, lane), declared, where=is_needed)
+            runs = select(is_usable(panel, *self._tile_of(pixel)), lift(0), lift(1))
+            over = [reduce_axis((0, runs), "needed"), *declared]
+            return reduction.sum(image * filters(panel, *declared, lane), over)
 
         pixels = dict(zip("yx", map(conv.extent, conv.pixels), strict=True))
         axes = self._panels | self._batch | pixels | {"lane": self._panel}

@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeAlias
 from ..bounds.inference import Bounds
 from ..bounds.scan.loop_domains import Level, LoopDomain, start_domain
 from ..bounds.scan.scanning import Context
+from ..ir.arith.intervals import Intervals
 from ..ir.arith.polynomial import ceil_div, normalize
 from ..ir.dtypes import BOOL
 from ..ir.expr import (
@@ -99,8 +100,8 @@ class Accumulators:
         leaves, inside = self._stage.leaves, 1
         for position in reversed(range(len(leaves))):
             if leaves[position].is_reduction:
-                extent = self._tree.extent(leaves[position])
-                terms = inside * (max(int(extent), 1) if isinstance(extent, Const) else math.inf)
+                _, most = Intervals({}).of(self._tree.extent(leaves[position]))
+                terms = inside * (math.inf if most is None else max(most, 1))
                 if terms > self._limit and (intrinsic_at is None or position < intrinsic_at):
                     size = max(_BLOCK_TERMS // inside, _FEWEST_ITERATIONS)
                     return position, max(min(size, self._limit // inside), 1)
