@@ -33,6 +33,8 @@ _FAR_ROW_START = 150
 _TILE_START = 60
 _COPYING, _TRANSPOSING = 0.5, 2.5
 """For each element of a panel."""
+_NEAR_FETCH, _FAR_FETCH = 0.002, 0.01
+"""For each byte that a contraction reads from the L2 cache or from beyond, as it multiplies."""
 _BLOCK_ROWS = (2, 3, 4, 6, 8)
 """For a block that has several rows only for the sake of its producers."""
 _SLACK = 0.03
@@ -183,6 +185,7 @@ class Grouper:
         widths = [1 if column is None else box[column]]
         if column is not None and single is not None:
             widths = [min(block.columns, box[column])]
+            widths += [box[column]] * (box[column] > block.columns and self._can_be_wide(block))
         elif column is not None and self._is_outermost and column not in self._uncut:
             sizes = _sizes(box[column], block.columns, threads)
             is_line = math.prod(box) == box[column] or self._node.depth > LONGEST_WINDOW
@@ -198,6 +201,19 @@ class Grouper:
                 for size in reversed(_sizes(box[axis], block.extent(axis), threads)):
                     whole[axis] = size
                     yield tuple(whole)
+
+    def _can_be_wide(self, block: RegisterTile) -> bool:
+        """Whether a tile may take all the panels, which then stay in the cache as its rows go by."""
+        node = self._node
+        if block.style is not Style.CONTRACTION or block.column is None or node.packed:
+            return False
+        size = node.depth * self._box[block.column] * node.itemsize
+        return self._has_weights(block) and not self._machine.is_far(2 * size)
+
+    def _has_weights(self, block: RegisterTile) -> bool:
+        """Whether its panels are packed at build time."""
+        operands = (access.tensor for access in self._node.terms if block.column in access.loops)
+        return all(map(self._graph.is_weight, operands))
 
     def _panel_axes(self, block: RegisterTile) -> frozenset[int] | None:
         """If rows share an operand, the axes that move it: a tile keeps to one panel of it."""
@@ -229,6 +245,9 @@ class Grouper:
                 break
             if not all(each is node or each in group.members for each in producer.readers):
                 continue
+            if style is Style.CONTRACTION and any(self._graph.is_weight(t) for t in own_reads):
+                if block.style is Style.CONTRACTION:
+                    continue  # its arithmetic hides its stores, and both need the cache for weights
             whole = self._footprints(tile).box(producer, producer.readers)
             piece = self._footprints(part).box(producer, producer.readers)
             if level is Granularity.BLOCK and not self._fits_registers(
@@ -284,6 +303,8 @@ class Grouper:
     def _tile_cost(self, block: RegisterTile, tile: tuple[int, ...]) -> float:
         """What starting a tile costs: its rows' first misses, and its panel."""
         width = 1 if block.column is None else tile[block.column]
+        if block.style is Style.CONTRACTION and self._has_weights(block):
+            return _TILE_START + self._fetching(block, tile)
         if block.style is Style.CONTRACTION:
             strides = (access.stride(block.column or 0) for access in self._node.terms)
             per_element = _TRANSPOSING if max(strides, default=0) > 1 else _COPYING
@@ -292,6 +313,20 @@ class Grouper:
             return _TILE_START
         rows = math.prod(tile) // width
         return _TILE_START + rows * (_FAR_ROW_START if self._is_far else _ROW_START)
+
+    def _fetching(self, block: RegisterTile, tile: tuple[int, ...]) -> float:
+        """What it costs a tile that its weights, or its rows, have left the cache since the last."""
+        node, machine, column = self._node, self._machine, block.column or 0
+        width, columns = tile[column], self._box[column]
+        rows = math.prod(tile) // width
+        weights, operand = (node.depth * n * node.itemsize for n in (width, rows))
+        if width > block.columns:  # each row of blocks reads them all
+            fits = weights < machine.caches.l1 * 0.75
+            return 0 if fits else weights * rows / block.rows * _NEAR_FETCH
+        are_far = machine.is_far(2 * weights * columns / width)
+        is_far = machine.is_far(2 * (operand + rows * columns * node.element_bytes))
+        strided = rows * width * node.element_bytes * 4 if columns > width else 0
+        return (weights * are_far + (operand + strided) * is_far) * _FAR_FETCH
 
     def _joinable(self, free: Mapping[StageNode, Alone]) -> dict[StageNode, Alone]:
         """The stages that only the group would read, each after its readers."""

@@ -29,6 +29,8 @@ class Nest(NamedTuple):
     tiles: list[IterVar]
     rows: list[IterVar]
     columns: list[IterVar]
+    panels: IterVar | None = None
+    """Of `tiles`, the one that goes from one panel of a contraction to the next."""
 
     def at(self, level: Granularity) -> IterVar:
         """The innermost loop of a level. A loop of one iteration is added if there is none."""
@@ -59,6 +61,7 @@ def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machin
     keeps_constants = stage.is_output or graph.is_static
     tiles: list[IterVar] = []
     counts: list[int] = []
+    panels: IterVar | None = None
     within: dict[int, IterVar] = {}
     inner: dict[int, IterVar] = {}
     for at, (axis, size) in enumerate(zip(op.axis, group.tile, strict=True)):
@@ -67,12 +70,13 @@ def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machin
         step, rest = block.extent(at), axis
         fits = keeps_constants and _is_at_most(node.extents[at], step)
         # A tile holds one panel, however wide the result turns out to be.
-        is_panel = block.style is Style.CONTRACTION and at == block.column
+        is_panel = block.style is Style.CONTRACTION and at == block.column and size <= step
         is_cut = size < box[at] or (is_panel and not fits)
         if is_cut:
             size = size if size < box[at] else step
             outer, rest = (axis, axis) if size == 1 else stage.split(axis, size)
             tiles.append(outer)
+            panels = outer if is_panel and size < box[at] else panels
             counts.append(-(-box[at] // size))
             if size == 1:
                 continue
@@ -97,7 +101,9 @@ def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machin
     reorder(stage, [*before, *tiles, *rows, *columns, *inner.values()])
     if group.is_parallel and tiles:
         count = _loops_to_share(counts, machine) if is_constant else 1
-        tiles[:count] = [stage.fuse(*tiles[:count]) if count > 1 else tiles[0]]
+        shared = stage.fuse(*tiles[:count]) if count > 1 else tiles[0]
+        panels = shared if any(panels is each for each in tiles[:count]) else panels
+        tiles[:count] = [shared]
         stage.parallel(tiles[0])
     tiles[:0] = before
     if len(before) == 1 and node.waits and not (after or node.is_pinned or node.waits.has_cells):
@@ -107,13 +113,13 @@ def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machin
         inner[column] = stage.fuse(inner[column], inner.pop(channel))
     last = max(inner, default=None)
     if block.style is Style.ALONG or last != block.column:
-        return Nest(stage, tiles, rows, columns)
+        return Nest(stage, tiles, rows, columns, panels)
     for at, loop in inner.items():
         if at == last and block.style is not Style.SCALAR:
             fill_lanes(stage, loop, block)
         else:
             stage.unroll(loop)
-    return Nest(stage, tiles, rows, columns)
+    return Nest(stage, tiles, rows, columns, panels)
 
 
 def fill_lanes(stage: Stage, loop: IterVar, block: RegisterTile) -> list[IterVar]:

@@ -116,14 +116,16 @@ class ReductionScheduler:
             sums.compute_at(nest.stage, nest.at(Granularity.TILE))
             place = sums, deep
         else:
-            near = self._unroll_terms(sums, terms, bool(stretch))
+            near = self._unroll_terms(sums, terms, extents, bool(stretch))
             reorder(sums, [*single, *terms, *stretch, *near, *row, lanes])
             sums.compute_at(nest.stage, nest.at(Granularity.BLOCK))
             place = nest.stage, nest.at(Granularity.TILE if panels else Granularity.BLOCK)
         for loop in row:
             sums.unroll(loop)
         for access, is_local in panels:
-            self._pack(access, sums, place if is_local else None, extents)
+            packed = self._pack(access, sums, place if is_local else None, extents)
+            if self.graph.is_weight(access.tensor) and not node.is_fused:
+                self._prefetch_panels(packed, place if place[0] is sums else None, nest)
         if block.style is Style.CONTRACTION and not panels:
             self._prefetch_operands(sums, terms)
         return nest
@@ -156,7 +158,9 @@ class ReductionScheduler:
             stage.compute_inline()
         return self._stage(cache)
 
-    def _unroll_terms(self, sums: Stage, terms: list[IterVar], is_stretch: bool) -> list[IterVar]:
+    def _unroll_terms(
+        self, sums: Stage, terms: list[IterVar], extents: Sequence[int], is_stretch: bool
+    ) -> list[IterVar]:
         """Unrolls the innermost terms. Returns those that go inside a loop over vectors."""
         node, block = self.node, self.group.block
         if not terms or node.ragged:
@@ -165,7 +169,7 @@ class ReductionScheduler:
         room = node.most_copies // block.copies
         constant = [all(isinstance(end, Const) for end in axis.bounds or ()) for axis in terms]
         if node.depth <= LONGEST_WINDOW and all(constant) and not is_stretch:
-            sizes = [math.prod(node.reduce_extents[at:]) for at in range(len(terms))]
+            sizes = [math.prod(extents[at:]) for at in range(len(terms))]
             most = sum(size <= room for size in sizes)
             fitting = min(sum(size * vectors * node.cost <= 700 for size in sizes), most)
             count = self.choices.pick(node.number, "unrolled", fitting, range(most + 1))
@@ -223,7 +227,7 @@ class ReductionScheduler:
 
     def _pack(
         self, access: IndexedRead, reader: Stage, place: Place | None, extents: Sequence[int]
-    ) -> None:
+    ) -> Tensor:
         """`extents` are what one panel covers of the reduce axes."""
         schedule, block = self.graph.schedule, self.group.block
         tensor = schedule.cache_read(access.tensor, "packed", [reader.origin_op.output(0)])
@@ -250,7 +254,7 @@ class ReductionScheduler:
             copy.compute_inline()
             copy = schedule[packed]
         if is_weight:
-            return
+            return copy.op.output(0)
         *outer, lanes = compute_op(copy).axis
         if place is not None:
             copy.compute_at(*place)
@@ -262,6 +266,16 @@ class ReductionScheduler:
             copy.vectorize(lanes)
             if place is not None and self._has_far_rows(access, extents):
                 copy.prefetch(access.tensor, outer[-1], PACK_PREFETCH_ROWS)
+        return copy.op.output(0)
+
+    def _prefetch_panels(self, packed: Tensor, deep: Place | None, nest: Nest) -> None:
+        """A call reads each weight for the first time, so the next panel comes from memory."""
+        block, group = self.group.block, self.group
+        assert block.column is not None
+        if deep is not None:
+            deep[0].prefetch(packed, deep[1], 1)
+        elif group.tile[block.column] < self.box[block.column] and nest.panels is not None:
+            nest.stage.prefetch(packed, nest.panels, 1)
 
     def _has_far_rows(self, access: IndexedRead, extents: Sequence[int]) -> bool:
         """Whether a panel is sure to take a piece of each of many rows of a large operand."""

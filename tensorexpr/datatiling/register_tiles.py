@@ -43,7 +43,7 @@ def _issue_slots(height: int, across: int, tile: tuple[int, int]) -> float:
 
     down, along = divmod(height, tile[0]), divmod(across, tile[1])
     return sum(
-        m * n * one(rows, width) * (1 if (rows, width) == tile else 1.3)
+        m * n * one(rows, width) * (1 if (rows, width) == tile else 1.1)
         for m, rows in ((down[0], tile[0]), (1, down[1]))
         for n, width in ((along[0], tile[1]), (1, along[1]))
     )

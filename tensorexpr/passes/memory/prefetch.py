@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 
-from ...ir.arith.polynomial import normalize, simplify_node, split_constant
-from ...ir.expr import Expr, Var, mentions
-from ...ir.memory import Buffer, Load, line_length
+from ...bounds.sets.analyzer import Analyzer
+from ...ir.arith.polynomial import (
+    ceil_div,
+    constant_stride,
+    normalize,
+    simplify_node,
+    split_constant,
+)
+from ...ir.exact import exact_constant
+from ...ir.expr import Const, Expr, Var, index, maximum, mentions
+from ...ir.memory import Buffer, Load, line_length, linearize, product
 from ...ir.node import rewrite
 from ...ir.stmt import (
     Block,
+    For,
+    If,
     Let,
     Prefetch,
     Stmt,
@@ -20,7 +30,8 @@ from ...ir.stmt import (
     statements_of,
     transform,
 )
-from ..analysis.accesses import access_of, is_pure, own_nodes, own_parts
+from ..analysis.accesses import access_of, is_pure, own_nodes, own_parts, walk_nested
+from ..scalar.simplify import simplify
 
 
 def add_prefetches(body: Stmt, buffer: Buffer, var: Var, offset: Expr) -> Stmt:
@@ -28,8 +39,17 @@ def add_prefetches(body: Stmt, buffer: Buffer, var: Var, offset: Expr) -> Stmt:
 
     Prefetches that are issued in one burst fill the queue of misses, and stall like loads.
     """
+    body = simplify(body, Analyzer())
     workers = _workers(body, {var: normalize(var + offset)})
-    prefetches = {worker: _prefetches(worker, buffer, var, later) for worker, later in workers}
+    loops = dict(walk_nested(body, {buffer}))
+    prefetches = {
+        worker: [
+            each
+            for ahead in _prefetches(worker, buffer, var, later)
+            for each in _spread(ahead, loops.get(worker, ()), body.defined)
+        ]
+        for worker, later in workers
+    }
     work = {worker: len(own_nodes(worker)) for worker, found in prefetches.items() if found}
     most = max(work.values(), default=0)
 
@@ -58,7 +78,7 @@ def _workers(body: Stmt, later: dict[Expr, Expr]) -> Iterator[tuple[Stmt, dict[E
             yield from _workers(child, later)
 
 
-def _prefetches(worker: Stmt, buffer: Buffer, var: Var, later: dict[Expr, Expr]) -> list[Stmt]:
+def _prefetches(worker: Stmt, buffer: Buffer, var: Var, later: dict[Expr, Expr]) -> list[Prefetch]:
     """Of the taps of a stencil, only the one furthest ahead meets new memory."""
     leading: dict[Expr, tuple[list[int], tuple[Expr, ...]]] = {}
     for access in own_parts(worker):
@@ -74,6 +94,51 @@ def _prefetches(worker: Stmt, buffer: Buffer, var: Var, later: dict[Expr, Expr])
             if key not in leading or list(offsets) > leading[key][0]:
                 leading[key] = list(offsets), indices
     return [Prefetch(buffer, indices) for _, indices in leading.values()]
+
+
+def _spread(ahead: Prefetch, around: Sequence[For | If], local: Set[object]) -> list[Prefetch]:
+    """Where loops pass over one block of memory several times, all of them share its prefetches.
+
+    Memory then delivers it at an even pace, and not all during the first pass.
+    """
+    loops = [each for each in around if isinstance(each, For)]
+    serial = [loop for loop in loops if loop.kind == "serial"]
+    offset = ahead.buffer.offset(ahead.indices)
+    starts: dict[Expr, Expr] = {loop.var: index(0) for loop in loops}
+    first = rewrite(offset, simplify_node, starts)
+    size = _dense_size(offset, loops)
+    is_regular = all(
+        loop.start is index(0) and local.isdisjoint(loop.stop.symbols) for loop in serial
+    )
+    if size is None or not is_regular or not local.isdisjoint(first.symbols):
+        return [ahead]
+    counts = [loop.stop for loop in serial]
+    sweep = product([loop.stop for loop in serial if loop.var in offset.symbols])
+    if sweep is product(counts) or not isinstance(sweep, Const):
+        return [ahead]
+    step = ceil_div(index(size), normalize(maximum(product(counts), 1)))
+    position = first + linearize([loop.var for loop in serial], counts) * step
+    line, zeros = line_length(ahead.buffer.dtype), (index(0),) * (len(ahead.indices) - 1)
+    longest = step.value if isinstance(step, Const) else 1
+    return [
+        Prefetch(ahead.buffer, (*zeros, normalize(position + at))) for at in range(0, longest, line)
+    ]
+
+
+def _dense_size(offset: Expr, loops: Sequence[For]) -> int | None:
+    """How many elements the loops take `offset` through, if they leave no gap."""
+    steps = []
+    for loop in (each for each in loops if each.var in offset.symbols):
+        linear, count = constant_stride(offset, loop.var), loop.width or exact_constant(loop.stop)
+        if linear is None or not count:
+            return None
+        steps.append((linear[0], count))
+    size = 1
+    for stride, count in sorted(steps):
+        if stride != size:
+            return None
+        size *= count
+    return size
 
 
 def thin_prefetches(body: Stmt) -> Stmt:
