@@ -203,7 +203,7 @@ class Grouper:
                     yield tuple(whole)
 
     def _can_be_wide(self, block: RegisterTile) -> bool:
-        """Whether a tile may take all the panels, which then stay in the cache as its rows go by."""
+        """Whether a tile may take all the panels, which stay in the cache as its rows go by."""
         node = self._node
         if block.style is not Style.CONTRACTION or block.column is None or node.packed:
             return False
@@ -315,7 +315,7 @@ class Grouper:
         return _TILE_START + rows * (_FAR_ROW_START if self._is_far else _ROW_START)
 
     def _fetching(self, block: RegisterTile, tile: tuple[int, ...]) -> float:
-        """What it costs a tile that its weights, or its rows, have left the cache since the last."""
+        """What it costs a tile that its weights, or its rows, have left the cache."""
         node, machine, column = self._node, self._machine, block.column or 0
         width, columns = tile[column], self._box[column]
         rows = math.prod(tile) // width

@@ -46,7 +46,7 @@ def _is_last(stage: Stage, dimension: int) -> bool:
 
 
 class _Chains:
-    """Follows the channels of each convolution, back and forth, through the stages that keep them."""
+    """Follows the channels of each convolution, both ways, through the stages that keep them."""
 
     def __init__(
         self, schedule: Schedule, constants: Mapping[Stage, int], machine: Machine

@@ -43,7 +43,7 @@ class Machine:
         return 0.07 if working_set <= self.caches.l2 * 0.6 else 0.5
 
     def overlapped(self, cycles: float, streamed: float) -> float:
-        """The cost of work during which so many bytes of weights are read, each for the first time."""
+        """The cost of work during which so many bytes of weights come from memory."""
         return math.hypot(cycles, streamed / _STREAMED_BYTES)
 
     def imbalance(self, tasks: int) -> float:

@@ -132,7 +132,7 @@ class ReductionScheduler:
 
     @cached_property
     def _term_order(self) -> list[int]:
-        """Of the reduce axes. Weights can be packed in any, so there it follows the other operand."""
+        """Of the reduce axes. Weights can be packed in any, so it follows the other operand."""
         node, order = self.node, list(range(len(self.node.ranges)))
         others = [each for each in node.terms if not self.graph.is_weight(each.tensor)]
         if (

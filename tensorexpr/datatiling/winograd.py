@@ -95,7 +95,7 @@ def _weighted(terms: Sequence[tuple[float, Expr]]) -> Expr:
 
 
 def _vanishing(points: Sequence[float], values: Sequence[Expr]) -> Expr:
-    """Every other one of `values`, weighted by the polynomial whose roots are `points` and -`points`."""
+    """Every other one of `values`, weighted by the polynomial that is 0 at plus or minus `points`."""
     weights = np.atleast_1d(np.poly(np.square(points)))[::-1].tolist()
     return _weighted(list(zip(weights, values[::2], strict=False)))
 
@@ -260,7 +260,7 @@ class _Builder:
         return rows, self._stage("result", axes | {"column": self._tile} | lanes, across)
 
     def _checks(self, result: Tensor) -> tuple[Tensor, Tensor]:
-        """The transforms spread an infinity or NaN over its tile, and may overflow by themselves."""
+        """The transforms spread an infinity or NaN over its tile, and may overflow."""
         extents = {"row": self._tile, "column": self._tile, "lane": self._panel}
         over = [reduce_axis((0, extent), name) for name, extent in extents.items()]
         axes = self._panels | self._tiles

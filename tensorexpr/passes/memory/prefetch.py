@@ -114,7 +114,7 @@ def _spread(ahead: Prefetch, around: Sequence[For | If], local: Set[object]) -> 
         return [ahead]
     counts = [loop.stop for loop in serial]
     sweep = product([loop.stop for loop in serial if loop.var in offset.symbols])
-    if sweep is product(counts) or not isinstance(sweep, Const):
+    if sweep is product(counts) or sweep is index(1) or not isinstance(sweep, Const):
         return [ahead]
     step = ceil_div(index(size), normalize(maximum(product(counts), 1)))
     position = first + linearize([loop.var for loop in serial], counts) * step
