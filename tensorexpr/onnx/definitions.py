@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..ir.errors import LimitError, ModelError
@@ -11,7 +10,7 @@ from ..tables import printable
 from ..tensor.extents import known
 from . import operators  # noqa: F401  (registers the converters)
 from .package import onnx
-from .registry import Converter, converter_for
+from .registry import Converter, converter_for, schema_for
 from .values import Value, tensors_in, type_number, type_of
 
 MAX_NESTING = 32
@@ -33,14 +32,6 @@ def label_of(node: onnx.NodeProto) -> str:
 
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
-
-
-@lru_cache(maxsize=1024)
-def _schema(domain: str, op_type: str, opset: int) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op_type, opset, domain)
-    except (onnx.defs.SchemaError, TypeError):
-        return None
 
 
 class Standard(NamedTuple):
@@ -103,7 +94,7 @@ class Definitions:
     def find(self, node: onnx.NodeProto, opsets: Opsets) -> Standard | onnx.FunctionProto | None:
         domain = _domain(node.domain)
         opset = opsets.get(domain, 0)
-        if (schema := _schema(domain, node.op_type, opset)) is not None:
+        if (schema := schema_for(domain, node.op_type, opset)) is not None:
             standard = Standard(schema, opset)
             if standard.converter or standard.is_function:
                 return standard

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+from .package import onnx
 
 if TYPE_CHECKING:
     from .node import Node
@@ -15,6 +18,7 @@ NotImplemented leaves the node to the function by which ONNX defines its operato
 """
 
 _CONVERTERS: dict[tuple[str, str], tuple[int, Converter]] = {}
+_DECLARED: dict[tuple[str, str], onnx.defs.OpSchema] = {}
 
 
 def converts(*op_types: str, since: int = 1, domain: str = "") -> Callable[[Converter], Converter]:
@@ -27,6 +31,19 @@ def converts(*op_types: str, since: int = 1, domain: str = "") -> Callable[[Conv
         return converter
 
     return register
+
+
+def declare(schema: onnx.defs.OpSchema) -> None:
+    """Adds the schema of an operator from a domain that the onnx package does not know."""
+    _DECLARED[schema.domain, schema.name] = schema
+
+
+@lru_cache(maxsize=1024)
+def schema_for(domain: str, op_type: str, opset: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, opset, domain)
+    except (onnx.defs.SchemaError, TypeError):
+        return _DECLARED.get((domain, op_type))
 
 
 def converter_for(domain: str, op_type: str, opset: int) -> Converter | None:

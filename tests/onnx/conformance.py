@@ -1,6 +1,6 @@
 """Runs ONNX's node tests through the backend: python -m tests.onnx.conformance --help
 
-Each passes, is refused with a tx.Error, is wrong, or crashes. The last two are failures.
+A test fails if its result is wrong or it crashes. It may be refused, with a tx.Error.
 """
 
 import argparse
@@ -27,6 +27,11 @@ from tensorexpr.onnx import backend
 from tests.support import ROOT
 
 LEAST_PASSED = 1700
+NOISY_ANSWERS = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
+"""Where the exact answer is 0, these store float32 rounding noise that exceeds their own atol.
+
+A result within the atol given here is not wrong, but is not counted as passed either.
+"""
 FOLDER = ROOT / "build" / "conformance"
 
 
@@ -106,15 +111,16 @@ class WrongResult(Exception):
 
 
 def outcome(name, compiled):
+    case = cases()[name]
     try:
-        check(cases()[name], compiled)
+        check(case._replace(atol=NOISY_ANSWERS.get(name, case.atol)), compiled)
     except WrongResult as error:
         return "wrong", " ".join(str(error).split())[:300]
     except tx.Error as error:
         return "refused", " ".join(str(error).split())
     except Exception:
         return "crashed", traceback.format_exc(limit=-4)
-    return "passed", ""
+    return "noisy" if name in NOISY_ANSWERS else "passed", ""
 
 
 def outcomes(names, compiled, jobs):

@@ -11,6 +11,7 @@ from ... import ops
 from ...ir import dtypes
 from ...ir.expr import Const, Expr, cast
 from ...ops.elementwise import apply
+from ...ops.precision import rounded
 from ...tensor import scalar
 from ...tensor.tensor import Tensor
 from ..node import Node
@@ -43,27 +44,22 @@ _BINARY: dict[str, Callable[[Any, Any], Tensor]] = {
 _VARIADIC = {"Max": ops.maximum, "Min": ops.minimum, "Sum": ops.add}
 
 
-def _as_type(tensor: Tensor, dtype: str) -> Tensor:
-    return tensor if tensor.dtype == dtype else ops.cast(tensor, dtype)
-
-
 @converts(*_UNARY)
 def _unary(node: Node) -> Tensor:
-    result = _UNARY[node.op_type](node.tensor(0))
-    return _as_type(result, node.type(0))
+    return rounded(_UNARY[node.op_type](node.tensor(0)), node.type(0))
 
 
 @converts(*_BINARY, since=7)
 def _binary(node: Node) -> Tensor:
     result = _BINARY[node.op_type](*node.operands())
-    return result if result.dtype == dtypes.BOOL else _as_type(result, node.type(0))
+    return result if result.dtype == dtypes.BOOL else rounded(result, node.type(0))
 
 
 @converts("Sub", since=7)
 def _subtract(node: Node) -> Tensor:
     if axes := _log_softmax_axes(node):
         return ops.log_softmax(node.tensor(0), axes)
-    return _as_type(ops.subtract(*node.operands()), node.type(0))
+    return rounded(ops.subtract(*node.operands()), node.type(0))
 
 
 def _log_softmax_axes(node: Node) -> list[int] | None:
@@ -92,7 +88,7 @@ def _mean(node: Node) -> Tensor:
 def _divide(node: Node) -> Tensor:
     if dtypes.is_float(node.type(0)):
         return ops.divide(*node.operands())
-    return _as_type(apply("divide", scalar.truncdiv, *node.operands()), node.type(0))
+    return rounded(apply("divide", scalar.truncdiv, *node.operands()), node.type(0))
 
 
 @converts("Pow", since=7)
@@ -103,7 +99,7 @@ def _power(node: Node) -> Tensor:
         return apply("power", partial(_repeated_product, int(exponent.value)), base)
     if dtypes.is_integer(base.dtype) and dtypes.is_float(exponent.dtype):
         return ops.cast(ops.power(ops.cast(base, "float64"), exponent), base.dtype)
-    return _as_type(ops.power(base, exponent), base.dtype)
+    return rounded(ops.power(base, exponent), base.dtype)
 
 
 def _repeated_product(count: int, x: Expr) -> Expr:

@@ -13,8 +13,8 @@ from typing import Any
 
 from ... import ops
 from ...ir.errors import ModelError
-from ...ir.expr import Expr, cast, maximum
-from ...ops.shapes import common_extent, one_axis, stage
+from ...ir.expr import Expr, maximum
+from ...ops.shapes import common_extent, one_axis
 from ...tensor.compute import placeholder
 from ...tensor.extents import Preconditions, known
 from ...tensor.tensor import Tensor
@@ -71,7 +71,7 @@ def _loop(node: Node) -> tuple[Value, ...]:
 
     if goes_on and count is not None:
         count = node.folder.simplified(count)
-        trips = stage([count], lambda i: cast(i, "int64"), "T_trip", "")
+        trips = ops.arange(count)
         if (results := _as_recurrence(counted_body, count, initial, [trips])) is not None:
             return tuple(results)
     states, emitted = list(initial), []

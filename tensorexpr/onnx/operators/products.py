@@ -6,6 +6,7 @@ from typing import Any
 
 from ... import ops
 from ...ir import dtypes
+from ...ops.precision import rounded
 from ...ops.shapes import check_tensor, one_axis, product
 from ...tensor.tensor import Tensor
 from ..node import Node
@@ -28,12 +29,12 @@ def _gemm(node: Node) -> Tensor:
         if factor == 1:
             return tensor
         wide = working if dtypes.is_float(working) else "float64"
-        return ops.multiply(tensor if tensor.dtype == wide else ops.cast(tensor, wide), factor)
+        return ops.multiply(rounded(tensor, wide), factor)
 
     result = scaled(ops.matmul(a, b, node["transA"], node["transB"], working), node["alpha"])
     if c is not None and node["beta"]:
         result = ops.add(result, scaled(c, node["beta"]))
-    return result if result.dtype == a.dtype else ops.cast(result, a.dtype)
+    return rounded(result, a.dtype)
 
 
 @converts("Einsum")

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from itertools import accumulate, pairwise
-
 from ... import ops
-from ...ir.errors import ModelError
-from ...ops.shapes import one_axis
+from ...ir.errors import LimitError, ModelError
+from ...ir.limits import MAX_STAGES
+from ...ops.shapes import integer, one_axis
 from ...tensor.tensor import Tensor
 from ..node import Node
 from ..registry import converts
@@ -63,17 +62,16 @@ def _concat(node: Node) -> Tensor:
 def _split(node: Node) -> list[Tensor]:
     data = node.tensor(0)
     axis = one_axis("SplitToSequence", node["axis"], data.ndim)
-    extent = node.extent(0, axis)
+    if node.has("split") and node.tensor("split").ndim:
+        return ops.split(data, axis=axis, sizes=node.extents("split"))
+    length = (
+        integer("SplitToSequence", "split", node.number("split"), 1) if node.has("split") else 1
+    )
+    if (extent := node.extent(0, axis)) // length > MAX_STAGES:
+        raise LimitError(f"it makes over {MAX_STAGES:,} tensors. Split into longer pieces.")
     if not node.has("split") and not node["keepdims"]:
         return [picked(data, axis, at) for at in range(extent)]
-    lengths = node.integers("split") if node.has("split") else [1]
-    if node.has("split") and node.tensor("split").ndim:
-        ends, is_valid = [0, *accumulate(lengths)], sum(lengths) == extent
-    else:
-        ends, is_valid = [*range(0, extent, max(lengths[0], 1)), extent], lengths[0] > 0
-    if not is_valid or min(lengths, default=0) < 0:
-        raise ModelError(f"{extent} elements cannot be split into {lengths}. Change the lengths.")
-    return [data[(*[slice(None)] * axis, slice(*span))] for span in pairwise(ends)]
+    return ops.split(data, axis=axis, sizes=[min(length, n) for n in range(extent, 0, -length)])
 
 
 @converts("SequenceMap")

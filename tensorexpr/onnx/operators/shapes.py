@@ -47,19 +47,8 @@ def _constant_of_shape(node: Node) -> Value:
 @converts("Range")
 def _range(node: Node) -> Tensor:
     dtype = node.type(0)
-    if not (step := node.number("delta")):
-        raise ModelError("its delta is 0, so it has no end. Use another delta.")
-    if dtypes.is_float(dtype):
-        start, limit = node.number("start"), node.number("limit")
-        steps = np.ceil((limit - start) / step)
-        if not np.isfinite(steps):
-            raise ModelError(f"a range from {start} to {limit} by {step} has no end. Give it one.")
-        count, working = max(int(steps), 0), dtypes.working_type(dtype)
-        return stage([count], lambda i: cast(start + cast(i, working) * step, dtype), "T_range", "")
-    start, limit = node.size("start"), node.size("limit")
-    span = limit - start if step > 0 else start - limit
-    extent = node.folder.simplified(maximum((span + (abs(step) - 1)) // abs(step), 0))
-    return stage([extent], lambda i: cast(start + i * step, dtype), "T_range", "")
+    read = node.number if dtypes.is_float(dtype) else node.size
+    return ops.arange(read("start"), read("limit"), node.number("delta"), dtype)
 
 
 @converts("Shape")
@@ -164,7 +153,7 @@ def _plain(values: Sequence[Value]) -> list[Tensor]:
 
 
 def stacked(values: Sequence[Value], axis: int) -> Tensor:
-    return concatenated([ops.expand_dims(tensor, axis) for tensor in _plain(values)], axis)
+    return ops.stack(_plain(values), axis)
 
 
 def concatenated(values: Sequence[Value], axis: int) -> Tensor:
