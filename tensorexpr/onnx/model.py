@@ -36,7 +36,9 @@ class Model:
     def build(self, **options: Any) -> Kernel:
         """A kernel of the inputs and then the outputs. It takes the options of `tx.build`."""
         outputs = list(self.outputs.values())
-        schedule = auto_schedule(outputs, options.get("target", "native"))
+        schedule = auto_schedule(
+            outputs, options.get("target", "native"), strict_fp=options.get("strict_fp", False)
+        )
         return build(schedule, [*self.inputs.values(), *outputs], **options)
 
     def layer_times(self, profile: Profile) -> dict[tuple[str, str], float]:

@@ -48,7 +48,8 @@ def _constant_of_shape(node: Node) -> Value:
 def _range(node: Node) -> Tensor:
     dtype = node.type(0)
     read = node.number if dtypes.is_float(dtype) else node.size
-    return ops.arange(read("start"), read("limit"), node.number("delta"), dtype)
+    values = ops.arange(read("start"), read("limit"), node.number("delta"), dtype)
+    return stage([node.folder.simplified(values.shape[0])], values, "T_range", "injective")
 
 
 @converts("Shape")
