@@ -12,6 +12,7 @@ from tensorexpr import ops, te
 from tensorexpr.ir.dtypes import ELEMENT_TYPES
 from tests.support.operator_cases import (
     BINARY,
+    BITWISE,
     UNARY,
     assert_all,
     hard_values,
@@ -44,7 +45,7 @@ def every_case():
     for a, b in pairs:
         common = promoted(a, b)[0]
         has_no_common_type = is_float(common) and not (is_float(a) or is_float(b))
-        for name, twin in BINARY.items():
+        for name, twin in (BINARY if is_float(common) else BINARY | BITWISE).items():
             is_refused = (
                 has_no_common_type and "equal" not in name and name not in ("less", "greater")
             )

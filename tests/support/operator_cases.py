@@ -92,11 +92,23 @@ def power(a, b):
     return np.where(b < 0, np.where((a == 1) | (a == -1), a ** (b & 1), 0), a ** np.maximum(b, 0))
 
 
+def of_floats(function):
+    """Integers become floats as in `divide`."""
+
+    def twin(a, b):
+        dtype = divide(a, b).dtype
+        return function(*(np.asarray(v).astype(dtype) for v in (a, b)))
+
+    return twin
+
+
+_REAL_FUNCTIONS = """exp exp2 expm1 log log2 log10 log1p sqrt reciprocal sin cos tan asin acos atan
+sinh cosh tanh asinh acosh atanh""".split()
 UNARY = {
     **{name: getattr(np, name) for name in "abs isnan isinf isfinite logical_not negative".split()},
     **{
         name: lambda x, name=name: getattr(np, name)(real(x))
-        for name in "exp log log2 log10 sqrt tanh sin cos tan".split()
+        for name in _REAL_FUNCTIONS
     },
     **{
         name: lambda x, name=name: getattr(np, name)(x) if is_float(x) else x
@@ -112,7 +124,7 @@ UNARY = {
 BINARY = {
     **{
         name: arithmetic(getattr(np, name))
-        for name in "add subtract multiply floor_divide maximum minimum".split()
+        for name in "add subtract multiply floor_divide fmod maximum minimum".split()
     },
     **{
         name: by_value(getattr(np, name))
@@ -123,6 +135,12 @@ BINARY = {
     "divide": divide,
     "logical_and": np.logical_and,
     "logical_or": np.logical_or,
+    "logical_xor": np.logical_xor,
+    **{name: of_floats(getattr(np, name)) for name in "atan2 hypot copysign".split()},
+}
+BITWISE = {
+    name: arithmetic(getattr(np, name))
+    for name in "bitwise_and bitwise_or bitwise_xor left_shift right_shift".split()
 }
 
 

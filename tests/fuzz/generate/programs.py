@@ -3,7 +3,7 @@
 import random
 from functools import reduce
 
-from . import images, ordered, stages, values
+from . import images, operators, ordered, stages, values
 from .conditions import CONDITIONS, band, strided_band
 from .indexing import Tap, fitted
 from .script import Script, listed, tupled
@@ -18,7 +18,7 @@ KINDS = {
     stages.mapped: 22, stages.reduced: 14, stages.reshaped: 4, stages.concatenated: 2,
     stages.scanned: 3, stages.external: 2, stages.guarded_gather: 2, ordered.recurrent: 5,
     ordered.scattered: 4, ordered.accumulated: 2, images.shapeless: 4, images.sliced: 2,
-    images.nested: 2, images.woven: 2, images.narrow: 3,
+    images.nested: 2, images.woven: 2, images.narrow: 3, operators.applied: 6,
 }  # fmt: skip
 _MOST_ELEMENTS = 600
 INDEX_INPUT = "I"

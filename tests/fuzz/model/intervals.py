@@ -11,8 +11,6 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from tensorexpr.ir.arrays import astype
-
 MATH_ULPS = 4
 MOST_ADDITIONS = 8192
 """That any term of a sum may go through: one block of 4,096, and as many among the blocks."""
@@ -60,8 +58,19 @@ def hull(a, b):
     return Interval(np.fmin(a.low, b.low), np.fmax(a.high, b.high), a.nan | b.nan)
 
 
+def converted(values, dtype):
+    """Rounded once. ml_dtypes goes through float32, which can make a tie of what was none."""
+    values = np.asarray(values)
+    if dtype != "bfloat16":
+        return values.astype(dtype)
+    near, exact = values.astype("float32"), values.astype(np.longdouble)
+    is_new_tie = (near.view("uint32") & 0xFFFF == 0x8000) & (near != exact)
+    toward = np.where(exact > near, np.inf, -np.inf).astype("float32")
+    return np.where(is_new_tie, np.nextafter(near, toward), near).astype(ml_dtypes.bfloat16)
+
+
 def rounded(x, dtype):
-    low, high = (astype(np.asarray(end), dtype).astype(np.float64) for end in x[:2])
+    low, high = (converted(end, dtype).astype(np.float64) for end in x[:2])
     return Interval(low, high, x.nan)
 
 

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorexpr.ir.arrays import astype
-
 from . import intervals
 from .intervals import Interval
 
@@ -157,7 +155,7 @@ class Integers(Scalars):
         return str(self.values[at])
 
     def astype(self, dtype):
-        values = astype(np.asarray(self.values), dtype)
+        values = intervals.converted(self.values, dtype)
         if "float" not in dtype:
             return Integers(dtype, False, values, self.is_sure)
         known = intervals.point(values)
