@@ -32,7 +32,10 @@ def test_activations_are_accurate_into_their_tails(dtype):
         (ops.mish, F.mish),
         (ops.hardswish, F.hardswish),
         (ops.hardsigmoid, F.hardsigmoid),
-        (partial(ops.gelu, approximate="tanh"), lambda t: t * (cubic * (t + 0.044715 * t**3)).sigmoid()),
+        (
+            partial(ops.gelu, approximate="tanh"),
+            lambda t: t * (cubic * (t + 0.044715 * t**3)).sigmoid(),
+        ),
     ]
     found, info = results([(op, x) for op, _ in twins], tx.auto_schedule), np.finfo(dtype)
     for got, (op, twin) in zip(found, twins, strict=True):

@@ -42,7 +42,9 @@ def test_blocks_of_pixels():
     (shuffled,) = evaluated(lambda A: ops.depth_to_space(A, 2, "CRD"), a)
     np.testing.assert_array_equal(shuffled, torch.pixel_shuffle(torch.from_numpy(a), 2))
     for mode in ("DCR", "CRD"):
-        (back,) = evaluated(lambda A, m=mode: ops.space_to_depth(ops.depth_to_space(A, 2, m), 2, m), a)
+        (back,) = evaluated(
+            lambda A, m=mode: ops.space_to_depth(ops.depth_to_space(A, 2, m), 2, m), a
+        )
         np.testing.assert_array_equal(back, a)
 
 
@@ -89,7 +91,11 @@ def test_scatters_of_tuples_keep_the_last_write_and_a_mean_does_not_wrap():
     want = data.copy()
     want[[4, 1]] = updates[1:]
     check(ops.scatter_nd, want, data, rows, updates)
-    large = np.int64([2**63 - 1, -7]), np.int64([[0], [1], [0]]), np.int64([2**63 - 3, 2, 2**63 - 1])
+    large = (
+        np.int64([2**63 - 1, -7]),
+        np.int64([[0], [1], [0]]),
+        np.int64([2**63 - 3, 2, 2**63 - 1]),
+    )
     check(lambda *t: ops.scatter_nd(*t, "mean"), np.int64([2**63 - 2, -3]), *large)
 
 

@@ -106,16 +106,13 @@ _REAL_FUNCTIONS = """exp exp2 expm1 log log2 log10 log1p sqrt reciprocal sin cos
 sinh cosh tanh asinh acosh atanh""".split()
 UNARY = {
     **{name: getattr(np, name) for name in "abs isnan isinf isfinite logical_not negative".split()},
-    **{
-        name: lambda x, name=name: getattr(np, name)(real(x))
-        for name in _REAL_FUNCTIONS
-    },
+    **{name: lambda x, name=name: getattr(np, name)(real(x)) for name in _REAL_FUNCTIONS},
     **{
         name: lambda x, name=name: getattr(np, name)(x) if is_float(x) else x
         for name in "floor ceil trunc round".split()
     },
     "identity": np.copy,
-    "sign": lambda x: x if x.dtype == bool else np.sign(x),
+    "sign": lambda x: x if x.dtype == bool else np.sign(x) + x.dtype.type(0),
     "relu": lambda x: np.maximum(x, x.dtype.type(0)),
     "rsqrt": as_in_torch(lambda x: 1 / np.sqrt(x)),
     "erf": as_in_torch(np.vectorize(math.erf)),

@@ -52,7 +52,9 @@ def applied(program, source):
     small = values.tame(program.read(source, [Tap(i) for i in axes], "float32"))
     x = program.define(axes, [values.cast(small, dtype)], keep=False).name
     axis, whole = script.between(0, len(axes) - 1), f"ops.cast({x}, 'int32')"
-    form = script.pick([script.pick(_MOVES)] * 2 + [f"ops.floor({script.pick(_CURVES)} * 4 + 0.303)"])
+    form = script.pick(
+        [script.pick(_MOVES)] * 2 + [f"ops.floor({script.pick(_CURVES)} * 4 + 0.303)"]
+    )
     call = form.format(
         x=x,
         whole=whole,

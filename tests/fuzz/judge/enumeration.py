@@ -8,6 +8,8 @@ import math
 from collections import Counter
 from functools import cache, partial
 
+import numpy as np
+
 from tensorexpr.ir import dtypes
 from tensorexpr.ir.expr import (
     COMPARISONS,
@@ -39,17 +41,16 @@ from tensorexpr.ir.stmt import (
 from tensorexpr.lowering.nest import NestBuilder
 
 _MOST_ELEMENTS, _MOST_ITERATIONS = 200_000, 1_000_000
+_IN_MATH = """floor ceil fmod copysign hypot exp log log1p erf sin cos asin acos atan atan2 sinh
+cosh tanh asinh acosh atanh""".split()
 _FUNCTIONS = {
     "unlikely": bool,
     "neg": lambda x: -x,
     "abs": abs,
     "fabs": abs,
-    "floor": math.floor,
-    "ceil": math.ceil,
-    "exp": math.exp,
-    "log": math.log,
-    "tanh": math.tanh,
-    "erf": math.erf,
+    "nearbyint": round,
+    "exp2": lambda x: 2.0**x,
+    **{name: getattr(math, name) for name in _IN_MATH},
     "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
     "fma": lambda a, b, c: a * b + c,
     "/": lambda a, b: a / b,
@@ -235,8 +236,8 @@ class Enumeration:
                 return lambda: a() if condition() else b()
             case Address(buffer), _:
                 return lambda: id(scope[buffer])
-            case Call(_, "reinterpret"), [a]:  # between integers
-                return lambda: convert(a())
+            case Call(dtype, "reinterpret", (value,)), [a]:
+                return lambda: np.array(a(), value.dtype).view(dtype).item()
             case Call(_, name) | ExternCall(_, name), _:
                 return lambda: convert(_FUNCTIONS[name](*(operand() for operand in operands)))
             case Load(buffer), _:
