@@ -6,7 +6,7 @@ from contextlib import suppress
 from tensorexpr import te
 from tensorexpr.codegen.target import TARGETS, host_lacks
 
-from .generate import images, ordered, stages
+from .generate import images, layers, ordered, stages
 from .generate.numerics import NumericProgram
 from .generate.programs import Program
 from .generate.schedules import Scheduler
@@ -28,6 +28,14 @@ def automatic(script):
     Program(script).write()
     _write_options(script)
     _schedule_automatically(script)
+
+
+def layered(script):
+    layers.write(script)
+    _write_options(script)
+    if script.chance(0.4):
+        return _schedule_automatically(script)
+    Scheduler(script).write()
 
 
 def numeric(script, write=NumericProgram.write):
@@ -171,8 +179,8 @@ def image_vectors(script):
 
 
 STYLES = {
-    by_hand: 44, automatic: 3, stacked: 2, data_tiled: 2, wide_vectors: 4, dot_products: 2,
-    packed: 2, chained: 2, banded: 6, numeric: 30, in_order: 14, image_vectors: 6,
+    by_hand: 40, layered: 4, automatic: 3, stacked: 2, data_tiled: 2, wide_vectors: 4,
+    dot_products: 2, packed: 2, chained: 2, banded: 6, numeric: 30, in_order: 14, image_vectors: 6,
 }  # fmt: skip
 
 
@@ -194,7 +202,8 @@ def write_case(choices):
 
     If it defines `packed`, that gives the layout of each argument that is prepacked. If it
     defines `data`, that gives the kind of numbers in each input, and the model judges the results.
-    With `short_blocks`, even short sums are added up in blocks.
+    With `short_blocks`, even short sums are added up in blocks. `rtol` is the room that
+    floats have where their arithmetic rounds.
     """
     script = Script(choices)
     with suppress(Stopped):

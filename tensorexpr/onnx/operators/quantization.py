@@ -14,6 +14,7 @@ from ...tensor.tensor import Tensor
 from ..node import Key, Node
 from ..registry import converts
 from ..values import Value, storage_type, type_name, typed
+from .casts import numbers_of
 from .shapes import reshaped
 from .windows import convolution_options
 
@@ -28,20 +29,21 @@ def _granularity(node: Node) -> dict[str, Any]:
     return {"axis": node.get("axis", 1), "block_size": node.get("block_size", 0)}
 
 
-def _check_not_minifloat(*names: str) -> None:
-    for name in names:
-        if name not in dtypes.ELEMENT_TYPES and name not in _NARROW_RANGES:
-            raise ModelError(f"{name} is not supported here. Quantise to integers.")
+def _zero_point(node: Node) -> Tensor | None:
+    return numbers_of(node, 2) if node.has(2) else None
 
 
 @converts("QuantizeLinear")
 def _quantize_linear(node: Node) -> Value:
     target = _type_attribute(node, "output_dtype", node.type(2) if node.has(2) else "uint8")
-    _check_not_minifloat(target, node.type(1))
-    precision = _type_attribute(node, "precision", node.type(1))
-    precision = precision if dtypes.is_float(precision) else "float64"
-    data, scale = rounded(node.tensor(0), precision), rounded(node.tensor(1), precision)
-    result = ops.quantize(data, scale, node.optional(2), storage_type(target), **_granularity(node))
+    data, scale = node.tensor(0), numbers_of(node, 1)
+    precision = _type_attribute(node, "precision", scale.dtype)
+    precision = precision if precision in dtypes.FLOATS else "float64"
+    operands = rounded(data, precision), rounded(scale, precision), _zero_point(node)
+    if target.startswith("float"):
+        steps = ops.quantize(*operands, dtypes.working_type(precision), **_granularity(node))
+        return typed(ops.encode_float(steps, target, bool(node["saturate"])), target)
+    result = ops.quantize(*operands, storage_type(target), **_granularity(node))
     if target in _NARROW_RANGES:
         result = ops.clip(result, *_NARROW_RANGES[target])
     return typed(result, target)
@@ -49,11 +51,9 @@ def _quantize_linear(node: Node) -> Value:
 
 @converts("DequantizeLinear")
 def _dequantize_linear(node: Node) -> Tensor:
-    _check_not_minifloat(node.type(0), node.type(1))
-    dtype = _type_attribute(node, "output_dtype", node.type(1))
-    return ops.dequantize(
-        node.tensor(0), node.tensor(1), node.optional(2), dtype, **_granularity(node)
-    )
+    data, scale = numbers_of(node, 0), numbers_of(node, 1)
+    dtype = _type_attribute(node, "output_dtype", scale.dtype)
+    return ops.dequantize(data, scale, _zero_point(node), dtype, **_granularity(node))
 
 
 @converts("DynamicQuantizeLinear")
@@ -89,7 +89,8 @@ def _requantized(node: Node, total: Tensor, left: Tensor, right: Tensor) -> Tens
 
 @converts("QLinearMatMul")
 def _qlinear_matmul(node: Node) -> Tensor:
-    _check_not_minifloat(*map(node.type, range(8)))
+    if any(node.type(key).startswith("float") for key in ("a", "b", "y_zero_point")):
+        raise ModelError("it has float8 operands. Use DequantizeLinear and MatMul for them.")
     total = ops.matmul_integer(*map(node.tensor, ("a", "b", "a_zero_point", "b_zero_point")))
     return _requantized(node, total, _scale(node, "a_scale", 1), _scale(node, "b_scale"))
 

@@ -10,12 +10,14 @@ from ...tensor import reduction
 from ...tensor.axis import reduce_axis
 from ...tensor.extents import Preconditions
 from ...tensor.tensor import Tensor
+from ..operands import takes_arrays
 from ..precision import result_type
 from ..shapes import check_tensor, describe, integer, replaced, stage
 from .parameters import with_bias
 from .windows import dimensions, of_rank, sliding_window, spatial_letters
 
 
+@takes_arrays
 def conv(
     input: Tensor,
     filter: Tensor,

@@ -10,11 +10,13 @@ from ...tensor.extents import Preconditions
 from ...tensor.scalar import if_then_else
 from ...tensor.tensor import Tensor
 from .. import reductions
+from ..operands import takes_arrays
 from ..precision import rounded
 from ..shapes import check_float, check_indices, check_tensor, integer, stage
 from .parameters import check_shape
 
 
+@takes_arrays
 def nll_loss(
     log_probabilities: Tensor,
     target: Tensor,

@@ -14,6 +14,7 @@ from ...tensor.broadcast import elementwise
 from ...tensor.extents import Preconditions
 from ...tensor.scalar import if_then_else
 from ...tensor.tensor import Tensor
+from ..operands import takes_arrays
 from ..reductions import element_count, reduce_over
 from ..shapes import (
     check_float,
@@ -92,6 +93,7 @@ def moments(data: Tensor, axis: Any = None, keepdims: bool = False) -> tuple[Ten
     return stored("T_mean", found.centre), stored("T_variance", found.variance)
 
 
+@takes_arrays
 def layer_norm(
     data: Tensor,
     gamma: Tensor | None = None,
@@ -108,6 +110,7 @@ def layer_norm(
     return affine("layer_norm", data, axes, value, gamma, beta, data.dtype)
 
 
+@takes_arrays
 def rms_norm(
     data: Tensor, gamma: Tensor | None = None, axis: Any = -1, epsilon: Any = 1e-5
 ) -> Tensor:
@@ -133,6 +136,7 @@ def _check_channels(owner: str, data: Tensor, least_rank: int) -> None:
         )
 
 
+@takes_arrays
 def batch_norm(
     data: Tensor,
     gamma: Tensor | None = None,
@@ -173,6 +177,7 @@ def batch_norm(
     return needs.attached_to(result)
 
 
+@takes_arrays
 def instance_norm(
     data: Tensor, gamma: Tensor | None = None, beta: Tensor | None = None, epsilon: Any = 1e-5
 ) -> Tensor:
@@ -182,6 +187,7 @@ def instance_norm(
     return affine("instance_norm", data, [1], value, gamma, beta, data.dtype)
 
 
+@takes_arrays
 def group_norm(
     data: Tensor,
     groups: int,

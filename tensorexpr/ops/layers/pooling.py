@@ -14,6 +14,7 @@ from ...tensor.scatter import scatter
 from ...tensor.tensor import Tensor, as_shape
 from .. import reductions
 from ..elementwise import full
+from ..operands import takes_arrays
 from ..shapes import (
     as_list,
     check_float,
@@ -209,6 +210,7 @@ def argmax_pool(
     return pool.stage("pool_argmax", "pool_argmax", body)
 
 
+@takes_arrays
 def max_unpool(data: Tensor, indices: Tensor, size: Any, across_images: bool = False) -> Tensor:
     """Images of `size` that are zero, but for `data` at the `indices` that `argmax_pool` gave."""
     check_indices("max_unpool", indices)

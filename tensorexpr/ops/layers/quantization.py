@@ -17,6 +17,7 @@ from ...tensor.math import nearbyint
 from ...tensor.saturation import saturating_cast
 from ...tensor.scalar import ceildiv, if_then_else
 from ...tensor.tensor import Tensor
+from ..operands import takes_arrays
 from ..reductions import reduce_over
 from ..shapes import check_float, check_tensor, describe, integer, one_axis, replaced, stage
 from .parameters import Element, check_shape
@@ -31,11 +32,6 @@ def is_zero(zero_point: Any) -> bool:
 
 def is_single(parameter: Tensor) -> bool:
     return all(known(extent) == 1 for extent in parameter.shape)
-
-
-def check_integer(owner: str, what: str, dtype: str) -> None:
-    if not dtypes.is_integer(dtype) or dtype == dtypes.BOOL:
-        raise ArgumentTypeError(f"{owner}: {what} is {dtype}. Use an integer type.")
 
 
 def parameter(
@@ -59,46 +55,50 @@ def parameter(
     return read
 
 
+@takes_arrays
 def quantize(
     data: Tensor,
-    scale: Any,
-    zero_point: Any = None,
+    scale: Tensor | float,
+    zero_point: Tensor | int | None = None,
     dtype: Any = None,
     axis: int = 1,
     block_size: int = 0,
 ) -> Tensor:
     """round(data / scale) + zero_point, saturated. Halves go to the even neighbour.
 
-    `dtype` is by default that of the zero point if it is a tensor, and else uint8.
+    `dtype` is by default that of the zero point if it is a tensor, and else uint8. A float dtype
+    keeps the fraction, and may go on to `encode_float`.
     """
     check_float("quantize", data)
     default = zero_point.dtype if isinstance(zero_point, Tensor) else "uint8"
     result, needs = dtypes.canonical(default if dtype is None else dtype), Preconditions()
-    check_integer("quantize", "the dtype", result)
     step, zero = (
         parameter(needs, "quantize", data, each, axis, block_size)
         for each in (scale, 0 if is_zero(zero_point) else zero_point)
     )
-    wide = "float64" if dtypes.bits(result) > 16 else dtypes.working_type(data.dtype)
+    is_whole = not dtypes.is_float(result)
+    wide = "float64" if is_whole and dtypes.bits(result) > 16 else dtypes.working_type(data.dtype)
 
     def body(*at: Expr) -> Expr:
-        steps = cast(nearbyint(data(*at) / step(at)), wide)
-        return saturating_cast(steps if is_zero(zero_point) else steps + zero(at), result)
+        steps = data(*at) / step(at)
+        steps = cast(nearbyint(steps) if is_whole else steps, wide)
+        steps = steps if is_zero(zero_point) else steps + zero(at)
+        return saturating_cast(steps, result) if is_whole else cast(steps, result)
 
     return needs.attached_to(stage(data.shape, body, "T_quantize", "injective"))
 
 
+@takes_arrays
 def dequantize(
     data: Tensor,
-    scale: Any,
-    zero_point: Any = None,
+    scale: Tensor | float,
+    zero_point: Tensor | int | None = None,
     dtype: Any = None,
     axis: int = 1,
     block_size: int = 0,
 ) -> Tensor:
     """(data - zero_point) * scale, in `dtype`: by default that of the scale, or else float32."""
     check_tensor("dequantize", data)
-    check_integer("dequantize", data.name, data.dtype)
     default = scale.dtype if isinstance(scale, Tensor) else "float32"
     result, needs = dtypes.canonical(default if dtype is None else dtype), Preconditions()
     if not dtypes.is_float(result):
@@ -107,7 +107,8 @@ def dequantize(
         parameter(needs, "dequantize", data, each, axis, block_size)
         for each in (scale, 0 if is_zero(zero_point) else zero_point)
     )
-    exact, wide = "int32" if dtypes.bits(data.dtype) <= 16 else "int64", dtypes.working_type(result)
+    wide, whole = dtypes.working_type(result), "int32" if dtypes.bits(data.dtype) <= 16 else "int64"
+    exact = wide if dtypes.is_float(data.dtype) else whole
 
     def body(*at: Expr) -> Expr:
         steps = data(*at) if is_zero(zero_point) else cast(data(*at), exact) - zero(at)

@@ -6,10 +6,11 @@ that of a. So the large sum is of the raw operands, which is what dot-product in
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 from ...ir import dtypes
-from ...ir.errors import ArgumentTypeError
+from ...ir.errors import ArgumentError, ArgumentTypeError
 from ...ir.expr import Expr, cast
 from ...tensor import reduction
 from ...tensor.axis import reduce_axis
@@ -20,12 +21,13 @@ from ...tensor.tensor import Tensor
 from .. import reductions
 from ..contractions import matmul_in
 from ..elementwise import full
+from ..operands import takes_arrays
 from ..precision import is_integer_literal, rounded
 from ..shapes import check_float, check_tensor, describe, product, stage
 from ..transforms import expand_dims, squeeze
 from .convolution import conv_in
 from .parameters import check_shape
-from .quantization import check_integer, check_packed, is_single, is_zero, nibble, parameter
+from .quantization import check_packed, is_single, is_zero, nibble, parameter
 from .windows import padded_along
 
 _TOTAL = "int32"
@@ -33,7 +35,10 @@ _TOTAL = "int32"
 
 def _check_operand(owner: str, data: Tensor, zero_point: Any) -> None:
     check_tensor(owner, data)
-    check_integer(owner, data.name, data.dtype)
+    if data.dtype not in ("int8", "uint8", "int16", "uint16"):
+        raise ArgumentTypeError(
+            f"{owner}: {data.name} is {data.dtype}. Quantise it to integers of 8 or 16 bits."
+        )
     if zero_point is None or (
         is_integer_literal(zero_point) and dtypes.fits(zero_point, data.dtype)
     ):
@@ -45,8 +50,12 @@ def _check_operand(owner: str, data: Tensor, zero_point: Any) -> None:
         )
 
 
+@takes_arrays
 def matmul_integer(
-    a: Tensor, b: Tensor, a_zero_point: Any = None, b_zero_point: Any = None
+    a: Tensor,
+    b: Tensor,
+    a_zero_point: Tensor | int | None = None,
+    b_zero_point: Tensor | int | None = None,
 ) -> Tensor:
     """(a - a_zero_point) @ (b - b_zero_point) in int32.
 
@@ -54,6 +63,8 @@ def matmul_integer(
     """
     _check_operand("matmul_integer", a, a_zero_point)
     _check_operand("matmul_integer", b, b_zero_point)
+    if not (a.ndim and b.ndim):
+        raise ArgumentError("matmul_integer: an operand has no dimensions. Use multiply.")
     if a.ndim == 1:
         total = matmul_integer(expand_dims(a, 0), b, a_zero_point, b_zero_point)
         return squeeze(total, -2 if b.ndim > 1 else -1)
@@ -87,11 +98,12 @@ def _less(total: Tensor, zero_point: Any, sums: Any) -> Tensor:
     return elementwise(corrected, [total, zero_point, sums], "T_zero_point")
 
 
+@takes_arrays
 def conv_integer(
     input: Tensor,
     filter: Tensor,
-    input_zero_point: Any = None,
-    filter_zero_point: Any = None,
+    input_zero_point: Tensor | int | None = None,
+    filter_zero_point: Tensor | int | None = None,
     strides: Any = 1,
     padding: Any = 0,
     dilation: Any = 1,
@@ -131,7 +143,10 @@ def conv_integer(
     return needs.attached_to(stage(total.shape, body, "T_zero_point", "broadcast"))
 
 
-def matmul_int4(data: Tensor, packed: Tensor, scales: Tensor, zero_points: Any = 8) -> Tensor:
+@takes_arrays
+def matmul_int4(
+    data: Tensor, packed: Tensor, scales: Tensor, zero_points: Tensor | int = 8
+) -> Tensor:
     """`data @ weight.T`, where the weight is (4-bit value - zero point) * scale.
 
     `packed` is (outputs, blocks, block size / 2) as for `unpack_int4`. `scales` is (outputs,
@@ -149,7 +164,7 @@ def matmul_int4(data: Tensor, packed: Tensor, scales: Tensor, zero_points: Any =
     needs.at_least(data.ndim, 1, diagnostic)
     needs.equal(ceildiv(data.shape[-1], pairs * 2), blocks, diagnostic)
     check_shape(needs, owner, scales, [outputs, blocks])
-    if not is_integer_literal(zero_points):
+    if not isinstance(zero_points, numbers.Integral | int):
         check_shape(needs, owner, zero_points, [outputs, blocks])
     spare, wide = blocks * pairs * 2 - data.shape[-1], dtypes.working_type(data.dtype)
     padded = padded_along(data, [data.ndim - 1], [0], [spare], 0)

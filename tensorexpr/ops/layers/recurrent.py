@@ -18,6 +18,7 @@ from ...tensor.scalar import if_then_else
 from ...tensor.tensor import Tensor
 from ..contractions import dense
 from ..elementwise import add, multiply, sigmoid, subtract, tanh
+from ..operands import takes_arrays
 from ..precision import rounded
 from ..shapes import check_float, check_indices, check_tensor, replaced, stage
 from .parameters import check_shape
@@ -119,6 +120,7 @@ def _order(owner: str, gates: Any, letters: str) -> str:
     return gates
 
 
+@takes_arrays
 def rnn(
     data: Tensor,
     weight: Tensor,
@@ -140,6 +142,7 @@ def rnn(
     return outputs, last
 
 
+@takes_arrays
 def gru(
     data: Tensor,
     weight: Tensor,
@@ -176,6 +179,7 @@ def gru(
     return outputs, last
 
 
+@takes_arrays
 def lstm(
     data: Tensor,
     weight: Tensor,

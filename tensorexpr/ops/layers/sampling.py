@@ -16,6 +16,7 @@ from ...tensor.extents import Preconditions
 from ...tensor.scalar import if_then_else
 from ...tensor.tensor import Tensor
 from ..borders import extend
+from ..operands import takes_arrays
 from ..precision import result_type
 from ..shapes import (
     check_float,
@@ -68,6 +69,7 @@ class _Sampler:
         return reduce(add, self.terms(image, position))
 
 
+@takes_arrays
 def grid_sample(
     data: Tensor,
     grid: Tensor,
@@ -105,6 +107,7 @@ def grid_sample(
     return needs.attached_to(stage([*data.shape[:2], *size], body, "T_grid_sample", "injective"))
 
 
+@takes_arrays
 def roi_align(
     data: Tensor,
     boxes: Tensor,
@@ -173,6 +176,7 @@ def roi_align(
     return needs.attached_to(stage(totals.shape, result, "T_roi_align", "elemwise"))
 
 
+@takes_arrays
 def deform_conv(
     input: Tensor,
     filter: Tensor,

@@ -20,6 +20,7 @@ from ...tensor.axis import IterVar, reduce_axis
 from ...tensor.extents import Preconditions, known
 from ...tensor.scalar import if_then_else
 from ...tensor.tensor import Tensor, as_shape
+from ..operands import takes_arrays
 from ..precision import result_type, rounded
 from ..shapes import as_list, check_tensor, describe, integer, product, stage
 from ..transforms import reshape
@@ -140,6 +141,7 @@ def _overlap_add(
     return stage(shape, interleaved, name, "injective", ["n", "c", *letters])
 
 
+@takes_arrays
 def conv_transpose(
     input: Tensor,
     filter: Tensor,

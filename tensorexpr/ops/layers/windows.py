@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import wraps
+from inspect import signature
 from typing import Any, NamedTuple, ParamSpec
 
 from ...ir.errors import ArgumentError
@@ -13,6 +14,7 @@ from ...tensor.extents import Preconditions, known
 from ...tensor.scalar import ceildiv
 from ...tensor.tensor import Tensor
 from ..borders import pad
+from ..operands import takes_arrays
 from ..shapes import as_list, check_tensor, describe, integer, replaced
 
 _Arguments = ParamSpec("_Arguments")
@@ -187,7 +189,7 @@ def sliding_window(
 
 def of_rank(function: Callable[_Arguments, Tensor], rank: int) -> Callable[_Arguments, Tensor]:
     """`function`, for images of `rank` spatial dimensions only."""
-    name, first = f"{function.__name__}{rank}d", function.__code__.co_varnames[0]
+    name, first = f"{function.__name__}{rank}d", next(iter(signature(function).parameters))
 
     @wraps(function)
     def checked(*args: _Arguments.args, **options: _Arguments.kwargs) -> Tensor:
@@ -195,4 +197,4 @@ def of_rank(function: Callable[_Arguments, Tensor], rank: int) -> Callable[_Argu
         return function(*args, **options)
 
     checked.__name__ = checked.__qualname__ = name
-    return checked
+    return takes_arrays(checked)

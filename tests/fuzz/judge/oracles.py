@@ -146,7 +146,7 @@ def _check(text, sanitize, optimize):
         with suppress(TooLong):
             confirmed = _check_nest(builder, report, trial)
         exact &= confirmed
-        trial.check(arguments, rtol=0)
+        trial.check(arguments)
         _run_in_place(kernel, trial)
     if len(diagnostics) == len(case["sizes"]):
         raise diagnostics[0]
@@ -157,11 +157,12 @@ def _trial(case, sizes, seed):
     """Prepacked operands are drawn as they were declared, and so is the result defined."""
     args, packed = case["args"], case.get("packed")
     if not packed:
-        return random_trial(case["s"], args, sizes, seed, whole_numbers=True)
+        trial = random_trial(case["s"], args, sizes, seed, whole_numbers=True)
+        return replace(trial, rtol=case.get("rtol", 0))
     plain = [packed[arg].access.tensor if arg in packed else arg for arg in args]
     trial = random_trial(te.create_schedule(args[-1].op), plain, sizes, seed, whole_numbers=True)
     arrays = {t: layout.pack(trial.inputs[layout.access.tensor]) for t, layout in packed.items()}
-    return replace(trial, args=args, inputs=trial.inputs | arrays)
+    return replace(trial, args=args, inputs=trial.inputs | arrays, rtol=0)
 
 
 def _check_allocations(program, *functions):
@@ -205,7 +206,7 @@ def _run_in_place(kernel, trial):
                 arguments[at] = b
                 kernel(*arguments)
                 try:
-                    return trial.check(arguments, rtol=0)
+                    return trial.check(arguments)
                 except errors.MismatchError as error:
                     raise Fault("wrong value in place", error) from None
 
@@ -220,7 +221,8 @@ def _check_nest(builder, report, trial):
         if None in found:
             raise Fault("unwritten output", f"{tensor.name}, at position {found.index(None)}")
         try:
-            compare(tensor.name, np.array(found, tensor.dtype).reshape(expected.shape), expected, 0)
+            values = np.array(found, tensor.dtype).reshape(expected.shape)
+            compare(tensor.name, values, expected, trial.rtol)
         except errors.MismatchError as error:
             raise Fault("wrong value in the nest", error) from None
     # Where a region depends on data, the report gives the most that it can be.

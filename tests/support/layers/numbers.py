@@ -13,7 +13,9 @@ def moments(script):
     def twin(torch, data):
         return torch.var_mean(data, axis, correction=0, keepdim=keepdims)[::-1]
 
-    return Call("moments", {"data": _features(script, 3)}, {"axis": axis, "keepdims": keepdims}, twin)
+    return Call(
+        "moments", {"data": _features(script, 3)}, {"axis": axis, "keepdims": keepdims}, twin
+    )
 
 
 def rms_norm(script):

@@ -63,7 +63,7 @@ def conv_integer(script):
 def deform_conv(script):
     """Its twin samples one tap at a time with torch's grid_sample."""
     operands, options, _ = _convolution(script, 2)
-    (batch, channels, *size), (outputs, _, *taps) = (each.shape for each in operands.values())
+    (batch, channels, *size), (_, _, *taps) = (each.shape for each in operands.values())
     strides, widths, gaps, groups = options.values()
     size, shared = list(map(int, size)), script.pick([1, channels])
     positions = [
@@ -148,7 +148,9 @@ def max_pool(script):
     wants_indices = script.chance(0.5)
 
     def twin(torch, data):
-        both = _functional(torch, "max_pool", rank)(data, return_indices=True, **_as_in_torch(options))
+        both = _functional(torch, "max_pool", rank)(
+            data, return_indices=True, **_as_in_torch(options)
+        )
         return both[wants_indices]
 
     return Call("argmax_pool" if wants_indices else f"max_pool{rank}d", operands, options, twin)
@@ -195,7 +197,9 @@ def adaptive_avg_pool(script):
     def twin(torch, data):
         return _functional(torch, "adaptive_avg_pool", rank)(data, size)
 
-    return Call("adaptive_avg_pool", {"data": Operand(image(script, rank, 2))}, {"size": size}, twin)
+    return Call(
+        "adaptive_avg_pool", {"data": Operand(image(script, rank, 2))}, {"size": size}, twin
+    )
 
 
 def max_unpool(script):
