@@ -6,7 +6,6 @@ that of a. So the large sum is of the raw operands, which is what dot-product in
 
 from __future__ import annotations
 
-import numbers
 from typing import Any
 
 from ...ir import dtypes
@@ -164,7 +163,7 @@ def matmul_int4(
     needs.at_least(data.ndim, 1, diagnostic)
     needs.equal(ceildiv(data.shape[-1], pairs * 2), blocks, diagnostic)
     check_shape(needs, owner, scales, [outputs, blocks])
-    if not isinstance(zero_points, numbers.Integral | int):
+    if not isinstance(zero_points, int):
         check_shape(needs, owner, zero_points, [outputs, blocks])
     spare, wide = blocks * pairs * 2 - data.shape[-1], dtypes.working_type(data.dtype)
     padded = padded_along(data, [data.ndim - 1], [0], [spare], 0)

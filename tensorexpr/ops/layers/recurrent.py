@@ -133,10 +133,10 @@ def rnn(
 ) -> tuple[Tensor, Tensor]:
     """h = activation(x @ weight.T + bias + h @ hidden_weight.T), at each step and at the last."""
     layer = _Layer("rnn", data, weight, hidden_weight, "h")
-    projected = layer.projected(bias)
+    projected, (squash,) = layer.projected(bias), _activations("rnn", [activation], 1)
 
     def cell(h: Tensor) -> list[Tensor]:
-        return [activation(add(projected, dense(h, hidden_weight, None, layer.dtype)))]
+        return [squash(add(projected, dense(h, hidden_weight, None, layer.dtype)))]
 
     outputs, last = layer.run(cell, [initial], lengths, reverse)
     return outputs, last

@@ -42,7 +42,7 @@ from tensorexpr.lowering.nest import NestBuilder
 
 _MOST_ELEMENTS, _MOST_ITERATIONS = 200_000, 1_000_000
 _IN_MATH = """floor ceil fmod copysign hypot exp log log1p erf sin cos asin acos atan atan2 sinh
-cosh tanh asinh acosh atanh""".split()
+cosh tanh asinh acosh atanh pow sqrt""".split()
 _FUNCTIONS = {
     "unlikely": bool,
     "neg": lambda x: -x,
@@ -50,6 +50,7 @@ _FUNCTIONS = {
     "fabs": abs,
     "nearbyint": round,
     "exp2": lambda x: 2.0**x,
+    "rsqrt": lambda x: 1 / math.sqrt(x),
     **{name: getattr(math, name) for name in _IN_MATH},
     "sigmoid": lambda x: 1 / (1 + math.exp(-x)),
     "fma": lambda a, b, c: a * b + c,
