@@ -95,7 +95,7 @@ def _weighted(terms: Sequence[tuple[float, Expr]]) -> Expr:
 
 
 def _vanishing(points: Sequence[float], values: Sequence[Expr]) -> Expr:
-    """Every other one of `values`, weighted by the polynomial that is 0 at plus or minus `points`."""
+    """Every other value, weighted by the polynomial with roots at each sign of `points`."""
     weights = np.atleast_1d(np.poly(np.square(points)))[::-1].tolist()
     return _weighted(list(zip(weights, values[::2], strict=False)))
 

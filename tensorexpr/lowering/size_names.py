@@ -13,7 +13,7 @@ from ..bounds.inference import Bounds
 from ..ir.arith.polynomial import simplify_node
 from ..ir.expr import Expr, Var, index
 from ..ir.memory import Buffer
-from ..ir.node import rewrite, substitute
+from ..ir.node import postorder, rewrite, substitute
 from ..ir.stmt import Allocate, Function, Let, Stmt, block, specialize, statements_of, walk
 from ..passes.analysis.accesses import replace_buffers
 from .storage import Storage
@@ -24,7 +24,8 @@ class SizeNames:
         schedule, self._intervals = bounds.schedule, bounds.domains.intervals
         # `limit_scalars` must see all the arithmetic on an int64 argument.
         wide = {exact for var, exact in schedule.variables.items() if var.dtype == "int64"}
-        sizes = [size for size in bounds.space.size_facts if wide.isdisjoint(size.symbols)]
+        derived = {size: None for size in bounds.space.size_facts if wide.isdisjoint(size.symbols)}
+        sizes = [size for size in postorder(derived) if size in derived]  # each after its parts
         self._names: dict[Expr, Expr] = {
             size: schedule.new_parameter(f"size{number}") for number, size in enumerate(sizes, 1)
         }
