@@ -8,7 +8,7 @@ hand that number on, and the first whose own element is certain to be needed fai
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 
 from ...ir.arith.polynomial import normalize
@@ -49,13 +49,16 @@ def defer_checks(schedule: FrozenSchedule, required: RequiredRegions) -> bool:
         isinstance(node, Fail) for node in postorder(v for s in schedule.stages for v in s.body)
     ):
         return False
-    failures = _deferred_failures(schedule, _speculative_stages(schedule, required))
+    failures = _deferred_failures(schedule, _speculative_stages(schedule, required, ()))
+    if failures:
+        needed = required.wholly_needed()
+        failures = _deferred_failures(schedule, _speculative_stages(schedule, required, needed))
     if failures:
         _Deferral(schedule, failures).apply()
     return bool(failures)
 
 
-def _speculative_stages(schedule: FrozenSchedule, required: RequiredRegions) -> set[LoweredStage]:
+def _speculative_stages(schedule: FrozenSchedule, required: RequiredRegions, wholly_needed: Collection[LoweredStage]) -> set[LoweredStage]:
     """Those that may compute an element which no output required, and whose readers can tell."""
     found: set[LoweredStage] = set()
     for stage in reversed(schedule.stages):
@@ -64,6 +67,7 @@ def _speculative_stages(schedule: FrozenSchedule, required: RequiredRegions) -> 
         is_shared = len(stage.body) > 1 and not schedule.stored_in.keys().isdisjoint(tensors)
         if (
             stage.is_whole
+            or stage in wholly_needed
             or is_shared
             or stage.scatter is not None
             or any(map(_is_opaque, (stage, *readers)))

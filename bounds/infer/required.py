@@ -164,6 +164,26 @@ class RequiredRegions:
         reason = max((each.reason for each in images), default="")
         return self.closed(stage, Region(points.coalesce(), reason))
 
+    def wholly_needed(self) -> set[LoweredStage]:
+        """Stages of which the outputs are sure to need every element, however it is scheduled.
+
+        Regions do not tell: one that is not exact makes all those behind it estimates.
+        """
+        found, certain = set[LoweredStage](), dict[LoweredStage, Region]()
+        for stage in reversed(self._schedule.stages):
+            if stage.states or stage.scatter is not None or len(stage.body) != 1:
+                continue
+            declared, (tensor,) = self._domains.declared(stage), stage.tensors
+            with suppress(TooHard), self._space.budget():
+                readers = (pair for pair in self.readers[tensor] if pair[0] in certain)
+                images = (self.image(reader, certain[reader], each) for reader, each in readers)
+                exact = (image.points for image in images if not image.reason)
+                points = reduce(Set.union, exact, self._space.nothing)
+                if stage.is_whole or self._domains.sizes.is_empty(declared.subtract(points)):
+                    found.add(stage)
+                certain[stage] = Region(declared if stage in found else points.coalesce())
+        return found
+
     def current_step(self, scan: LoweredStage, part: LoweredStage) -> Set:
         """The points of an init or an update at the step that the scan's loops have reached."""
         loop = scan.loops[len(scan.source.leaf_iter_vars) - 1]

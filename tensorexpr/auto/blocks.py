@@ -199,7 +199,9 @@ def _efficiency(node: StageNode, box: Sequence[int], lanes: int, row: int, colum
         share *= node.depth / (node.depth + 4 * lanes)
     for access in node.accesses:
         for index in access.indices:
-            if index.step(column) and index.steps != ((column, 1),):  # it cannot be packed
+            others = (abs(step) for loop, step in index.steps if loop != column)
+            is_own = index.step(column) == 1 and min(others, default=math.inf) >= box[column]
+            if index.step(column) and not is_own:  # it cannot be packed
                 share *= 0.8 / min(max(abs(index.step(column)), 1), lanes)
     return share + row * 1e-6  # of equals, the rows that lie closest
 

@@ -68,6 +68,8 @@ class Group:
     members: dict[StageNode, Member] = field(default_factory=dict)
     cost: float = 0
     """Over that of computing each stage by itself."""
+    is_by_panels: bool = False
+    """Whether a tile has several panels of a contraction, and passes its rows over each in turn."""
 
 
 class Alone(NamedTuple):
@@ -203,12 +205,15 @@ class Grouper:
                     yield tuple(whole)
 
     def _can_be_wide(self, block: RegisterTile) -> bool:
-        """Whether a tile may take all the panels, which stay in the cache as its rows go by."""
-        node = self._node
-        if block.style is not Style.CONTRACTION or block.column is None or node.packed:
+        """Whether a tile may take all the panels: for its producers, or for plain streams."""
+        if block.style is not Style.CONTRACTION or self._node.packed or not self._is_outermost:
             return False
-        size = node.depth * self._box[block.column] * node.itemsize
-        return self._has_weights(block) and not self._machine.is_far(2 * size)
+        return bool(self._producers) or self._are_at_hand(block)
+
+    def _are_at_hand(self, block: RegisterTile) -> bool:
+        """Whether all the panels are packed beforehand, and stay in the L1 cache."""
+        size = self._node.depth * self._box[block.column or 0] * self._node.itemsize
+        return self._has_weights(block) and size < self._machine.caches.l1 * 0.75
 
     def _has_weights(self, block: RegisterTile) -> bool:
         """Whether its panels are packed at build time."""
@@ -233,6 +238,8 @@ class Grouper:
         node, box, machine = self._node, self._box, self._machine
         tiles = math.prod(-(-n // size) for n, size in zip(box, tile, strict=True))
         group = Group(block, tile, level)
+        if block.style is Style.CONTRACTION and tile[block.column or 0] > block.columns:
+            group.is_by_panels = not self._are_at_hand(block)
         own = total = self._work
         group.cost = tiles * self._tile_cost(block, tile)
         part = tuple(_part(block, level, axis, size) for axis, size in enumerate(tile))
@@ -318,15 +325,15 @@ class Grouper:
         """What it costs a tile that its weights, or its rows, have left the cache."""
         node, machine, column = self._node, self._machine, block.column or 0
         width, columns = tile[column], self._box[column]
-        rows = math.prod(tile) // width
+        if width > block.columns and self._are_at_hand(block):
+            return 0
+        rows, panels = math.prod(tile) // width, -(-width // block.columns)
         weights, operand = (node.depth * n * node.itemsize for n in (width, rows))
-        if width > block.columns:  # each row of blocks reads them all
-            fits = weights < machine.caches.l1 * 0.75
-            return 0 if fits else weights * rows / block.rows * _NEAR_FETCH
         are_far = machine.is_far(2 * weights * columns / width)
         is_far = machine.is_far(2 * (operand + rows * columns * node.element_bytes))
-        strided = rows * width * node.element_bytes * 4 if columns > width else 0
-        return (weights * are_far + (operand + strided) * is_far) * _FAR_FETCH
+        strided = rows * width * node.element_bytes * 4 if columns > block.columns else 0
+        far = weights * are_far + (operand * panels + strided) * is_far
+        return far * _FAR_FETCH + weights * _NEAR_FETCH
 
     def _joinable(self, free: Mapping[StageNode, Alone]) -> dict[StageNode, Alone]:
         """The stages that only the group would read, each after its readers."""

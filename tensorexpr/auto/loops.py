@@ -30,7 +30,13 @@ class Nest(NamedTuple):
     rows: list[IterVar]
     columns: list[IterVar]
     panels: IterVar | None = None
-    """Of `tiles`, the one that goes from one panel of a contraction to the next."""
+    """The loop that goes from one panel of a contraction to the next."""
+
+    @property
+    def at_panel(self) -> IterVar:
+        """The loop in each iteration of which a contraction keeps to one panel."""
+        is_within = self.panels is not None and any(self.panels is each for each in self.rows)
+        return self.rows[0] if is_within else self.at(Granularity.TILE)
 
     def at(self, level: Granularity) -> IterVar:
         """The innermost loop of a level. A loop of one iteration is added if there is none."""
@@ -91,6 +97,8 @@ def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machin
     rows = [loop for at, loop in within.items() if at not in (block.row, block.column)]
     rows += [within[at] for at in (block.row,) if at in within]
     columns = [within[at] for at in (block.column,) if at in within]
+    if group.is_by_panels and columns:
+        panels, rows, columns = columns[0], [*columns, *rows], []
     is_constant = all(isinstance(extent, Const) for extent in node.extents)
     if tiles and not is_constant:  # symbolic loops are not fused, so the longest leads
         tiles.insert(0, tiles.pop(counts.index(max(counts))))

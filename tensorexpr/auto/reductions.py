@@ -40,6 +40,8 @@ class ReductionScheduler:
     machine: Machine
     choices: Choices
     prefetches: Prefetches
+    shared_place: Place | None = None
+    """If it is fused into blocks of rows, the loop around those: they can share its panels."""
 
     def apply(self) -> Nest:
         if self.group.block.style is Style.SCALAR:
@@ -113,13 +115,13 @@ class ReductionScheduler:
             deep, terms[0] = sums.split(terms[0], depth)
             down, row[0] = sums.split(row[0], block.rows)
             reorder(sums, [deep, *single, down, *stretch, *terms, *row, lanes])
-            sums.compute_at(nest.stage, nest.at(Granularity.TILE))
+            sums.compute_at(nest.stage, nest.at_panel)
             place = sums, deep
         else:
             near = self._unroll_terms(sums, terms, extents, bool(stretch))
             reorder(sums, [*single, *terms, *stretch, *near, *row, lanes])
             sums.compute_at(nest.stage, nest.at(Granularity.BLOCK))
-            place = nest.stage, nest.at(Granularity.TILE if panels else Granularity.BLOCK)
+            place = nest.stage, nest.at_panel if panels else nest.at(Granularity.BLOCK)
         for loop in row:
             sums.unroll(loop)
         for access, is_local in panels:
@@ -209,7 +211,8 @@ class ReductionScheduler:
             is_reused = rows >= _ROWS_TO_REPAY_PACKING or is_refetched
             pays = is_reused and not (is_narrow or size <= self.machine.caches.l1)
             can_pack = is_local or exist_whole
-            if self.graph.is_weight(access.tensor) and is_local:
+            is_local &= self.shared_place is None or not exist_whole
+            if self.graph.is_weight(access.tensor) and reads[access.tensor] == 1:
                 found[access.tensor] = access, False
             elif can_pack and self.choices.flag(node.number, "pack", pays or not is_dense):
                 found[access.tensor] = access, is_local
@@ -258,6 +261,9 @@ class ReductionScheduler:
         *outer, lanes = compute_op(copy).axis
         if place is not None:
             copy.compute_at(*place)
+        elif self.shared_place is not None:
+            copy.compute_at(*self.shared_place)
+            copy.compute_box()
         elif self.group.is_parallel:
             copy.parallel(outer[0])
         if is_transposed:
@@ -270,11 +276,9 @@ class ReductionScheduler:
 
     def _prefetch_panels(self, packed: Tensor, deep: Place | None, nest: Nest) -> None:
         """A call reads each weight for the first time, so the next panel comes from memory."""
-        block, group = self.group.block, self.group
-        assert block.column is not None
         if deep is not None:
             deep[0].prefetch(packed, deep[1], 1)
-        elif group.tile[block.column] < self.box[block.column] and nest.panels is not None:
+        elif nest.panels is not None:
             nest.stage.prefetch(packed, nest.panels, 1)
 
     def _has_far_rows(self, access: IndexedRead, extents: Sequence[int]) -> bool:

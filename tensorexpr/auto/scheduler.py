@@ -20,7 +20,7 @@ from .footprints import Footprints, misjudged
 from .fusion import Alone, Granularity, Group, Grouper, is_worth_threads
 from .graph import Graph
 from .layouts import put_channels_last
-from .loops import Nest, lay_out
+from .loops import Nest, Place, lay_out
 from .machine import Machine
 from .node import Packed, StageNode
 from .packed import PackedScheduler, choose_packing
@@ -151,13 +151,17 @@ class _Scheduler:
                 continue  # it made an operand that is prepacked
             nest = self._apply(node, group)
             self._place_cell(node)
+            is_wide = group.is_by_panels and len(nest.tiles) > 1
+            around_rows = (nest.stage, nest.tiles[-2]) if is_wide else None
             for member, place in group.members.items():
                 member.stage.compute_at(nest.stage, nest.at(group.level))
                 if place.slides:
                     member.stage.store_at(nest.stage, nest.at(Granularity.TILE))
-                if group.level is not Granularity.BLOCK and self._lacks_corners(member):
+                is_tiled = inner[member].block.style is Style.CONTRACTION
+                is_ragged = is_tiled and any(each.ragged for each in (node, *group.members))
+                if is_ragged or (group.level is not Granularity.BLOCK and self._lacks_corners(member)):
                     member.stage.compute_box()
-                own = self._apply(member, inner[member])
+                own = self._apply(member, inner[member], around_rows)
                 for loop in (*own.rows, *own.columns) if group.level is Granularity.BLOCK else ():
                     member.stage.unroll(loop)
                 self._align_rows(member, inner[member].block)
@@ -228,13 +232,13 @@ class _Scheduler:
         self._doubtful += grouper.doubtful(group)
         return group
 
-    def _apply(self, node: StageNode, group: Group) -> Nest:
+    def _apply(self, node: StageNode, group: Group, shared: Place | None = None) -> Nest:
         graph, box, machine = self._graph, self._boxes[node], self._machine
         if node.is_scatter:
             return lay_out_scatter(node, group, machine)
         if node.reducer:
             kind = PackedScheduler if node.packed else ReductionScheduler
-            return kind(graph, node, box, group, machine, self._choices, self._prefetches).apply()
+            return kind(graph, node, box, group, machine, self._choices, self._prefetches, shared).apply()
         return lay_out(graph, node.stage, box, group, machine)
 
     def _lacks_corners(self, node: StageNode) -> bool:
