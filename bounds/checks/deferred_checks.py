@@ -58,7 +58,9 @@ def defer_checks(schedule: FrozenSchedule, required: RequiredRegions) -> bool:
     return bool(failures)
 
 
-def _speculative_stages(schedule: FrozenSchedule, required: RequiredRegions, wholly_needed: Collection[LoweredStage]) -> set[LoweredStage]:
+def _speculative_stages(
+    schedule: FrozenSchedule, required: RequiredRegions, wholly_needed: Collection[LoweredStage]
+) -> set[LoweredStage]:
     """Those that may compute an element which no output required, and whose readers can tell."""
     found: set[LoweredStage] = set()
     for stage in reversed(schedule.stages):

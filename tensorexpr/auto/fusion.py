@@ -31,8 +31,10 @@ _ROW_START = 12
 _FAR_ROW_START = 150
 """The hardware's prefetcher has to find each new stretch of memory."""
 _TILE_START = 60
-_COPYING, _TRANSPOSING = 0.5, 2.5
-"""For each element of a panel."""
+_STREAMING, _COPYING, _TRANSPOSING = 0.1, 0.5, 2.5
+"""For each element of a panel. One that is packed for many tiles is only read again."""
+_OUTER_PRODUCT = 4
+"""A contraction whose result is so many times its operands, as the scores of attention are."""
 _NEAR_FETCH, _FAR_FETCH = 0.002, 0.01
 """For each byte that a contraction reads from the L2 cache or from beyond, as it multiplies."""
 _BLOCK_ROWS = (2, 3, 4, 6, 8)
@@ -130,6 +132,7 @@ class Grouper:
     def choose(self, block: RegisterTile, choices: Choices) -> Group:
         number, box = self._node.number, self._box
         groups = [self._price(*candidate) for candidate in self._candidates(block)]
+        groups = [each for each in groups if each.members or not each.is_by_panels]
         levels = {group.level for group in groups if group.members}
         best = min(groups, key=lambda group: group.cost)
         level = Granularity(choices.pick(number, "level", best.level, levels))
@@ -273,7 +276,8 @@ class Grouper:
                 runs, each = (tiles, whole) if slides else (tiles * parts, piece)
                 fused = runs * work(producer, each, machine)
                 if style is Style.CONTRACTION:  # it goes through a whole panel for however few rows
-                    fused += runs * producer.depth * max(each[-1], 16) * 1.5
+                    copying = _STREAMING if group.is_by_panels else 1.5
+                    fused += runs * producer.depth * max(each[-1], 16) * copying
             size = elements * producer.element_bytes
             local = math.prod(piece) * producer.element_bytes
             # Windows all stay in use, but a tile's buffer is dead once its readers have run.
@@ -281,6 +285,8 @@ class Grouper:
             working_set = local + sum(held.get(each, 0) for each in live)
             trip = 0 if level is Granularity.BLOCK else machine.round_trip(working_set)
             extra = (fused - alone) + size * (trip - machine.round_trip(size) - 0.02)
+            if style is Style.CONTRACTION and size > _OUTER_PRODUCT * sum(own_reads.values()):
+                extra -= size * machine.is_far(size - local)  # it keeps memory linear
             # What the group reads anyway need not be fetched twice, if a piece's share is cached.
             share = math.prod(piece) / elements
             shared = (each for tensor, each in own_reads.items() if tensor in read)
@@ -312,6 +318,8 @@ class Grouper:
         width = 1 if block.column is None else tile[block.column]
         if block.style is Style.CONTRACTION and self._has_weights(block):
             return _TILE_START + self._fetching(block, tile)
+        if block.style is Style.CONTRACTION and width > block.columns:
+            return _TILE_START + self._node.depth * width * _STREAMING
         if block.style is Style.CONTRACTION:
             strides = (access.stride(block.column or 0) for access in self._node.terms)
             per_element = _TRANSPOSING if max(strides, default=0) > 1 else _COPYING

@@ -72,17 +72,21 @@ class PackedScheduler(ReductionScheduler):
             reducer.compute_inline()
         nest = self._lay_out()
         panel, strip, steps = self._multiply(sums, nest, layout)
-        for excess in (each for each in helpers if compute_op(each).reduce_axis):
+        is_weight = self.graph.is_weight(layout.columns.access.tensor)
+        for excess in (each for each in helpers if compute_op(each).reduce_axis and not is_weight):
             panel = nest.stage, nest.at(Granularity.TILE)  # it sums whole columns
             _fill_registers(excess, compute_op(excess).reduce_axis)
             excess.compute_at(*panel)
-        if not _is_input(columns):
+        if is_weight:  # it stays at the root, and so is packed at build time
+            self._prefetch_panels(columns.op.output(0), panel, nest)
+        elif not _is_input(columns):
             self._copy(columns, layout.columns, panel, steps)
         multiplied = schedule[sums.op.input_tensors[0]]
         is_converted = multiplied is not rows
         if not _is_input(rows) and (is_converted or self._reads_in_place(layout.rows)):
             rows.compute_inline()
-        if not _is_input(multiplied) and multiplied.attach_type != AttachType.INLINE:
+        is_ready = _is_input(multiplied) or self.graph.is_weight(layout.rows.access.tensor)
+        if not is_ready and multiplied.attach_type != AttachType.INLINE:
             # Rows are packed beside their use if one panel uses them, and otherwise beforehand.
             width = layout.result.extents[layout.grid_roles[1]]
             is_used_once = isinstance(width, int) and width <= block.columns

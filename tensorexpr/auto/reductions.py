@@ -21,7 +21,7 @@ from .graph import Graph
 from .loops import Nest, Place, compute_op, fill_lanes, lay_out, reorder
 from .machine import Machine
 from .node import StageNode
-from .prefetches import Prefetches, least_read
+from .prefetches import prefetch
 
 _ROWS_TO_REPAY_PACKING = 24
 PACK_PREFETCH_ROWS = 8
@@ -39,9 +39,8 @@ class ReductionScheduler:
     group: Group
     machine: Machine
     choices: Choices
-    prefetches: Prefetches
-    shared_place: Place | None = None
-    """If it is fused into blocks of rows, the loop around those: they can share its panels."""
+    host: Nest | None = None
+    """That in whose tiles it is computed, if those take all the panels in turn."""
 
     def apply(self) -> Nest:
         if self.group.block.style is Style.SCALAR:
@@ -124,10 +123,13 @@ class ReductionScheduler:
             place = nest.stage, nest.at_panel if panels else nest.at(Granularity.BLOCK)
         for loop in row:
             sums.unroll(loop)
+        host = nest if self.group.is_by_panels else self.host
+        around = (host.stage, host.tiles[-2]) if host and host.tiles[1:] else None
         for access, is_local in panels:
-            packed = self._pack(access, sums, place if is_local else None, extents)
-            if self.graph.is_weight(access.tensor) and not node.is_fused:
-                self._prefetch_panels(packed, place if place[0] is sums else None, nest)
+            packed = self._pack(access, sums, place if is_local else None, around, extents)
+            is_far = not is_local and self.machine.is_far(2 * self.graph.bytes(access.tensor))
+            if is_far or self.graph.is_weight(access.tensor):  # a call reads each weight anew
+                self._prefetch_panels(packed, place, nest)
         if block.style is Style.CONTRACTION and not panels:
             self._prefetch_operands(sums, terms)
         return nest
@@ -195,28 +197,37 @@ class ReductionScheduler:
         accesses = self.graph.own_accesses(compute_op(reducer))
         reads = Counter(access.tensor for access in accesses)
         is_dense = all(access.stride(column) <= 1 for access in node.terms)
-        producers = filter(None, map(self.graph.producer, node.accesses))
-        exist_whole = not node.host and not any(each.is_fused for each in producers)
         found: dict[Tensor, tuple[IndexedRead, bool]] = {}
         for access in accesses:
             moving = [index for index in access.indices if index.step(column)]
             is_unit = [index.steps for index in moving] == [((column, 1),)] and access.is_affine
             if not (is_unit and node.is_term(access)) or self.group.block.row in access.loops:
                 continue
-            rows = math.prod(n for at, n in enumerate(self.group.tile) if at not in access.loops)
+            is_shared = self.host is not None or self.group.is_by_panels
+            reusing = node.shape if is_shared else self.group.tile
+            rows = math.prod(n for at, n in enumerate(reusing) if at not in access.loops)
             is_narrow = self.graph.shape(access.tensor)[-1] <= self.group.block.columns
             size, is_local = self.graph.bytes(access.tensor), reads[access.tensor] == 1
             # Rows of a far operand evict one another, so each register tile fetches it anew.
             is_refetched = self.machine.is_far(size) and rows > 2 * self.group.block.rows
             is_reused = rows >= _ROWS_TO_REPAY_PACKING or is_refetched
             pays = is_reused and not (is_narrow or size <= self.machine.caches.l1)
-            can_pack = is_local or exist_whole
-            is_local &= self.shared_place is None or not exist_whole
+            can_pack = is_local or not (node.host or self._is_fused(access.tensor))
+            if is_shared:
+                is_local &= bool(node.host) or self._is_fused(access.tensor)
             if self.graph.is_weight(access.tensor) and reads[access.tensor] == 1:
                 found[access.tensor] = access, False
             elif can_pack and self.choices.flag(node.number, "pack", pays or not is_dense):
                 found[access.tensor] = access, is_local
         return list(found.values())
+
+    def _is_fused(self, tensor: Tensor) -> bool:
+        """Whether it, or what it is inlined from, exists only a part at a time."""
+        graph = self.graph
+        stage = graph.schedule[tensor]
+        if (node := graph.nodes.get(stage)) is not None:
+            return node.is_fused
+        return stage in graph.inlined and any(map(self._is_fused, stage.op.input_tensors))
 
     def _panel_depth(self, extent: int, itemsize: int) -> int:
         """How much of `extent`, the first reduce axis's, a panel covers and stays in cache."""
@@ -229,9 +240,17 @@ class ReductionScheduler:
         return self.choices.pick(node.number, "depth", default, options)
 
     def _pack(
-        self, access: IndexedRead, reader: Stage, place: Place | None, extents: Sequence[int]
+        self,
+        access: IndexedRead,
+        reader: Stage,
+        place: Place | None,
+        around: Place | None,
+        extents: Sequence[int],
     ) -> Tensor:
-        """`extents` are what one panel covers of the reduce axes."""
+        """Packs one panel at `place`, or else all at `around`, or else all at the root.
+
+        `extents` are what one panel covers of the reduce axes.
+        """
         schedule, block = self.graph.schedule, self.group.block
         tensor = schedule.cache_read(access.tensor, "packed", [reader.origin_op.output(0)])
         copy = schedule[tensor]
@@ -261,8 +280,8 @@ class ReductionScheduler:
         *outer, lanes = compute_op(copy).axis
         if place is not None:
             copy.compute_at(*place)
-        elif self.shared_place is not None:
-            copy.compute_at(*self.shared_place)
+        elif around is not None:
+            copy.compute_at(*around)
             copy.compute_box()
         elif self.group.is_parallel:
             copy.parallel(outer[0])
@@ -274,18 +293,19 @@ class ReductionScheduler:
                 copy.prefetch(access.tensor, outer[-1], PACK_PREFETCH_ROWS)
         return copy.op.output(0)
 
-    def _prefetch_panels(self, packed: Tensor, deep: Place | None, nest: Nest) -> None:
-        """A call reads each weight for the first time, so the next panel comes from memory."""
-        if deep is not None:
-            deep[0].prefetch(packed, deep[1], 1)
-        elif nest.panels is not None:
-            nest.stage.prefetch(packed, nest.panels, 1)
+    def _prefetch_panels(self, packed: Tensor, place: Place, nest: Nest) -> None:
+        """While it works on one panel, or on the part of one that `place` covers, the next."""
+        stage, loop = (nest.stage, nest.panels) if place[0] is nest.stage else place
+        prefetch(self.graph, stage, [packed], [] if loop is None else [loop], 1)
 
     def _has_far_rows(self, access: IndexedRead, extents: Sequence[int]) -> bool:
-        """Whether a panel is sure to take a piece of each of many rows of a large operand."""
-        *rows, _ = least_read(self.node, access, [*[1] * self.node.rank, *extents])
-        is_far = self.machine.is_far(self.graph.bytes(access.tensor))
-        return is_far and self.graph.is_static and bool(rows) and rows[-1] > 2 * PACK_PREFETCH_ROWS
+        """Whether a panel takes a piece of each of many rows of a large operand."""
+        counts = [*[1] * self.node.rank, *extents]
+        steps = (step for index in access.indices[-2:-1] for step in index.steps)
+        rows = max((counts[loop] for loop, step in steps if abs(step) >= 1), default=1)
+        return (
+            self.machine.is_far(self.graph.bytes(access.tensor)) and rows > 2 * PACK_PREFETCH_ROWS
+        )
 
     def _transpose(self, copy: Stage, along: IterVar, lanes: IterVar) -> None:
         """Takes a few rows of the source at a time, and reads each from end to end."""
@@ -303,4 +323,4 @@ class ReductionScheduler:
         )
         if far:
             ahead = self.choices.pick(self.node.number, "ahead", 16, (0, 4, 8, 32, 64))
-            self.prefetches.add(sums, far, terms, ahead)
+            prefetch(self.graph, sums, far, terms, ahead)

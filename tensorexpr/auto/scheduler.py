@@ -20,11 +20,11 @@ from .footprints import Footprints, misjudged
 from .fusion import Alone, Granularity, Group, Grouper, is_worth_threads
 from .graph import Graph
 from .layouts import put_channels_last
-from .loops import Nest, Place, lay_out
+from .loops import Nest, lay_out
 from .machine import Machine
 from .node import Packed, StageNode
 from .packed import PackedScheduler, choose_packing
-from .prefetches import Prefetches
+from .prefetches import prefetch
 from .reductions import ReductionScheduler
 from .scatters import lay_out_scatter, make_private_copies
 from .skewing import Plan, skewed_plan
@@ -118,7 +118,6 @@ class _Scheduler:
             if convolution := winograd_plan(graph, node, self._machine, self._choices):
                 own_plans[node], node.is_pinned = convolution, True
                 graph.inline_copy(node, convolution.image)
-        self._prefetches = Prefetches(graph)
         # All is decided before the first call, since calls replace the operations in the graph.
         free = {node: Alone.of(graph, node, self._machine) for node in graph.nodes.values()}
         plans: list[tuple[StageNode, Group, dict[StageNode, Group]]] = []
@@ -151,17 +150,13 @@ class _Scheduler:
                 continue  # it made an operand that is prepacked
             nest = self._apply(node, group)
             self._place_cell(node)
-            is_wide = group.is_by_panels and len(nest.tiles) > 1
-            around_rows = (nest.stage, nest.tiles[-2]) if is_wide else None
             for member, place in group.members.items():
                 member.stage.compute_at(nest.stage, nest.at(group.level))
                 if place.slides:
                     member.stage.store_at(nest.stage, nest.at(Granularity.TILE))
-                is_tiled = inner[member].block.style is Style.CONTRACTION
-                is_ragged = is_tiled and any(each.ragged for each in (node, *group.members))
-                if is_ragged or (group.level is not Granularity.BLOCK and self._lacks_corners(member)):
+                if group.level is not Granularity.BLOCK and self._lacks_corners(member):
                     member.stage.compute_box()
-                own = self._apply(member, inner[member], around_rows)
+                own = self._apply(member, inner[member], nest if group.is_by_panels else None)
                 for loop in (*own.rows, *own.columns) if group.level is Granularity.BLOCK else ():
                     member.stage.unroll(loop)
                 self._align_rows(member, inner[member].block)
@@ -232,13 +227,13 @@ class _Scheduler:
         self._doubtful += grouper.doubtful(group)
         return group
 
-    def _apply(self, node: StageNode, group: Group, shared: Place | None = None) -> Nest:
+    def _apply(self, node: StageNode, group: Group, host: Nest | None = None) -> Nest:
         graph, box, machine = self._graph, self._boxes[node], self._machine
         if node.is_scatter:
             return lay_out_scatter(node, group, machine)
         if node.reducer:
             kind = PackedScheduler if node.packed else ReductionScheduler
-            return kind(graph, node, box, group, machine, self._choices, self._prefetches, shared).apply()
+            return kind(graph, node, box, group, machine, self._choices, host).apply()
         return lay_out(graph, node.stage, box, group, machine)
 
     def _lacks_corners(self, node: StageNode) -> bool:
@@ -294,4 +289,4 @@ class _Scheduler:
             ahead = self._choices.pick(
                 node.number, "prefetch", int(bool(group.members) or block.rows > 1), (0, 1, 2, 4)
             )
-            self._prefetches.add(node.stage, far, nest.rows, ahead)
+            prefetch(graph, node.stage, far, nest.rows, ahead)

@@ -230,6 +230,8 @@ class NestBuilder:
         ):
             if (producer := self.schedule.stage_of.get(tensor)) and producer.is_inlined:
                 continue  # it has no memory to fetch
+            if level.extent is index(1) and stage.declared_extent(level.axis) is not index(1):
+                continue  # its readers need no later iteration
             if level.extent is index(1):
                 raise ScheduleError(
                     f"stage {stage.name}: axis {level.axis.name} has one iteration, so there is no "

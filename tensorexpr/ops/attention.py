@@ -37,8 +37,12 @@ def attention(
         check_tensor("attention", tensor, rank=max(query.ndim, 2))
     dtype, needs = result_type("attention", None, query, key, value), Preconditions()
     wide, (*batch, queries, _) = dtypes.working_type(dtype), query.shape
-    depth = common_extent(needs, "attention", "the depth of query and key", [query.shape[-1], key.shape[-1]])
-    keys = common_extent(needs, "attention", "the length of key and value", [key.shape[-2], value.shape[-2]])
+    depth = common_extent(
+        needs, "attention", "the depth of query and key", [query.shape[-1], key.shape[-1]]
+    )
+    keys = common_extent(
+        needs, "attention", "the length of key and value", [key.shape[-2], value.shape[-2]]
+    )
     key_at, value_at = (_shared(needs, query, tensor) for tensor in (key, value))
     factor = cast(scalar_math.rsqrt(cast(depth, wide)) if scale is None else scale, wide)
     masked = _masking(needs, mask, [*batch, queries, keys])
@@ -46,10 +50,22 @@ def attention(
     def product(*at: Expr) -> Any:
         *outer, i, j = at
         d = reduce_axis((0, depth), "d")
-        return reduction.sum(cast(query(*outer, i, d), wide) * cast(key(*key_at(outer), j, d), wide), d)
+        return reduction.sum(
+            cast(query(*outer, i, d), wide) * cast(key(*key_at(outer), j, d), wide), d
+        )
 
     def over_keys(reducer: reduction.Reducer, i: Expr, term: Callable[[Any], Expr]) -> Any:
-        j = reduce_axis((0, minimum(i + 1, keys) if is_causal and keys is not queries else i + 1 if is_causal else keys), "j")
+        j = reduce_axis(
+            (
+                0,
+                minimum(i + 1, keys)
+                if is_causal and keys is not queries
+                else i + 1
+                if is_causal
+                else keys,
+            ),
+            "j",
+        )
         return reducer(term(j), j)
 
     def staged(name: str, last: Sequence[Expr], body: Callable[..., Any]) -> Tensor:
@@ -57,24 +73,45 @@ def attention(
 
     products = staged("products", [keys], product)
     scores = staged("scores", [keys], lambda *at: masked(products(*at) * factor, at))
-    peak = staged("peak", [], lambda *at: over_keys(reduction.max, at[-1], lambda j: scores(*at, j)))
+    peak = staged(
+        "peak", [], lambda *at: over_keys(reduction.max, at[-1], lambda j: scores(*at, j))
+    )
     floor = constant(dtypes.limits(wide)[0], wide)  # so that a row of -inf gives zeros, not NaN
-    weights = staged("weights", [keys], lambda *at: scalar_math.exp(scores(*at) - reduction.max(peak(*at[:-1]), floor)))
-    total = staged("total", [], lambda *at: over_keys(reduction.sum, at[-1], lambda j: weights(*at, j)))
-    share = staged("share", [], lambda *at: if_then_else(total(*at).equal(0), total(*at), 1 / total(*at)))
+    weights = staged(
+        "weights",
+        [keys],
+        lambda *at: scalar_math.exp(scores(*at) - reduction.max(peak(*at[:-1]), floor)),
+    )
+    total = staged(
+        "total", [], lambda *at: over_keys(reduction.sum, at[-1], lambda j: weights(*at, j))
+    )
+    share = staged(
+        "share", [], lambda *at: if_then_else(total(*at).equal(0), total(*at), 1 / total(*at))
+    )
 
     def mix(*at: Expr) -> Any:
         *outer, i, d = at
-        return over_keys(reduction.sum, i, lambda j: weights(*outer, i, j) * cast(value(*value_at(outer), j, d), wide))
+        return over_keys(
+            reduction.sum,
+            i,
+            lambda j: weights(*outer, i, j) * cast(value(*value_at(outer), j, d), wide),
+        )
 
     mixed = staged("mixed", [value.shape[-1]], mix)
-    result = stage(mixed.shape, lambda *at: cast(mixed(*at) * share(*at[:-1]), dtype), "T_attention", "attention")
+    result = stage(
+        mixed.shape,
+        lambda *at: cast(mixed(*at) * share(*at[:-1]), dtype),
+        "T_attention",
+        "attention",
+    )
     return needs.attached_to(result)
 
 
-def _shared(needs: Preconditions, query: Tensor, tensor: Tensor) -> Callable[[Sequence[Expr]], list[Any]]:
+def _shared(
+    needs: Preconditions, query: Tensor, tensor: Tensor
+) -> Callable[[Sequence[Expr]], list[Any]]:
     """The leading indices of `tensor` for those of a query. Groups of heads may share one."""
-    groups = []
+    groups: list[int | None] = []
     for at, (wanted, found) in enumerate(zip(query.shape[:-2], tensor.shape, strict=False)):
         heads, own = known(wanted), known(found)
         if own == 1:
@@ -82,9 +119,16 @@ def _shared(needs: Preconditions, query: Tensor, tensor: Tensor) -> Callable[[Se
         elif at == query.ndim - 3 and heads and own and heads % own == 0:
             groups.append(heads // own)
         else:
-            common_extent(needs, "attention", f"dimension {at} of {describe(query)} and {describe(tensor)}", [wanted, found])
+            common_extent(
+                needs,
+                "attention",
+                f"dimension {at} of {describe(query)} and {describe(tensor)}",
+                [wanted, found],
+            )
             groups.append(1)
-    return lambda outer: [0 if n is None else at if n == 1 else at // n for at, n in zip(outer, groups, strict=True)]
+    return lambda outer: [
+        0 if n is None else at if n == 1 else at // n for at, n in zip(outer, groups, strict=True)
+    ]
 
 
 def _masking(

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ...ir.arith.polynomial import is_affine, normalize
+from ...ir.dtypes import INDEX
 from ...ir.expr import Expr, Var
 from ...ir.memory import Failure
 from ...ir.stmt import LoopKind
@@ -14,6 +15,7 @@ from ...tensor.axis import IterVar
 from ...tensor.extern import ExternOp
 from ...tensor.reduction import Reduce, Scatter
 from ...tensor.tensor import Operation, Tensor
+from ..axis_tree import AxisTree
 from ..loops import IterVarAttr
 from ..relations import Relation, Reverse
 from ..stage import Stage
@@ -174,6 +176,12 @@ class LoweredStage:
 
     def attributes(self, axis: IterVar) -> IterVarAttr:
         return self.source.iter_var_attrs.get(axis) or IterVarAttr()
+
+    def declared_extent(self, axis: IterVar) -> Expr:
+        """That of a loop, were all of the stage computed at once."""
+        ranges = {**self.ranges, **self.reduce_ranges}
+        extents = {root: normalize(stop - start) for root, (start, stop) in ranges.items()}
+        return AxisTree(self.relations, extents, {}, INDEX).extent(axis)
 
     def depth_in(self, host: LoweredStage) -> int:
         """How many of the loops of `host` stand around its body."""
