@@ -9,8 +9,10 @@ from typing import Any
 
 from ...ir import dtypes
 from ...ir.errors import ArgumentError, ArgumentTypeError
-from ...ir.expr import Expr, cast, is_operand, lift, maximum
+from ...ir.expr import Expr, cast, is_operand, lift
+from ...tensor.axis import INFERRED
 from ...tensor.scalar import if_then_else
+from ...tensor.slices import View
 from ...tensor.tensor import Tensor, as_shape
 from ..precision import fill
 from ..shapes import check_indices, check_tensor, describe, one_axis, stage
@@ -28,8 +30,8 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Te
             f"arange is given {given}. Use numbers, and a constant step other than 0."
         )
     if not any(dtypes.is_float(lift(each).dtype) for each in given):
-        span, stride = (stop - start, int(step)) if step > 0 else (start - stop, -int(step))
-        count, working, default = maximum((span + (stride - 1)) // stride, 0), "int64", "int64"
+        (count,) = View("arange", (INFERRED,)).sliced([slice(start, stop, step)]).shape
+        working = default = "int64"
     elif all(isinstance(each, numbers.Real) and math.isfinite(each) for each in given):
         count, working, default = (
             lift(max(math.ceil((stop - start) / step), 0)),
