@@ -87,6 +87,10 @@ MODELS = {
     "columns' zero points": one_node(
         "MatMulInteger", BYTES, integers("uint8", 10, 3), ZERO, integers("uint8", 3)
     ),
+    "attention with a cache": one_node(
+        "Attention", floats(2, 3, 16), floats(2, 3, 8), floats(2, 3, 6), None, floats(2, 2, 5, 4),
+        floats(2, 2, 5, 3), outputs=3, opset=23, is_causal=1, q_num_heads=4, kv_num_heads=2,
+    ),
     "four bits": four_bits(None, floats(5)),
     "packed zero points": four_bits(integers("uint8", 10)),
     "float zero points": four_bits(floats(5, 3)),
@@ -100,7 +104,7 @@ def test_a_layer_matches_onnx_runtime(name, exhaustive):
     model = tx.from_onnx(proto)
     found = tx.evaluate(list(model.outputs.values()), {model.inputs["x"]: data})
     assert_matches(found, expected, 1e-4, 1e-4)
-    if exhaustive or name in ("same upper", "packed zero points"):
+    if exhaustive or name == "four bits":
         found = model.build().apply(data)
         assert_matches([found] if isinstance(found, np.ndarray) else found, expected, 1e-4, 1e-4)
 

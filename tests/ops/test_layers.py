@@ -56,9 +56,9 @@ def test_float16_is_summed_in_float32():
     x = np.full((1, 2, 4), 1000, "float16")
 
     def define(x):
-        return [ops.rms_norm(x), ops.lp_normalize(x), ops.lp_pool(x, 4)]
+        return [ops.rms_norm(x), ops.lp_normalize(x), ops.lp_pool(x, 4), ops.attention(x, x, x)]
 
-    check(define, [x / 1000, x / 2000, x[..., :1] * 2], x)
+    check(define, [x / 1000, x / 2000, x[..., :1] * 2, x], x)
 
 
 def test_log_softmax_keeps_the_digits_of_a_result_near_zero():
@@ -95,6 +95,8 @@ SQUARE, CLASSES = te.placeholder((3, 3)), te.placeholder((3,), "int64")
         (lambda: ops.batch_norm(IMAGE, mean=VECTOR), "both, or neither"),
         (lambda: ops.instance_norm(SQUARE), "3 or more dimensions"),
         (lambda: ops.nll_loss(SQUARE, CLASSES, reduction="max"), "reduction is 'max'"),
+        (lambda: ops.attention(SQUARE, SQUARE, SQUARE, IMAGE), "more dimensions than the scores"),
+        (lambda: ops.attention(IMAGE, IMAGE, SQUARE), "rank 4"),
         (lambda: ops.lstm(WORDS, SQUARE, SQUARE), r"Give it the shape \[12, 3\]"),
         (lambda: ops.gru(WORDS, SQUARE, SQUARE, gates="abc"), "some order of rzn"),
         (lambda: ops.rnn(WORDS, SQUARE, SQUARE, lengths=CLASSES), r"the shape \[2\]"),

@@ -18,6 +18,8 @@ def drawn(rng, operand):
     if operand.dtype == "float32":
         numbers = np.asarray(rng.standard_normal(operand.shape))
         return np.asarray(abs(numbers) + 0.05 if operand.is_positive else numbers, "float32")
+    if operand.dtype == "bool":
+        return rng.random(operand.shape) < 0.6
     limits = np.iinfo(operand.dtype)
     low, high = (0, operand.below) if operand.below else (limits.min, limits.max + 1)
     return np.asarray(rng.integers(low, high, operand.shape), operand.dtype)
@@ -63,7 +65,7 @@ def test_definitions_match_torch(kind, exhaustive):
         trial.check(tx.evaluate(trial.outputs, trial.inputs))
 
 
-_SAMPLE = "conv_transpose", "lstm", "group_norm", "matmul_integer", "grid_sample", "max_pool"
+_SAMPLE = "conv_transpose", "lstm", "group_norm", "matmul_integer", "attention"
 
 
 def test_kernels_match_torch(exhaustive):

@@ -1,5 +1,6 @@
 """The layers of neural networks. `tx.ops` has every name that is listed here."""
 
+from .attention import attention
 from .convolution import conv, conv1d, conv2d, conv3d
 from .losses import nll_loss
 from .normalization import (
@@ -40,6 +41,7 @@ from .transposed import col2im, conv_transpose, conv_transpose1d, conv_transpose
 __all__ = [
     "adaptive_avg_pool",
     "argmax_pool",
+    "attention",
     "avg_pool",
     "avg_pool1d",
     "avg_pool2d",

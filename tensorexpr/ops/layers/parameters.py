@@ -36,7 +36,7 @@ def affine(
         common_extent(
             needs,
             owner,
-            f"axis {axis} of {data.name}, with {listed},",
+            f"axis {axis} of {data.name}, with its gamma, beta or bias {listed},",
             [data.shape[axis], *(tensor.shape[position] for tensor in given)],
         )
         for position, axis in enumerate(axes)

@@ -12,7 +12,8 @@ _EXACT = {
 """Those in which whole numbers stay whole."""
 _INDEXED = {"deform_conv", "grid_sample", "roi_align", "max_unpool", "nll_loss"}
 """Those that read where their data say."""
-_RECURRENT = {"rnn", "gru", "lstm"}
+_STEEP = {"rnn", "gru", "lstm", "attention"}
+"""Those that would amplify an error, were their inputs not made small."""
 
 
 def write(script):
@@ -31,7 +32,7 @@ def write(script):
             value = f"ops.floor_mod({name}, {operand.below})"
         elif operand.is_positive:
             value = f"ops.add(ops.abs({name}), 1)"
-        elif kind in _RECURRENT:  # so that the steps do not amplify an error
+        elif kind in _STEEP and operand.dtype == "float32":
             value = f"ops.multiply({name}, 0.0625)"
         inputs.append(name)
         keywords.append(f"{key}={value}")

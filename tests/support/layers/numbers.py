@@ -1,4 +1,4 @@
-"""Calls of the norms, the loss, the recurrent layers and quantisation."""
+"""Calls of the norms, the loss, attention, the recurrent layers and quantisation."""
 
 from .calls import Call, Free, Operand, image, perhaps, several
 
@@ -92,6 +92,31 @@ def nll_loss(script):
         return torch.nn.functional.nll_loss(log_probabilities, target, weight, **options)
 
     return Call("nll_loss", operands, options, twin)
+
+
+def attention(script):
+    heads, shared = script.pick([(1, 1), (2, 2), (4, 2), (3, 1)])
+    batch, queries = Free("n", script.between(1, 2)), Free("q", script.between(1, 9))
+    keys = queries if script.chance(0.4) else Free("k", script.between(1, 9))
+    depth, width = several(script, 2, 1, 5)
+    hidden = script.pick([(queries, keys), (batch, 1, 1, keys), (heads, queries, keys)])
+    operands = {
+        "query": Operand((batch, heads, queries, depth)),
+        "key": Operand((batch, shared, keys, depth)),
+        "value": Operand((batch, shared, keys, width)),
+        "mask": perhaps(script, *hidden, dtype=script.pick(["bool", "float32"])),
+    }
+    is_causal, scale, past = script.chance(0.6), script.pick([None, 0.3]), script.pick([0, 0, 2])
+
+    def twin(torch, query, key, value, mask=None):
+        bias = query.new_zeros(queries, keys)
+        bias += torch.full_like(bias, -torch.inf).triu(past + 1) if is_causal else 0
+        if mask is not None:
+            bias = bias.where(mask, -torch.inf) if mask.dtype == torch.bool else bias + mask
+        function = torch.nn.functional.scaled_dot_product_attention
+        return function(query, key, value, bias, scale=scale, enable_gqa=True)
+
+    return Call("attention", operands, {"is_causal": is_causal, "scale": scale, "past": past}, twin)
 
 
 def _recurrent(script, name, gates):
@@ -241,6 +266,6 @@ def matmul_int4(script):
 
 CALLS = (
     moments, rms_norm, batch_norm, instance_norm, group_norm, local_response_norm, lp_normalize,
-    nll_loss, rnn, gru, lstm, quantize, dequantize, dynamic_quantize, matmul_integer, unpack_int4,
-    matmul_int4,
+    nll_loss, attention, rnn, gru, lstm, quantize, dequantize, dynamic_quantize, matmul_integer,
+    unpack_int4, matmul_int4,
 )  # fmt: skip

@@ -6,19 +6,22 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..ir import dtypes
-from ..ir.errors import ArgumentError
-from ..ir.expr import Expr, cast, constant, minimum
-from ..tensor import math as scalar_math
-from ..tensor import reduction
-from ..tensor.axis import reduce_axis
-from ..tensor.extents import Preconditions, known
-from ..tensor.scalar import if_then_else
-from ..tensor.tensor import Tensor
-from .precision import result_type
-from .shapes import check_float, check_tensor, common_extent, describe, stage
+from ...ir import dtypes
+from ...ir.errors import ArgumentError
+from ...ir.expr import Expr, cast, constant, minimum
+from ...tensor import math as scalar_math
+from ...tensor import reduction
+from ...tensor.axis import reduce_axis
+from ...tensor.broadcast import broadcast_read
+from ...tensor.extents import Preconditions, difference, known
+from ...tensor.scalar import if_then_else
+from ...tensor.tensor import Tensor, as_shape
+from ..operands import takes_arrays
+from ..precision import result_type
+from ..shapes import check_float, check_tensor, common_extent, describe, stage
 
 
+@takes_arrays
 def attention(
     query: Tensor,
     key: Tensor,
@@ -26,11 +29,12 @@ def attention(
     mask: Tensor | None = None,
     is_causal: bool = False,
     scale: Any = None,
+    past: Any = 0,
 ) -> Tensor:
     """`softmax(query @ key.T * scale + mask) @ value` over the last two dimensions, as in torch.
 
-    A bool `mask` hides the keys where it is false. With `is_causal`, query i sees the keys up to i,
-    and the others are never read. A query that sees no key gives zeros.
+    A bool `mask` hides the keys where it is false. With `is_causal`, query i sees the keys up to
+    `past + i`, and the others are never read. A query that sees no key gives zeros.
     """
     for tensor in query, key, value:
         check_float("attention", tensor)
@@ -45,6 +49,8 @@ def attention(
     )
     key_at, value_at = (_shared(needs, query, tensor) for tensor in (key, value))
     factor = cast(scalar_math.rsqrt(cast(depth, wide)) if scale is None else scale, wide)
+    (past,) = as_shape([past], "attention")
+    ends_together = difference(keys, queries + past) == 0
     masked = _masking(needs, mask, [*batch, queries, keys])
 
     def product(*at: Expr) -> Any:
@@ -55,17 +61,8 @@ def attention(
         )
 
     def over_keys(reducer: reduction.Reducer, i: Expr, term: Callable[[Any], Expr]) -> Any:
-        j = reduce_axis(
-            (
-                0,
-                minimum(i + 1, keys)
-                if is_causal and keys is not queries
-                else i + 1
-                if is_causal
-                else keys,
-            ),
-            "j",
-        )
+        seen = i + past + 1 if ends_together else minimum(i + past + 1, keys)
+        j = reduce_axis((0, seen if is_causal else keys), "j")
         return reducer(term(j), j)
 
     def staged(name: str, last: Sequence[Expr], body: Callable[..., Any]) -> Tensor:
@@ -119,12 +116,8 @@ def _shared(
         elif at == query.ndim - 3 and heads and own and heads % own == 0:
             groups.append(heads // own)
         else:
-            common_extent(
-                needs,
-                "attention",
-                f"dimension {at} of {describe(query)} and {describe(tensor)}",
-                [wanted, found],
-            )
+            what = f"dimension {at} of {describe(query)} and {describe(tensor)}"
+            common_extent(needs, "attention", what, [wanted, found])
             groups.append(1)
     return lambda outer: [
         0 if n is None else at if n == 1 else at // n for at, n in zip(outer, groups, strict=True)
@@ -147,8 +140,7 @@ def _masking(
             common_extent(needs, "attention", f"the mask {describe(mask)}", [wanted, extent])
 
     def masked(score: Expr, at: Sequence[Expr]) -> Expr:
-        pairs = zip(at[len(at) - mask.ndim :], mask.shape, strict=True)
-        element = mask(*(0 if known(extent) == 1 else index for index, extent in pairs))
+        element = broadcast_read(mask, at)
         if mask.dtype == dtypes.BOOL:
             return if_then_else(element, score, -math.inf)
         return score + cast(element, score.dtype)
