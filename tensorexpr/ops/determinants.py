@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from ..ir.dtypes import working_type
 from ..ir.errors import ArgumentError
 from ..ir.expr import Expr, cast
-from ..tensor.axis import reduce_axis
 from ..tensor.extents import Preconditions
 from ..tensor.recurrence import recurrence
 from ..tensor.scalar import if_then_else
 from ..tensor.tensor import Tensor
-from .precision import real_type, rounded
-from .reductions import multiplication
+from .precision import real_type
 from .shapes import check_tensor, common_extent, describe, stage
 
 
@@ -31,7 +28,7 @@ def det(a: Tensor) -> Tensor:
     n, working = common_extent(needs, "det", "a square matrix", a.shape[-2:]), working_type(result)
 
     def body(state: Sequence[Tensor], *at: Expr) -> list[Expr]:
-        (pivots, rests), (*batch, step, i, j) = state, at
+        (pivots, rests, products), (*batch, step, i, j) = state, at
 
         def below(column: Expr) -> Expr:
             given = cast(a(*batch, i, column), working)
@@ -45,12 +42,15 @@ def det(a: Tensor) -> Tensor:
 
         (head, other_head), (pivot, other) = exchanged(step), exchanged(j)
         rest = other - if_then_else(other_head.equal(0), 0, other_head / head) * pivot
-        return [if_then_else(i > step, pivot, below(j)), if_then_else(i > step, rest, 0)]
+        pivot = if_then_else(i > step, pivot, below(j))
+        # Carried along, so that only the last step is read and two are stored.
+        earlier = if_then_else(step > 0, products(*batch, step - 1, n - 1, step - 1), 1)
+        return [pivot, if_then_else(i > step, rest, 0), earlier * pivot]
 
-    pivots, _ = recurrence([*a.shape[:-2], n, n, n], body, [working] * 2, "T_eliminate")
+    types = [working, working, "float64"]
+    *_, products = recurrence([*a.shape[:-2], n, n, n], body, types, "T_eliminate")
 
-    def product(*batch: Expr) -> Any:
-        k = reduce_axis((0, n), "k")
-        return multiplication(cast(pivots(*batch, k, n - 1, k), "float64"), k)
+    def last(*batch: Expr) -> Expr:
+        return cast(if_then_else(n > 0, products(*batch, n - 1, n - 1, n - 1), 1), result)
 
-    return rounded(needs.attached_to(stage(a.shape[:-2], product, "T_det", "comm_reduce")), result)
+    return needs.attached_to(stage(a.shape[:-2], last, "T_det", "injective"))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
+from ..ir.errors import ArgumentTypeError
 from ..tensor.broadcast import as_tensor
 from ..tensor.tensor import Tensor
 
@@ -21,7 +22,12 @@ def takes_arrays(operator: Callable[_Parameters, _Result]) -> Callable[_Paramete
 
     @wraps(operator)
     def call(*args: _Parameters.args, **options: _Parameters.kwargs) -> _Result:
-        bound = signature.bind(*args, **options)
+        try:
+            bound = signature.bind(*args, **options)
+        except TypeError as error:
+            raise ArgumentTypeError(
+                f"{operator.__name__}: {error}. It takes {', '.join(signature.parameters)}."
+            ) from None
         given = {name: value for name, value in bound.arguments.items() if name in names}
         if any(map(_has_tensor, given.values())):
             bound.arguments.update({name: _converted(value, name) for name, value in given.items()})

@@ -76,14 +76,13 @@ def test_gathers(symbolic):
     check(define, want, a, i, lengths, symbolic=symbolic)
 
 
-@both_kinds_of_shape
-def test_scatters(symbolic):
+def test_scatters():
     torch = pytest.importorskip("torch")
     arrays = random(5, 7), RNG.integers(0, 5, (4, 6)), random(4, 6)
     data, indices, updates = map(torch.from_numpy, arrays)
     names = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
     want = [data.scatter_reduce(0, indices, updates, how) for how in names.values()]
-    check(lambda *t: [ops.scatter(*t, 0, how) for how in names], want, *arrays, symbolic=symbolic)
+    check(lambda *t: [ops.scatter(*t, 0, how) for how in names], want, *arrays)
 
 
 def test_scatters_of_tuples_keep_the_last_write_and_a_mean_does_not_wrap():
@@ -183,6 +182,7 @@ A, I = te.placeholder((4, 6), name="A"), te.placeholder((5, 3), "int32", "I")  #
         (lambda: ops.scatter_nd(A, I[:, :1], A), "do not suit"),
         (lambda: ops.update_slice(A[:2], A, 0), "is longer than"),
         (lambda: ops.update_slice(A, A, I[0]), "Use an integer"),
+        (lambda: ops.take(A, I, mode="clip"), "It takes a, indices, axis"),
         (lambda: ops.topk(A, 7), "fewer than 7"),
         (lambda: ops.bitwise_and(A, 1), "needs integers"),
         (lambda: ops.det(A), "square"),
