@@ -1,4 +1,4 @@
-"""Whole networks from ONNX files, against ONNX Runtime and OpenVINO; and attention, against torch."""
+"""Networks from ONNX files against ONNX Runtime and OpenVINO, and attention against torch."""
 
 from __future__ import annotations
 
@@ -77,7 +77,11 @@ def _expected(network: Network) -> harness.Array:
 
 def _against_runtimes(network: Network, target: float, run: Run) -> Comparison:
     with _needing_models(run):
-        arguments, expected, tolerance = (network.path, network.feed(), run.threads), _expected(network), 1e-4
+        arguments, expected, tolerance = (
+            (network.path, network.feed(), run.threads),
+            _expected(network),
+            1e-4,
+        )
         if network is networks.QUANTISED:  # rounding to 8 bits magnifies the last bits of a float
             quantised, expected = expected, _expected(networks.MINILM)
             tolerance = 1.5 * abs(quantised - expected).max() / abs(expected).max()
@@ -156,7 +160,8 @@ DEPLOYING.cases["ResNet-50, warm build"] = lambda run: Figure(_builds(run)[1], "
 _ONE_RUN = """\
 import sys, numpy, onnxruntime
 if sys.argv[1:]:
-    onnxruntime.InferenceSession(sys.argv[1]).run(None, {"image": numpy.ones((1, 3, 224, 224), "f")})
+    image = numpy.ones((1, 3, 224, 224), "float32")
+    onnxruntime.InferenceSession(sys.argv[1]).run(None, {"image": image})
 """
 
 

@@ -20,7 +20,9 @@ def onnx_runtime(path: Path, feed: Mapping[str, Array], threads: int) -> Contend
         binding.bind_cpu_input(name, array)
     for output, array in zip(session.get_outputs(), results, strict=True):
         binding.bind_output(output.name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-    return Contender("ONNX Runtime", lambda: (session.run_with_iobinding(binding), results), results[0])
+    return Contender(
+        "ONNX Runtime", lambda: (session.run_with_iobinding(binding), results), results[0]
+    )
 
 
 def openvino(path: Path, feed: Mapping[str, Array], threads: int) -> Contender:

@@ -19,7 +19,7 @@ SIDE = 224
 
 
 def resnet(name: str = "resnet18") -> onnx.ModelProto:
-    """From `image`, normalised and of shape (batch, 3, 224, 224), to the `scores` of 1,000 classes."""
+    """From a normalised `image` of (batch, 3, 224, 224) to the `scores` of 1,000 classes."""
     weights = load_file(hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors"))
     nodes = []
 

@@ -156,3 +156,14 @@ def test_a_range_that_would_never_end_raises():
         tx.build(schedule_of(out), [table, ends, keep, out]).apply(
             TABLE, np.full(6, 2**60), np.ones(6, bool)
         )
+
+
+def test_a_stage_that_is_needed_whole_fails_at_once_whatever_comes_after_it():
+    taken = te.compute((6,), lambda i: table[index[i, 0]], name="taken")
+    pairs = te.compute((6, 6), lambda i, j: taken[i] * taken[j], name="pairs")
+    out = te.compute((6,), lambda i: pairs[i, i], name="out")
+    s = te.create_schedule(out.op)
+    s[pairs].compute_box()
+    assert "failed" not in str(tx.lower(s, [table, index, out]))
+    with refused("stage taken read", kind=IndexError):
+        tx.build(s, [table, index, out]).apply(TABLE, np.full((6, 3), 4, "int32"))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from tensorexpr import te
 from tensorexpr.codegen.target import TARGETS, host_lacks
 
-from .generate import images, layers, ordered, stages
+from .generate import images, layers, networks, ordered, stages
 from .generate.numerics import NumericProgram
 from .generate.programs import Program
 from .generate.schedules import Scheduler
@@ -35,6 +35,26 @@ def layered(script):
     _write_options(script)
     if script.chance(0.4):
         return _schedule_automatically(script)
+    Scheduler(script).write()
+
+
+def weighted(script):
+    """What the optimiser does for constant weights, under its own choices or random ones."""
+    networks.write(script, [script.weighted(networks.LAYERS) for _ in range(script.between(1, 4))])
+    _write_options(script)
+    if script.chance(0.5):
+        return _schedule_automatically(script)
+    script.run("from tests.support.auto_cases import random_schedule")
+    script.run(f"s = random_schedule(args, {script.between(0, 999)})")
+
+
+def winograd(script):
+    """The stages that `s.winograd` makes, under any schedule."""
+    (convolution,) = networks.write(
+        script, [networks.plain_window, *[networks.activated] * script.chance(0.5)]
+    )
+    _write_options(script)
+    script.run(f"s.winograd({convolution}, {script.pick([2, 4])}, {script.pick([1, 4, 8])})")
     Scheduler(script).write()
 
 
@@ -181,6 +201,7 @@ def image_vectors(script):
 STYLES = {
     by_hand: 40, layered: 4, automatic: 3, stacked: 2, data_tiled: 2, wide_vectors: 4,
     dot_products: 2, packed: 2, chained: 2, banded: 6, numeric: 30, in_order: 14, image_vectors: 6,
+    weighted: 3, winograd: 1,
 }  # fmt: skip
 
 

@@ -3,7 +3,7 @@
 import random
 from functools import reduce
 
-from . import images, operators, ordered, stages, values
+from . import images, networks, operators, ordered, stages, values
 from .conditions import CONDITIONS, band, strided_band
 from .indexing import Tap, fitted
 from .script import Script, listed, tupled
@@ -207,6 +207,15 @@ class Program:
             self.inputs.append(name)
         return Tensor(name, tuple(shape), dtype, 8)
 
+    def _constant(self, shape):
+        """Or a stage of one, which may run at build time."""
+        dtype, axes = self.dtype(), axes_of(shape)
+        tensor = Tensor(networks.constant(self.script, shape, dtype), tuple(shape), dtype, 8)
+        if self.script.chance(0.4):
+            return tensor
+        value = self.read(tensor, [Tap(i) for i in axes], dtype)
+        return self.define(axes, [values.vary(self.script, value)], keep=False)
+
     def index_input(self, extent):
         dtype = self.script.pick(["int32", "int32", "int64"])
         return self.placeholder([self.folded(extent)], dtype, INDEX_INPUT).name
@@ -247,7 +256,8 @@ class Program:
             tensor = script.pick(self.tensors)
         else:
             shape = script.shuffled(axes.values())[: script.between(0, 2)]
-            tensor = self.placeholder(shape)
+            is_constant = all(map(str.isdecimal, shape)) and script.chance(0.3)
+            tensor = self._constant(shape) if is_constant else self.placeholder(shape)
         taps = [fitted(self, extent, axes) for extent in tensor.shape]
         return self.read(tensor, taps, dtype) if all(taps) else values.constant(2, dtype)
 

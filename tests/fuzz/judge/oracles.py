@@ -17,9 +17,11 @@ from tensorexpr.codegen.c.operations import vector_memory
 from tensorexpr.codegen.compilation import Compilation
 from tensorexpr.codegen.target import resolve_target
 from tensorexpr.codegen.toolchain.options import Options
+from tensorexpr.codegen.weights import offsets
 from tensorexpr.inspect.report import Report
 from tensorexpr.inspect.verify import compare, random_trial
 from tensorexpr.ir import errors
+from tensorexpr.ir.arrays import numpy_type
 from tensorexpr.ir.expr import Select, variables
 from tensorexpr.ir.node import postorder
 from tensorexpr.ir.stmt import Allocate, walk
@@ -144,7 +146,7 @@ def _check(text, sanitize, optimize):
         report = Report(program, program.schedule.size_values(sizes), target, scalarize)
         confirmed = False
         with suppress(TooLong):
-            confirmed = _check_nest(builder, report, trial)
+            confirmed = _check_nest(builder, report, trial, _weights(kernel, program.function))
         exact &= confirmed
         trial.check(arguments)
         _run_in_place(kernel, trial)
@@ -211,11 +213,20 @@ def _run_in_place(kernel, trial):
                     raise Fault("wrong value in place", error) from None
 
 
-def _check_nest(builder, report, trial):
+def _weights(kernel, function):
+    """The array of each tensor that the kernel carries."""
+    starts = offsets(buffer.constant_bytes for buffer in function.weights)
+    return [
+        np.ndarray(tuple(map(int, buffer.shape)), numpy_type(buffer.dtype), kernel.weights, start)
+        for buffer, start in zip(function.weights, starts, strict=False)
+    ]
+
+
+def _check_nest(builder, report, trial, weights):
     """Whether all stages are exact, having checked the nest's values and each stage's figures."""
     schedule, function = builder.schedule, report.program.function
     sizes = {var: value.value for var, value in report.sizes.items()}
-    run = Enumeration(builder, function, trial.arguments(), sizes)
+    run = Enumeration(builder, function, [*trial.arguments(), *weights], sizes)
     for tensor, expected in trial.expected.items():
         found = run.values(builder.storage.buffer(tensor))
         if None in found:

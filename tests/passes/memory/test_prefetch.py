@@ -47,3 +47,16 @@ def test_a_prefetch_is_kept_for_a_stage_with_several_outputs():
     s = te.create_schedule(P.op)
     s[P].prefetch(A, P.op.axis[0], 1)
     assert "prefetch A[y + 1, x]" in str(tx.lower(s, [A, P, Q]))
+
+
+def test_loops_that_pass_over_a_panel_several_times_share_its_prefetches():
+    A, W = te.placeholder((4, 32), name="A"), te.placeholder((3, 32, 16), name="W")
+    k = te.reduce_axis((0, 32), name="k")
+    C = te.compute((3, 4, 16), lambda p, i, j: te.sum(A[i, k] * W[p, k, j], axis=k), name="C")
+    s = te.create_schedule(C.op)
+    s[C].reorder(k, C.op.axis[2])
+    s[C].vectorize(C.op.axis[2])
+    s[C].prefetch(W, C.op.axis[0], 1)
+    body = after("thin_prefetches", s, [A, W, C])
+    (hint,) = (each for each in walk(body) if isinstance(each, Prefetch))
+    assert str(hint.indices[0]) == "p * 512 + i * 128 + k * 4 + 512"
