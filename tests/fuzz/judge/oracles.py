@@ -124,7 +124,8 @@ class _Spy:
 @patch.multiple(unfuse, _STRIP=5, _FEWEST_STRIPS=3)
 @patch.object(vector_memory, "_MOST_INLINED_LANES", 64)
 def _check(text, sanitize, optimize):
-    with _no_refusal("an automatic schedule") if "auto_schedule(" in text else nullcontext():
+    is_automatic = re.search(r"(auto|random)_schedule\(", text)
+    with _no_refusal("an automatic schedule") if is_automatic else nullcontext():
         is_numeric = "data" in (case := _define(text))
         # What gcc does to floats, it does only at the level at which users compile.
         level, is_cut = 3 if is_numeric else optimize, len(text) % 2
