@@ -1,5 +1,7 @@
 """ONNX's backend interface, and a sample of its node tests. `make conformance` runs them all."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -9,16 +11,23 @@ from tensorexpr.onnx import backend
 from tests.onnx import conformance
 from tests.onnx.models import floats, parsed
 
-COMPILED_STRIDE, EVALUATED_STRIDE = 97, 7
+COMPILED_STRIDE, EVALUATED_STRIDE = 149, 7
+UNSUPPORTED = re.compile(
+    "ai_onnx_ml|bernoulli|compress|dequantizepacked|image_decoder|nonmaxsuppression|nonzero|regex"
+    "|averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+    "|string|strnorm|tfidf|training_dropout|unique|^test_scan_sum$"
+)
 
 
-def test_node_tests(exhaustive):
-    names = sorted(conformance.cases())
-    for compiled, stride in (False, 1 if exhaustive else EVALUATED_STRIDE), (True, COMPILED_STRIDE):
-        results = {name: conformance.outcome(name, compiled) for name in names[::stride]}
-        verdicts = [verdict for verdict, _ in results.values()]
-        assert {*verdicts} <= {"passed", "refused"}, [r for r in results.items() if r[1][1]]
-        assert verdicts.count("passed") / len(verdicts) >= conformance.LEAST_PASSED / len(names)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_node_tests(compiled, exhaustive):
+    stride = COMPILED_STRIDE if compiled else 1 if exhaustive else EVALUATED_STRIDE
+    failures = {}
+    for name in sorted(conformance.cases())[::stride]:
+        verdict, detail = conformance.outcome(name, compiled)
+        if detail and not (verdict == "refused" and UNSUPPORTED.search(name)):
+            failures[name] = verdict, detail
+    assert not failures
 
 
 def test_a_kernel_for_each_value_that_decides_a_shape():

@@ -7,11 +7,13 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import tensorexpr as tx
-from tensorexpr import ops
+from tensorexpr import ops, te
 from tensorexpr.ir.node import postorder
 from tensorexpr.tensor.compute import PlaceholderOp
+from tests.onnx.conformance import assert_matches
 from tests.onnx.models import assert_agrees, floats, parsed
 from tests.support import ROOT
 
@@ -56,7 +58,11 @@ def leaves(tensor):
 
 
 def test_one_kernel_takes_any_batch_and_length():
-    model = assert_agrees(heads(), [floats(1, 1, 6)], [floats(3, 17, 6)])
+    model = tx.from_onnx(heads())
+    outputs = list(model.outputs.values())
+    kernel = tx.build(te.create_schedule(outputs), [model.inputs["x"], *outputs])
+    for x in floats(1, 1, 6), floats(3, 17, 6):
+        assert_matches(kernel.apply(x), ReferenceEvaluator(heads()).run(None, {"x": x}), 1e-4, 1e-6)
     batch, length = model.sizes.values()
     assert [*map(str, model.outputs["y"].shape)] == [str(batch), "2", str(length), str(length)]
 
@@ -68,7 +74,8 @@ def test_masks_stay_expressions_and_scalars_become_literals():
 
 def test_arithmetic_on_sizes_is_folded():
     proto = parsed("""
-    g (float[n, m, 4] x) => (float[?, ?] a, float[?] b, float[n, m, 4] c, float[?, ?] d) {
+    g (float[n, m, 4] x)
+      => (float[?, ?] a, float[?] b, float[n, m, 4] c, float[?, ?] d, float[?, 2] e) {
         two = Constant <value_ints = [2]> ()
         size = Size (x)
         half = Div (size, two)
@@ -83,9 +90,12 @@ def test_arithmetic_on_sizes_is_folded():
         root = Sqrt (real)
         c = Div (x, root)
         d = Flatten <axis = -1> (x)
+        rest = Constant <value_ints = [-1, 2]> ()
+        e = Reshape (x, rest)
     }""")
     model = assert_agrees(proto, [floats(2, 3, 4)], [floats(5, 1, 4)], compiled=False)
     assert not model.outputs["a"].op.preconditions
+    assert "//" not in str(model.outputs["e"].shape)
 
 
 def test_slices_of_a_symbolic_axis(exhaustive):

@@ -48,8 +48,7 @@ def _constant_of_shape(node: Node) -> Value:
 def _range(node: Node) -> Tensor:
     dtype = node.type(0)
     read = node.number if dtypes.is_float(dtype) else node.size
-    values = ops.arange(read("start"), read("limit"), node.number("delta"), dtype)
-    return stage([node.folder.simplified(values.shape[0])], values, "T_range", "injective")
+    return ops.arange(read("start"), read("limit"), node.number("delta"), dtype)
 
 
 @converts("Shape")
@@ -103,6 +102,8 @@ def _reshape(node: Node) -> Tensor:
     if not node.get("allowzero"):
         copied = dict(enumerate(data.shape))
         shape = [copied.get(at, 0) if known(n) == 0 else n for at, n in enumerate(shape)]
+    if -1 in map(known, shape):  # folded like any size, or quotients pile up layer by layer
+        shape = list(map(node.folder.simplified, ops.reshape(data, shape).shape))
     return reshaped(data, shape)
 
 
