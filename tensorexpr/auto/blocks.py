@@ -188,13 +188,17 @@ def _is_contraction(node: StageNode, box: Sequence[int], row: int, column: int) 
         return False
     moving = frozenset().union(*(access.loops for access in vectors))
     sharing = math.prod(extent for axis, extent in enumerate(box) if axis not in moving)
-    is_dense = all(access.stride(column) == 1 for access in vectors)
+    is_dense = all(
+        access.stride(column) == 1 or access.tensor in node.weights for access in vectors
+    )
     return is_dense or sharing >= _ROWS_TO_REPAY_TRANSPOSING
 
 
 def _efficiency(node: StageNode, box: Sequence[int], lanes: int, row: int, column: int) -> float:
     """Roughly, the share of the arithmetic peak that a register tile on these axes reaches."""
     share = box[column] / padded(box[column], lanes) * min(box[row] * box[column] / lanes / 10, 1)
+    if any(row in each.loops for each in node.terms if each.tensor in node.weights):
+        share *= 0.9  # weights cost nothing to pack as columns, and are then read as one stream
     if column != node.rank - 1:  # the tile is transposed on its way out
         share *= node.depth / (node.depth + 4 * lanes)
     for access in node.accesses:

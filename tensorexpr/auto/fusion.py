@@ -221,7 +221,7 @@ class Grouper:
     def _has_weights(self, block: RegisterTile) -> bool:
         """Whether its panels are packed at build time."""
         operands = (access.tensor for access in self._node.terms if block.column in access.loops)
-        return all(map(self._graph.is_weight, operands))
+        return self._node.weights.issuperset(operands)
 
     def _panel_axes(self, block: RegisterTile) -> frozenset[int] | None:
         """If rows share an operand, the axes that move it: a tile keeps to one panel of it."""

@@ -113,6 +113,7 @@ class Graph:
         order = {stage: number for number, stage in enumerate(schedule.stages)}
         for node in self.nodes.values():
             node.accesses.sort(key=lambda access: order[schedule[access.tensor]])
+            node.weights = frozenset(filter(self.is_weight, node.op.input_tensors))
 
     def producer(self, access: IndexedRead) -> StageNode | None:
         return self.nodes.get(self._stages[access.tensor.op])
@@ -171,6 +172,7 @@ class Graph:
         epilogue.cost = reduction.cost + epilogue.cost / reduction.depth
         epilogue.size += reduction.size
         epilogue.itemsize, epilogue.packed = reduction.itemsize, reduction.packed
+        epilogue.weights = reduction.weights
         epilogue.ranges, epilogue.ragged = reduction.ranges, reduction.ragged
         epilogue.reducer, epilogue.is_orderless = reduction.stage, reduction.is_orderless
         for access in reduction.accesses:

@@ -73,6 +73,8 @@ class StageNode:
     """Whether it must keep its buffer and its place."""
     is_weight: bool = False
     """Whether it runs at build time."""
+    weights: frozenset[Tensor] = frozenset()
+    """Of what it reads, that which can be packed at build time."""
     is_fused: bool = False
     """Whether it has been placed in the tiles of another."""
     packed: Packed | None = None

@@ -42,7 +42,10 @@ def is_better_unpacked(encoding: Encoding) -> bool:
 
 
 def choose_packing(node: StageNode, target: Target, choices: Choices) -> Packed | None:
-    """It pays for a dot-product instruction. Floats get as far by copying one panel at a time."""
+    """It pays for a dot-product instruction, and for rows that no instruction widens as it loads.
+
+    Other floats get as far by copying one panel at a time.
+    """
     if not node.reducer or node.scan or node.depth < 2:
         return None
     try:
@@ -50,7 +53,8 @@ def choose_packing(node: StageNode, target: Target, choices: Choices) -> Packed 
     except NoContractionError:
         return None
     has_dot = target.dot_instruction(*encoding.element_types) is not None
-    if not choices.flag(node.number, "mmt4d", has_dot and not is_better_unpacked(encoding)):
+    pays = has_dot or encoding.element_types[0] == dtypes.BFLOAT16
+    if not choices.flag(node.number, "mmt4d", pays and not is_better_unpacked(encoding)):
         return None
     return Packed(encoding.specialize(target))
 

@@ -12,6 +12,7 @@ from typing import Any
 from ..ir.expr import Const
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
+from ..tensor.extents import known
 from ..tensor.tensor import Tensor
 from .accesses import IndexedRead
 from .blocks import LONGEST_WINDOW, Style
@@ -73,14 +74,19 @@ class ReductionScheduler:
             op = compute_op(partial)
             unrolled = [axis for at, axis in enumerate(op.axis[:-1]) if block.extent(at) > 1]
             single = [axis for at, axis in enumerate(op.axis[:-1]) if block.extent(at) == 1]
+            terms = sorted(op.reduce_axis, key=self._is_pair)
+            unrolled[:0] = [terms.pop()] if terms[1:] and self._is_pair(terms[-1]) else []
             # A range may depend on a single axis, which must then stay outside it.
-            reorder(
-                partial, [*(single if unrolled else ()), *op.reduce_axis, *unrolled, op.axis[-1]]
-            )
-            for axis in unrolled if partial is partials[0] else (*op.reduce_axis, *unrolled):
+            reorder(partial, [*(single if unrolled else ()), *terms, *unrolled, op.axis[-1]])
+            for axis in unrolled if partial is partials[0] else (*terms, *unrolled):
                 partial.unroll(axis)
             partial.vectorize(op.axis[-1])
         return nest
+
+    def _is_pair(self, term: IterVar) -> bool:
+        """Whether it picks between the halves of a weight's byte, or the like."""
+        is_short = term.dom is not None and known(term.dom.extent) == 2
+        return is_short and bool(self.node.weights) and not self.node.ragged
 
     def _factor(self, total: Stage, along: int, width: int) -> Stage:
         """A new stage that keeps `width` partial results along a reduce axis of `total`."""
@@ -125,10 +131,12 @@ class ReductionScheduler:
             sums.unroll(loop)
         host = nest if self.group.is_by_panels else self.host
         around = (host.stage, host.tiles[-2]) if host and host.tiles[1:] else None
+        largest = max((self.graph.bytes(access.tensor) for access, _ in panels), default=0)
         for access, is_local in panels:
             packed = self._pack(access, sums, place if is_local else None, around, extents)
             is_far = not is_local and self.machine.is_far(2 * self.graph.bytes(access.tensor))
-            if is_far or self.graph.is_weight(access.tensor):  # a call reads each weight anew
+            is_new = is_far or access.tensor in node.weights  # a call reads each weight anew
+            if is_new and self.graph.bytes(access.tensor) == largest:
                 self._prefetch_panels(packed, place, nest)
         if block.style is Style.CONTRACTION and not panels:
             self._prefetch_operands(sums, terms)
@@ -179,6 +187,9 @@ class ReductionScheduler:
             count = self.choices.pick(node.number, "unrolled", fitting, range(most + 1))
             for axis in terms[len(terms) - count :]:
                 sums.unroll(axis)
+            return []
+        if self._is_pair(terms[-1]) and room >= 2 and not is_stretch:
+            sums.unroll(terms[-1])
             return []
         factors = [n for n in (1, 2, 4, 8) if n <= room]
         factor = self.choices.pick(

@@ -35,7 +35,8 @@ def hoist_invariants(body: Stmt) -> Stmt:
     if not isinstance(body, For):
         return map_children(body, hoist_invariants)
     lets, inside = _name_divisions(body)
-    statements = statements_of(hoist_invariants(inside))
+    body = replace(body, body=hoist_invariants(inside))  # which may define more names
+    statements = statements_of(body.body)
     local = {each.buffer for each in statements if isinstance(each, Allocate)}
     prefetches = [
         each

@@ -60,3 +60,10 @@ def test_loops_that_pass_over_a_panel_several_times_share_its_prefetches():
     body = after("thin_prefetches", s, [A, W, C])
     (hint,) = (each for each in walk(body) if isinstance(each, Prefetch))
     assert str(hint.indices[0]) == "p * 512 + i * 128 + k * 4 + 512"
+
+
+def test_a_prefetch_stays_behind_the_division_that_is_hoisted_with_it():
+    x = te.placeholder([te.var("n"), 32, te.var("h"), te.var("w")])
+    y = tx.ops.conv_transpose(x, np.ones((32, 16, 2, 2), "float32"), 2, groups=2)
+    kernel = tx.build(tx.auto_schedule(y, "avx2"), [x, y], "portable")
+    assert (kernel.apply(np.ones((1, 32, 2, 3), "float32")) == 16).all()
