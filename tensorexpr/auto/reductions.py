@@ -188,9 +188,6 @@ class ReductionScheduler:
             for axis in terms[len(terms) - count :]:
                 sums.unroll(axis)
             return []
-        if self._is_pair(terms[-1]) and room >= 2 and not is_stretch:
-            sums.unroll(terms[-1])
-            return []
         factors = [n for n in (1, 2, 4, 8) if n <= room]
         factor = self.choices.pick(
             node.number, "unroll", 4 if is_stretch and room >= 4 else 1, factors
