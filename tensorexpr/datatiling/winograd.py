@@ -18,7 +18,7 @@ import numpy as np
 from ..ir.errors import ArgumentError, ScheduleError
 from ..ir.expr import Expr, all_of, cast, constant, lift, select
 from ..schedule.history import recorded
-from ..schedule.schedule import Schedule
+from ..schedule.schedule import ALLOWS_ROUNDING, Schedule
 from ..tensor import reduction
 from ..tensor.axis import reduce_axis
 from ..tensor.compute import ComputeOp
@@ -81,7 +81,6 @@ def winograd(schedule: Schedule, tensor: Tensor, tile: int = 4, panel: int = 16)
     stages = builder.stages()
     for each in builder.matrix, *stages:
         schedule.insert(each.op, schedule.stages.index(stage), stage)
-    schedule[stages.is_usable].allows_rounding = True
     schedule.rewrite(stage, builder.picked(stages), keep_loops=False)
     return list(stages)
 
@@ -265,7 +264,9 @@ class _Builder:
         over = [reduce_axis((0, extent), name) for name, extent in extents.items()]
         axes = self._panels | self._tiles
         total = self._stage("total", axes, lambda *at: reduction.sum(result(*at, *over), over))
-        return total, self._stage("is_usable", axes, lambda *at: isfinite(total(*at)))
+        is_usable = self._stage("is_usable", axes, lambda *at: isfinite(total(*at)))
+        is_usable.op.tag = ALLOWS_ROUNDING
+        return total, is_usable
 
     def _tile_of(self, pixel: Sequence[Expr]) -> list[Expr]:
         *batch, y, x = pixel

@@ -21,6 +21,9 @@ from . import caches, cells, inlining, placement, rfactor, script
 from .history import Call, recorded
 from .stage import AttachType, Stage, enclosing_groups
 
+ALLOWS_ROUNDING = "tensorexpr.allows_rounding"
+"""The tag of a stage that tells where a rewrite which rounds differently is used."""
+
 
 def upstream(ops: Iterable[Any]) -> list[Any]:
     """`ops` and the operations behind them, producers first."""
@@ -249,11 +252,11 @@ def drop_unread(schedule: Schedule, kept: Sequence[Operation] = ()) -> None:
 
 def rounding_as_declared(schedule: Schedule) -> Schedule:
     """`schedule`, or a copy in which no rewrite that rounds differently is ever used."""
-    if not any(stage.allows_rounding for stage in schedule.stages):
+    if not any(stage.op.tag == ALLOWS_ROUNDING for stage in schedule.stages):
         return schedule
     result = schedule.copy()
     for stage in result.stages:
-        if stage.allows_rounding and isinstance(stage.op, ComputeOp):
+        if stage.op.tag == ALLOWS_ROUNDING and isinstance(stage.op, ComputeOp):
             result.rewrite(stage, stage.op.with_body([FALSE]), keep_loops=True)
             stage.compute_inline()
     drop_unread(result)

@@ -35,8 +35,6 @@ class Stage(StageLoops):
 
     partner: tuple[Stage, IterVar] | None = None
     """The stage whose loops it shares, and the innermost of them."""
-    allows_rounding = False
-    """Whether it tells where a rewrite that rounds differently is used, which strict_fp forbids."""
 
     def __init__(self, schedule: Schedule, op: Operation) -> None:
         super().__init__(op)
