@@ -24,7 +24,6 @@ MOST_VECTORS = 8
 """A wider block is a loop over vectors."""
 _ROWS_TO_REPAY_TRANSPOSING = 12
 _LONGEST_PERIOD = 4
-_SHORT_ROWS = 10
 JAMMED_ROWS = 4
 _CHAINS = 6
 """The rows of a recurrence along rows that run side by side, each waiting for its last result."""
@@ -356,8 +355,6 @@ def _register_tile(
     vectors: int | None = None,
 ) -> tuple[int, int]:
     registers = machine.target.registers - (1 if node.cost < 4 else 2)
-    if node.is_plain_product and height < _SHORT_ROWS:
-        registers = machine.target.registers - 1  # or no tile would have enough sums
     values = 1 if node.reduction is None else len(node.reduction.source)
     pitches = (each.distance(row) * dtypes.itemsize(each.tensor.dtype) for each in node.terms)
     collide = any(pitch and pitch % L1_WAY_BYTES == 0 for pitch in pitches)

@@ -35,7 +35,7 @@ _STREAMING, _COPYING, _TRANSPOSING = 0.1, 0.5, 2.5
 """For each element of a panel. One that is packed for many tiles is only read again."""
 _OUTER_PRODUCT = 4
 """A contraction whose result is so many times its operands, as the scores of attention are."""
-_NEAR_FETCH, _FAR_FETCH = 0.002, 0.01
+_NEAR_FETCH, _FAR_FETCH = 0.01, 0.05
 """For each byte that a contraction reads from the L2 cache or from beyond, as it multiplies."""
 _BLOCK_ROWS = (2, 3, 4, 6, 8)
 """For a block that has several rows only for the sake of its producers."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from operator import add
-from typing import TypeAlias, cast
+from typing import TypeAlias
 
 from ..datatiling.layout import Layout
 from ..ir import dtypes
@@ -15,7 +15,6 @@ from ..ir.arith.narrowing import narrowed
 from ..ir.expr import (
     Expr,
     ExternCall,
-    Read,
     Select,
     lift,
 )
@@ -33,6 +32,7 @@ from .accesses import UNKNOWN_SIZE, Index, IndexedRead, IndexReader, Span, corne
 from .choices import Choices
 from .commutativity import is_orderless
 from .costs import is_condition, operation_cost, operations, widest_bytes
+from .epilogues import epilogues_of, reads_of
 from .node import LONGEST_AXIS, MOST_NODES, MOST_PLANES, StageNode, plausible
 from .waits import waits_of
 
@@ -67,7 +67,7 @@ class Graph:
         self._inferred, waits = inferred_ranges(schedule), waits_of(schedule)
         uses: dict[Stage, _Uses] = defaultdict(Counter)
         places = Placement(schedule, set()).places
-        epilogues = _epilogues(schedule)
+        epilogues = epilogues_of(schedule)
         pinned = {stage for stage in schedule.stages if stage.is_output}
         for number, stage in reversed(list(enumerate(schedule.stages))):
             is_vast = stage.origin_op in self._inferred.vast  # it is computed where it is read
@@ -157,9 +157,7 @@ class Graph:
         """The reads as the body has them, with nothing inlined."""
         read = self._reader(op)
         return [
-            IndexedRead(node.producer, tuple(map(read, node.indices)))
-            for node in postorder(op.body)
-            if isinstance(node, Read) and isinstance(node.producer, Tensor)
+            IndexedRead(tensor, tuple(map(read, each.indices))) for tensor, each in reads_of(op)
         ]
 
     def absorb(self, epilogue: StageNode, reduction: StageNode) -> None:
@@ -295,35 +293,6 @@ def _can_inline(node: StageNode, uses: _Uses) -> bool:
         and not (node.testing_stages and reader.testing_stages >= _MOST_TESTING_STAGES)
         for reader, _ in uses
     )
-
-
-def _epilogues(schedule: Schedule) -> set[Stage]:
-    """The elementwise stages that alone read a sum of products, or another of their kind."""
-    readers = Counter(each for stage in schedule.stages for each in schedule.producers(stage))
-    sums, found = set[Stage](), set[Stage]()
-    for stage in schedule.stages:
-        if not isinstance(op := stage.op, ComputeOp):
-            continue
-        if (
-            op.reduction is not None
-            and len(op.input_tensors) > 1
-            and op.reduction.operator() == "+"
-        ):
-            sums.add(stage)
-        elif op.is_plain:
-            reads = (each for each in postorder(op.body) if isinstance(each, Read))
-            for read in filter(partial(_is_in_place, op), reads):
-                source = schedule[cast(Tensor, read.producer)]
-                if (source in sums or source in found) and readers[source] == 1:
-                    found.add(stage)
-    return found
-
-
-def _is_in_place(op: ComputeOp, read: Read) -> bool:
-    if not isinstance(read.producer, Tensor) or read.producer.ndim != len(op.axis):
-        return False
-    dimensions = zip(read.indices, op.axis, op.shape, read.producer.shape, strict=True)
-    return all(n is other and (at is axis.var or n is lift(1)) for at, axis, n, other in dimensions)
 
 
 def _pays_to_inline(

@@ -6,30 +6,36 @@ result. An argument keeps its layout, so the first and the last stage of a chain
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeAlias
 
+from ..datatiling.convolution import NoConvolutionError, recognize_convolution
 from ..ir import dtypes
-from ..ir.expr import Expr, Read, variables
-from ..ir.node import postorder
+from ..ir.expr import Expr, variables
 from ..schedule.schedule import Schedule, states_of
 from ..schedule.stage import Stage
 from ..schedule.weights import constant_bytes
 from ..tensor.compute import ComputeOp
 from ..tensor.extents import known
 from ..tensor.reduction import Scatter
-from ..tensor.tensor import Tensor
 from .choices import Choices
+from .epilogues import read_in_place, reads_of
+from .loops import compute_op
 from .machine import Machine
 
 _Dimension: TypeAlias = tuple[Stage, int]
+
+_SHORT_ROWS = 10
+"""Rows of fewer pixels fill register tiles badly, so they are joined end to end."""
 
 
 def put_channels_last(schedule: Schedule, machine: Machine, choices: Choices) -> None:
     if not (constants := constant_bytes(schedule)):
         return
     chains = _Chains(schedule, constants, machine)
+    joined = chains.with_short_rows()
     for number, stage in enumerate(list(schedule.stages)):
         if (channel := chains.channels.get(stage)) is None or _is_last(stage, channel):
             continue
@@ -38,7 +44,15 @@ def put_channels_last(schedule: Schedule, machine: Machine, choices: Choices) ->
         if choices.flag(number, "channels_last", True):
             tensor = stage.op.output(0)
             moved = schedule[schedule.cache_write(tensor, "local")] if stage.is_output else stage
-            moved.transform_layout(lambda *at: [*at[:channel], *at[channel + 1 :], at[channel]])
+            width = tensor.shape[-1] if stage in joined else None
+            moved.transform_layout(lambda *at: _channels_last(at, channel, width))
+
+
+def _channels_last(at: Sequence[Expr], channel: int, width: Expr | None) -> list[Expr]:
+    pixel = [*at[:channel], *at[channel + 1 :]]
+    if width is not None:
+        pixel[-2:] = [pixel[-2] * width + pixel[-1]]
+    return [*pixel, at[channel]]
 
 
 def _is_last(stage: Stage, dimension: int) -> bool:
@@ -52,19 +66,43 @@ class _Chains:
         self, schedule: Schedule, constants: Mapping[Stage, int], machine: Machine
     ) -> None:
         self._schedule, self._constants, self._machine = schedule, constants, machine
-        self._links: dict[_Dimension, list[_Dimension]] = {}
+        self._links: dict[_Dimension, list[_Dimension]] = defaultdict(list)
         self.convolutions: set[Stage] = set()
-        fixed = _of_fixed_layout(schedule) | constants.keys()
-        waiting: deque[_Dimension] = deque()
-        for stage in schedule.stages:
-            if stage not in fixed:
-                waiting += self._visit(stage)
         self.channels: dict[Stage, int] = {}
+        fixed = _of_fixed_layout(schedule) | constants.keys()
+        free = (stage for stage in schedule.stages if stage not in fixed)
+        waiting = deque(dimension for stage in free for dimension in self._visit(stage))
         while waiting:
             stage, at = dimension = waiting.popleft()
             if stage not in self.channels and stage not in fixed and self._fills_lanes(stage, at):
                 self.channels[stage] = at
-                waiting += self._links.get(dimension, ())
+                waiting += self._links[dimension]
+
+    def with_short_rows(self) -> set[Stage]:
+        """The convolutions whose rows are to be joined, and their epilogues."""
+        joined, kept = set[Stage](), set[Stage]()
+        for stage in (each for each in self._schedule.stages if each in self.channels):
+            op = compute_op(stage)
+            pixels = list(map(known, op.shape[self.channels[stage] + 1 :]))
+            if len(pixels) < 2 or not all(pixels) or (pixels[-1] or 0) >= _SHORT_ROWS:
+                continue
+            if stage in self.convolutions:
+                (joined if self._can_join_rows(op, self.channels[stage]) else kept).add(stage)
+            elif op.is_plain:
+                sources = {self._schedule[tensor] for tensor in read_in_place(op)}
+                if sources & (joined | kept):
+                    (kept if sources & kept else joined).add(stage)
+        return joined
+
+    def _can_join_rows(self, op: ComputeOp, channel: int) -> bool:
+        """Not where neighbouring pixels share loads or products: depthwise, or by Winograd's."""
+        with suppress(NoConvolutionError):
+            recognize_convolution(op)
+            return False
+        images = (
+            read for tensor, read in reads_of(op) if self._schedule[tensor] not in self._constants
+        )
+        return all(op.axis[channel].var not in read.symbols for read in images)
 
     def _fills_lanes(self, stage: Stage, dimension: int) -> bool:
         tensor = stage.op.output(0)
@@ -72,42 +110,32 @@ class _Chains:
         return (known(tensor.shape[dimension]) or 0) >= lanes
 
     def _visit(self, stage: Stage) -> Iterator[_Dimension]:
-        """Links its axes to what they index. If it is a convolution, yields its channels."""
-        op = stage.op
-        assert isinstance(op, ComputeOp)
+        """Links its axes to what they index. Yields a convolution's channels, and its image's."""
+        op = compute_op(stage)
         own = {axis.var: at for at, axis in enumerate(op.axis)}
         summed = {axis.var for axis in op.reduce_axis}
-        reads = [
-            n for n in postorder(op.body) if isinstance(n, Read) and isinstance(n.producer, Tensor)
-        ]
-        filters = [read for read in reads if self._constants.get(self._source(read))]
-        in_filters = {
-            var
-            for read in filters
-            if summed & {*variables(*read.indices)}
-            for var in variables(*read.indices)
-        }
-        outputs = [(known(op.shape[own[var]]) or 0, own[var]) for var in own if var in in_filters]
-        channel = max(outputs, default=(0, None))[1]
-        is_convolution = channel is not None and not _is_last(stage, channel)
-        if channel is not None and (
-            is_convolution := is_convolution and self._fills_lanes(stage, channel)
+        reads = [(self._schedule[tensor], read) for tensor, read in reads_of(op)]
+        filters = (
+            set(variables(*read.indices)) for source, read in reads if self._constants.get(source)
+        )
+        in_filters = {var for used in filters if used & summed for var in used}
+        outputs = (own[var] for var in own if var in in_filters)
+        channel = max(outputs, key=lambda at: known(op.shape[at]) or 0, default=None)
+        if (
+            channel is not None
+            and not _is_last(stage, channel)
+            and self._fills_lanes(stage, channel)
         ):
             self.convolutions.add(stage)
             yield stage, channel
-        for read in reads:
+        for source, read in reads:
             for at, index in enumerate(read.indices):
                 moving = [var for var in variables(index) if var in own or var in summed]
-                source = self._source(read), at
-                if is_convolution and moving and in_filters.issuperset(moving):
-                    yield source
+                if stage in self.convolutions and moving and in_filters.issuperset(moving):
+                    yield source, at
                 elif len(moving) == 1 and moving[0] in own:
-                    self._links.setdefault(source, []).append((stage, own[moving[0]]))
-                    self._links.setdefault((stage, own[moving[0]]), []).append(source)
-
-    def _source(self, read: Expr) -> Stage:
-        assert isinstance(read, Read) and isinstance(read.producer, Tensor)
-        return self._schedule[read.producer]
+                    self._links[source, at].append((stage, own[moving[0]]))
+                    self._links[stage, own[moving[0]]].append((source, at))
 
 
 def _of_fixed_layout(schedule: Schedule) -> set[Stage]:

@@ -118,11 +118,6 @@ class StageNode:
         return op.reduction if isinstance(op, ComputeOp) else None
 
     @property
-    def is_plain_product(self) -> bool:
-        """Whether each step is one multiply-add, which needs no register of its own."""
-        return len(self.terms) == 2 and self.cost < 8
-
-    @property
     def rank(self) -> int:
         return len(self.shape)
 

@@ -97,7 +97,7 @@ class ReductionScheduler:
     def _accumulate(self) -> Nest:
         node, block = self.node, self.group.block
         assert node.reducer is not None and block.column is not None
-        panels = self._panels(node.reducer) if block.style is Style.CONTRACTION else []
+        panels = self._panels(node.reducer) if block.channels == 1 else []
         order = list(range(node.rank))
         if block.channels == 1 and any(extent > 1 for extent in self.box[block.column + 1 :]):
             order.append(order.pop(block.column))
@@ -126,7 +126,12 @@ class ReductionScheduler:
             near = self._unroll_terms(sums, terms, extents, bool(stretch))
             reorder(sums, [*single, *terms, *stretch, *near, *row, lanes])
             sums.compute_at(nest.stage, nest.at(Granularity.BLOCK))
-            place = nest.stage, nest.at_panel if panels else nest.at(Granularity.BLOCK)
+            place = (
+                nest.stage,
+                nest.at_panel
+                if any(is_local for _, is_local in panels)
+                else nest.at(Granularity.BLOCK),
+            )
         for loop in row:
             sums.unroll(loop)
         host = nest if self.group.is_by_panels else self.host
@@ -184,6 +189,8 @@ class ReductionScheduler:
             sizes = [math.prod(extents[at:]) for at in range(len(terms))]
             most = sum(size <= room for size in sizes)
             fitting = min(sum(size * vectors * node.cost <= 700 for size in sizes), most)
+            if block.style is Style.CONTRACTION and node.weights:
+                fitting = 0  # gcc would keep the pixels that taps share, and spill the sums
             count = self.choices.pick(node.number, "unrolled", fitting, range(most + 1))
             for axis in terms[len(terms) - count :]:
                 sums.unroll(axis)
@@ -225,6 +232,8 @@ class ReductionScheduler:
                 is_local &= bool(node.host) or self._is_fused(access.tensor)
             if self.graph.is_weight(access.tensor) and reads[access.tensor] == 1:
                 found[access.tensor] = access, False
+            elif self.group.block.style is not Style.CONTRACTION:
+                continue
             elif can_pack and self.choices.flag(node.number, "pack", pays or not is_dense):
                 found[access.tensor] = access, is_local
         return list(found.values())
