@@ -42,12 +42,16 @@ class Target:
         """All of it, as text that is the same in every process."""
         return repr([sorted(v) if isinstance(v, frozenset) else v for v in astuple(self)])
 
-    def dot_instruction(self, lhs: str, rhs: str, result: str) -> DotInstruction | None:
-        """The best for a sum of products of these dtypes."""
+    def dot_instruction(
+        self, lhs: str, rhs: str, result: str, has_seven_bits: bool = False
+    ) -> DotInstruction | None:
+        """The best for a sum of products of these dtypes. `has_seven_bits` is said of `rhs`."""
         if result != "int32" or not {lhs, rhs} <= {"int8", "uint8", "int16"}:
             return None
         if "int16" not in (lhs, rhs):
-            if not self.features.isdisjoint({"avx512vnni", "avxvnni"}):
+            if not self.features.isdisjoint({"avx512vnni", "avxvnni"}) or (
+                has_seven_bits and "ssse3" in self.features
+            ):
                 return DotInstruction(4, mixes_signs=True)
             if "dotprod" in self.features:
                 return DotInstruction(4)

@@ -168,8 +168,9 @@ class Expressions:
             case Shuffle(a, b, positions):
                 source = Type(t.dtype, a.lanes)
                 return lanes.shuffle(c, source, self._as(a, source), self._as(b, source), positions)
-            case DotProduct(a, b, start):
-                return dot_product(c, t, code[start], *((self._types[x], code[x]) for x in (a, b)))
+            case DotProduct(a, b, start, has_short_pairs):
+                first, second = ((self._types[each], code[each]) for each in (a, b))
+                return dot_product(c, t, code[start], first, second, has_short_pairs)
             case FirstLanes(count):
                 return lanes.first_lanes(c, t, code[count])
             case VectorLoad(buffer, offset, count, mask):

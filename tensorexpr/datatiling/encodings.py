@@ -14,6 +14,7 @@ from ..ir import dtypes
 from ..ir.errors import ArgumentError
 from ..ir.exact import evaluate
 from ..ir.expr import Cast, Read, Var, maximum, variables
+from ..tensor.constant import has_seven_bits
 from ..tensor.sizes import given_sizes
 from ..tensor.tensor import Tensor
 from .contraction import LARGEST_NARROW_SIZE, Contraction, Role, TensorAccess, recognize
@@ -107,7 +108,9 @@ class Encoding:
         if wide := self.contraction.size("M" if self.narrow_n else "N"):
             panels = math.ceil(wide / (vectors * lanes))
             vectors = math.ceil(wide / (panels * lanes))  # as many panels, with less padding
-        dot = target.dot_instruction(*self.element_types)
+        dot = target.dot_instruction(
+            *self.element_types, not self.narrow_n and has_seven_bits(self.rhs.tensor)
+        )
         return rows, vectors * lanes, dot.depth if dot else 1
 
     def identity(self, target: str | Target = "native") -> Layout:

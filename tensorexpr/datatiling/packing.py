@@ -15,6 +15,7 @@ from ..schedule.schedule import Schedule, drop_unread
 from ..tensor import reduction
 from ..tensor.axis import reduce_axis, spatial_axis
 from ..tensor.compute import ComputeOp, PlaceholderOp
+from ..tensor.constant import has_seven_bits
 from ..tensor.tensor import Tensor
 from .contraction import Contraction, recognize
 from .encodings import Encoding
@@ -101,7 +102,9 @@ def _is_term(layout: Layout, k1: Expr, k0: Expr) -> Expr:
 def _multiplied_type(layout: Layout) -> tuple[str, int]:
     """The type in which the micro-kernel reads the rows, and what is added to make them fit it."""
     rows, columns, result = layout.rows.dtype, layout.columns.dtype, layout.result.dtype
-    dot = layout.target.dot_instruction(rows, columns, result)
+    dot = layout.target.dot_instruction(
+        rows, columns, result, has_seven_bits(layout.columns.access.tensor)
+    )
     if dot is None or layout.tile[2] % 2:
         return result, 0
     if dot.depth == 2 or layout.tile[2] % 4:

@@ -36,6 +36,8 @@ class Buffer:
     copy_of: Buffer | None = None
     """The buffer of the loop nest that a pass replaced with this one."""
     packing: Packing | None = None
+    has_seven_bits: bool = False
+    """Whether it holds int8 from -64 to 64 only."""
 
     @property
     def original(self) -> Buffer:

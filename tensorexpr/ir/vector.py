@@ -95,6 +95,8 @@ class DotProduct(Expr):
     a: Expr
     b: Expr
     start: Expr
+    has_short_pairs: bool = False
+    """Whether the sum of each two adjacent products is known to fit 16 bits."""
 
     @property
     def depth(self) -> int:

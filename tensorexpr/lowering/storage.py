@@ -13,6 +13,7 @@ from ..ir.memory import Buffer, Load
 from ..ir.node import rewrite
 from ..schedule.frozen.stage import LoweredStage
 from ..tensor.compute import PlaceholderOp
+from ..tensor.constant import has_seven_bits
 from ..tensor.tensor import Tensor
 
 
@@ -34,7 +35,13 @@ class Storage:
                 shape = (*layout.shape, *shape[len(self._schedule.stage_of[tensor].point) :])
             if packing := tensor.op.packing if isinstance(tensor.op, PlaceholderOp) else None:
                 packing = packing._replace(extents=tuple(map(self._schedule.size, packing.extents)))
-            self._buffers[tensor] = Buffer(tensor.name, tensor.dtype, shape, packing=packing)
+            self._buffers[tensor] = Buffer(
+                tensor.name,
+                tensor.dtype,
+                shape,
+                packing=packing,
+                has_seven_bits=has_seven_bits(tensor),
+            )
         return self._buffers[tensor]
 
     def replace(self, buffers: Mapping[Buffer, Buffer]) -> None:

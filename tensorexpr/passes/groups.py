@@ -184,7 +184,14 @@ def _structure(value: Any, written: set[Buffer]) -> Sequence[Any]:
     if isinstance(value, Node):
         return type(value).__name__, *value.fields()
     if isinstance(value, Buffer):
-        return "buffer", value.dtype, value.shape, value.lanes, value in written
+        return (
+            "buffer",
+            value.dtype,
+            value.shape,
+            value.lanes,
+            value in written,
+            value.has_seven_bits,
+        )
     if isinstance(value, Failure):  # it names its stage, and its values are the caller's
         return "failure", id(value)
     if isinstance(value, CallSite):

@@ -6,7 +6,7 @@ import pytest
 
 import tensorexpr as tx
 from tensorexpr import ops, te
-from tensorexpr.codegen.target import CacheSizes
+from tensorexpr.codegen.target import CacheSizes, host_lacks
 from tensorexpr.codegen.toolchain.sanitizers import sanitizer_environment
 from tests.support import contractions
 from tests.support.auto_cases import random_schedule, replayed
@@ -65,6 +65,17 @@ def test_auto_schedule_packs_each_product_that_has_a_dot_instruction():
     assert "s.pack(" not in tx.auto_schedule(args[-1], "portable").to_python()
     assert str(tx.lower(replayed(s), args)) == str(tx.lower(s, args))
     tx.verify(s, args)
+
+
+@pytest.mark.parametrize(("dtype", "most"), [("uint8", 64), ("uint8", 65), ("int8", 64)])
+def test_only_weights_of_seven_bits_take_the_instruction_that_saturates(dtype, most):
+    w, X = np.full((24, 20), most, "int8"), te.placeholder((7, 20), dtype)
+    w[::2] *= -1
+    Y = ops.dense(X, te.constant(w), out_dtype="int32")
+    s, x = tx.auto_schedule(Y, "sse"), np.full((7, 20), np.iinfo(dtype).max, dtype)
+    assert ("pmaddubsw" in tx.build(s, [X, Y], "sse").get_source()) == (most == 64)
+    target = "portable" if host_lacks(tx.target("sse")) else "sse"
+    assert (tx.build(s, [X, Y], target).apply(x) == x.astype("int32") @ w.T).all()
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+from ...target import DotInstruction
 from ..text.prelude import Prelude, Type
 from ..text.syntax import Lines, c_cast, call, guarded
 from . import lanes
 from .instructions import as_operand, gcc_only, has, integer_instruction
 
-_PAIR = "int16"
+_PAIR, _MIXED = "int16", ("uint8", "int8")
+_BY_PAIRS = DotInstruction(2)
 _PMADDWD_FEATURES = {16: "sse2", 32: "avx2", 64: "avx512bw"}
 
 
-def dot_product(c: Prelude, t: Type, start: str, a: tuple[Type, str], b: tuple[Type, str]) -> str:
+def dot_product(
+    c: Prelude, t: Type, start: str, a: tuple[Type, str], b: tuple[Type, str], has_short_pairs: bool
+) -> str:
     """`t` is the type of the sums. The helpers take each lane's elements as one int32."""
     if b[0].dtype == "uint8":  # x86 takes the unsigned operand first
         a, b = b, a
-    return _call(c, t, (a[0].dtype, b[0].dtype), start, _as_words(c, t, *a), _as_words(c, t, *b))
+    elements, operands = (a[0].dtype, b[0].dtype), (start, _as_words(c, t, *a), _as_words(c, t, *b))
+    if has_short_pairs and elements == _MIXED:
+        return c.apply("dot_short_pairs", t, _short_pairs, *operands)
+    return _call(c, t, elements, *operands)
 
 
 def _as_words(c: Prelude, t: Type, source: Type, code: str) -> str:
@@ -61,6 +68,18 @@ def _bytes(c: Prelude, t: Type, elements: tuple[str, str]) -> Lines:
     text = f"{name} %0.{t.lanes}s, %1.{t.size}b, %2.{t.size}b"
     native = [f'__asm__("{text}" : "+w"(a) : "w"(b), "w"(c));', "return a;"]
     return guarded("defined(__ARM_FEATURE_DOTPROD)", native, by_pairs)
+
+
+def _short_pairs(c: Prelude, t: Type) -> Lines:
+    """pmaddubsw would saturate a longer pair. With VNNI there is no need of it."""
+    lines = [f"return {_call(c, t, _MIXED, *'abc')};"]
+    if t.size not in _PMADDWD_FEATURES or c.target.dot_instruction(*_MIXED, "int32") != _BY_PAIRS:
+        return lines
+    factors = (as_operand(c, Type("int8", t.size), name) for name in "bc")
+    pairs, ones = integer_instruction(c, "pmaddubsw", t, *factors), lanes.broadcast(c, t, "0x10001")
+    native = [f"return {_call(c, t, (_PAIR, _PAIR), 'a', pairs, ones)};"]
+    test = has(c, "ssse3", _PMADDWD_FEATURES[t.size])
+    return guarded(gcc_only(test) if t.size == 64 else test, native, lines)
 
 
 def _pairs(c: Prelude, t: Type) -> Lines:

@@ -173,7 +173,9 @@ def _dot_product(first: _Product, depth: int, start: Expr, live: int | None) -> 
         loaded = VectorLoad(factor.buffer, factor.offset, lanes, mask)
         return cast(loaded, "int16") if depth == 2 else loaded
 
-    return DotProduct(operand(first.a), operand(first.b), start)
+    loads = (each for each in first if isinstance(each, _StridedLoad))
+    is_short = depth == 4 and any(each.buffer.original.has_seven_bits for each in loads)
+    return DotProduct(operand(first.a), operand(first.b), start, is_short)
 
 
 def _product(term: Expr, live: int | None) -> _Product | None:
