@@ -113,6 +113,8 @@ def outline(node: StageNode, box: Sequence[int], machine: Machine) -> RegisterTi
         are_few = 4 * box[column] <= lanes and best is not None and best >= node.rank
         if box[column] >= min(lanes // 2, 4) and not are_few:
             return RegisterTile(Style.CONTRACTION, lanes, row, column)
+    if axes and box[axes[-1]] >= lanes and streams_weights(node, axes[-1]):
+        return RegisterTile(Style.ACROSS, lanes, None, axes[-1])
     if _has_channels(node, box, lanes):
         above = axes[-3] if len(axes) > 2 else None
         return RegisterTile(Style.ACROSS, lanes, above, axes[-2], channels=box[-1])
@@ -125,6 +127,13 @@ def outline(node: StageNode, box: Sequence[int], machine: Machine) -> RegisterTi
         return RegisterTile(Style.SCALAR, 1, free[-2], best, columns=period)
     crossing = _crossing_axis(node, axes, best)
     return RegisterTile(Style.ACROSS, lanes, free[-2] if crossing is None else crossing, best)
+
+
+def streams_weights(node: StageNode, column: int) -> bool:
+    """Whether each column of a long sum has weights of its own, as in a matvec."""
+    moving = [access for access in node.terms if column in access.loops]
+    is_long = node.depth > LONGEST_WINDOW and not node.ragged
+    return is_long and bool(moving) and all(each.tensor in node.weights for each in moving)
 
 
 def _resampling_period(node: StageNode, column: int) -> int | None:
@@ -255,6 +264,8 @@ def _sized(
         rows, vectors = _register_tile(node, block.row or 0, height, across, machine)
     elif block.channels > 1:
         rows, vectors, options = 1, 1, [1, 2]
+    elif streams_weights(node, column):
+        rows, vectors = 1, MOST_VECTORS
     elif node.depth > LONGEST_WINDOW and is_crossing:
         rows, vectors = 1, 1
     elif node.depth > LONGEST_WINDOW:

@@ -53,8 +53,9 @@ def choose_packing(node: StageNode, target: Target, choices: Choices) -> Packed 
     except NoContractionError:
         return None
     has_dot = target.dot_instruction(*encoding.element_types) is not None
-    pays = has_dot or encoding.element_types[0] == dtypes.BFLOAT16
-    if not choices.flag(node.number, "mmt4d", pays and not is_better_unpacked(encoding)):
+    pays = has_dot or (encoding.element_types[0] == dtypes.BFLOAT16 and not encoding.narrow_m)
+    pays &= (has_dot and bool(node.weights)) or not is_better_unpacked(encoding)
+    if not choices.flag(node.number, "mmt4d", pays):
         return None
     return Packed(encoding.specialize(target))
 

@@ -15,7 +15,7 @@ from ..tensor.axis import IterVar
 from ..tensor.extents import known
 from ..tensor.tensor import Tensor
 from .accesses import IndexedRead
-from .blocks import LONGEST_WINDOW, Style
+from .blocks import LONGEST_WINDOW, Style, padded, streams_weights
 from .choices import Choices
 from .fusion import Granularity, Group
 from .graph import Graph
@@ -26,6 +26,7 @@ from .prefetches import prefetch
 
 _ROWS_TO_REPAY_PACKING = 24
 PACK_PREFETCH_ROWS = 8
+_STREAMS = 4
 _FOLD = 4
 """The partial results that one step of a tree combines."""
 
@@ -141,7 +142,11 @@ class ReductionScheduler:
             packed = self._pack(access, sums, place if is_local else None, around, extents)
             is_far = not is_local and self.machine.is_far(2 * self.graph.bytes(access.tensor))
             is_new = is_far or access.tensor in node.weights  # a call reads each weight anew
-            if is_new and self.graph.bytes(access.tensor) == largest:
+            if (
+                is_new
+                and block.style is Style.CONTRACTION
+                and self.graph.bytes(access.tensor) == largest
+            ):
                 self._prefetch_panels(packed, place, nest)
         if block.style is Style.CONTRACTION and not panels:
             self._prefetch_operands(sums, terms)
@@ -285,7 +290,11 @@ class ReductionScheduler:
                 axis for _, axis in sorted(zip(depths, axes, strict=True), key=lambda pair: pair[0])
             ]
         if place is None:
-            panel, lanes = copy.split(lanes, block.columns)
+            # Memory is at its fastest for a few streams, and with no prefetch.
+            streams = (
+                _STREAMS if streams_weights(self.node, block.column or 0) and block.rows == 1 else 1
+            )
+            panel, lanes = copy.split(lanes, padded(block.columns // streams, block.lanes))
             axes.insert(0, panel)
         if place is None or is_transposed:
             reorder(copy, [*axes, lanes])
