@@ -1,6 +1,6 @@
 """Continues a text with distilgpt2. One kernel does a step, and updates its caches in place.
 
-usage: python examples/generate_text.py "The best way to learn is" [TOKENS]
+usage: python examples/generate_text.py "Alan Turing was born in" [TOKENS]
 
 It needs the extra `models`. The weights are Hugging Face's (Apache 2.0).
 """

@@ -94,7 +94,9 @@ def _bench(model: Model, args: argparse.Namespace) -> None:
         f"for {kernel.target}; the fastest took {min(times) * 1e3:,.3f} ms\n",
         flush=True,
     )
-    print(_layer_table(model, model.build(target=args.target, profile=True), arrays, args.seconds))
+    print(
+        _layer_table(model, model.build(target=args.target, profile="roots"), arrays, args.seconds)
+    )
 
 
 def _sample(shape: Sequence[Any], dtype: str) -> np.ndarray[Any, Any]:
@@ -118,7 +120,6 @@ def _timed(call: Callable[[], Any], seconds: float) -> Iterator[float]:
 
 
 def _layer_table(model: Model, kernel: Kernel, arrays: Sequence[Any], seconds: float) -> str:
-    """A node that is inlined into another has no row, and its time is in that one's."""
     calls = [model.layer_times(kernel.profile) for _ in _timed(lambda: kernel(*arrays), seconds)]
     samples = defaultdict(list)
     for call in calls:

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -151,14 +151,15 @@ def build(
     checked: bool = True,
     libraries: Libraries = (),
     sanitize: bool = False,
-    profile: bool = False,
+    profile: bool | Literal["roots"] = False,
 ) -> Kernel:
     """Compiles `schedule` into a kernel that takes an array or a number for each of `args`.
 
     `scalarize` keeps small buffers in registers. `strict_fp` forbids FMA and reassociation.
     `checked` tests the indices that cannot be proven in range. `libraries` are linked in.
     `sanitize` builds with AddressSanitizer and UBSan. With `profile`, each call leaves the time
-    and the evaluations of every stage in the kernel's `profile`.
+    and the evaluations of every stage in the kernel's `profile`; with "roots", an attached stage's
+    time counts as its host's, so that no clock is read in an inner loop.
     """
     options = Options(
         resolve_target(target), bool(strict_fp), resolve_libraries(libraries), bool(sanitize)
@@ -188,7 +189,7 @@ class _Job:
     options: Options
     checked: bool
     scalarize: bool
-    profile: bool
+    profile: bool | Literal["roots"]
     progress: Progress
     subject: str = ""
     """What the progress line says first."""
@@ -199,9 +200,9 @@ class _Job:
             return None
         starts = offsets(map(size_of, parted.tensors))
         block = aligned_empty((starts[-1],), "uint8", f"{title_of(self.name)}: its weights")
-        block[...] = 0
         arrays = {}
-        for tensor, start in zip(parted.tensors, starts, strict=False):
+        for tensor, start, stop in zip(parted.tensors, starts, starts[1:], strict=False):
+            block[start + size_of(tensor) : stop] = 0
             arrays[tensor] = np.ndarray(
                 constant_shape(tensor), numpy_type(tensor.dtype), block, start
             )
@@ -233,7 +234,7 @@ class _Job:
         if program.diagnostics:
             raise program.diagnostics[0]
         if self.profile:
-            timed = ProfiledProgram(program.bounds, name, strict_fp)
+            timed = ProfiledProgram(program.bounds, name, strict_fp, self.profile == "roots")
             return ProfiledKernel.of(self._compile(timed, weights), timed)
         kernel = self._compile(program, weights)
         if key:

@@ -41,7 +41,8 @@ class Callee:
         name, parameters = f"tx_{function.name}", [*parameters, *implicit]
         head = f"{outlined_attribute(c)} void {name}"
         body.keeps_loops = _has_register_tile(function.body)
-        text = definition(head, parameters, body.body())
+        unread = [f"(void){TEAM.name};"] * (TEAM in implicit)  # only OpenMP's directives name it
+        text = definition(head, parameters, [*unread, *body.body()])
         return cls(name, head, parameters, implicit, body.outlined, text)
 
     @property

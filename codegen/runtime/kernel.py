@@ -256,9 +256,10 @@ class Kernel(Displayable):
         sizes = tuple(bindings[size] for size in signature.sizes)
         arrays = {at: values[at] for at, param in enumerate(params) if isinstance(param, Buffer)}
 
+        proven = set(signature.in_place)
+
         def is_in_place(i: int, j: int) -> bool:
-            is_proven = (params[i], params[j]) in signature.in_place
-            return is_proven and arrays[i].shape == arrays[j].shape
+            return (params[i], params[j]) in proven and arrays[i].shape == arrays[j].shape
 
         clashes = [
             (i, j, -output.nbytes, other.nbytes, 0 if is_in_place(i, j) else None)

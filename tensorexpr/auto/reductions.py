@@ -302,6 +302,8 @@ class ReductionScheduler:
             copy.compute_inline()
             copy = schedule[packed]
         if is_weight:
+            if self.machine.is_far(self.graph.bytes(access.tensor)):
+                copy.parallel(compute_op(copy).axis[0])
             return copy.op.output(0)
         *outer, lanes = compute_op(copy).axis
         if place is not None:

@@ -116,7 +116,8 @@ class WinogradPlan:
             reducer.compute_inline()
         strip, panel, tile, vector = self._lay_out()
         filters = schedule[made.filters]
-        _, u, v, depth, _ = compute_op(filters).axis
+        outermost, u, v, depth, _ = compute_op(filters).axis
+        filters.parallel(outermost)
         reorder(filters, [depth, u, v])  # so that it reads each line of its source once
         self._pad(schedule[made.padded]).compute_at(stage, strip)
         self._transform_image(made).compute_at(stage, strip)

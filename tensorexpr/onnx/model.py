@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,14 +11,16 @@ from ..auto import auto_schedule
 from ..codegen.runtime.kernel import Kernel
 from ..driver import build, collector_paused
 from ..ir.errors import ModelError
-from ..ir.expr import Var
-from ..profiling.kernel import Profile
+from ..ir.expr import Var, variables
+from ..profiling.kernel import Profile, StageProfile
 from ..tensor.compute import PlaceholderOp
 from ..tensor.tensor import Tensor
 from .graph import Importer, check_size
 from .inputs import declared_inputs
 from .source import Source
 from .values import Value, tensors_in
+
+_USUAL_LENGTH = 128
 
 
 class Model:
@@ -33,25 +36,47 @@ class Model:
         self.inputs, self.outputs, self.sizes = inputs, outputs, sizes
         self._origins = importer.origins
 
+    @collector_paused()
     def build(self, **options: Any) -> Kernel:
         """A kernel of the inputs and then the outputs. It takes the options of `tx.build`."""
-        outputs = list(self.outputs.values())
-        schedule = auto_schedule(
-            outputs, options.get("target", "native"), strict_fp=options.get("strict_fp", False)
-        )
+        outputs, target = list(self.outputs.values()), options.get("target", "native")
+        strict_fp = options.get("strict_fp", False)
+        schedule = auto_schedule(outputs, target, self._estimates(), strict_fp=strict_fp)
         return build(schedule, [*self.inputs.values(), *outputs], **options)
 
+    def _estimates(self) -> dict[Var, int]:
+        """A batch of pictures or of sequences is often just one, which the threads must share."""
+        estimates = dict.fromkeys(self.sizes.values(), _USUAL_LENGTH)
+        for tensor in self.inputs.values():
+            first, *others = tensor.shape or [None]
+            if isinstance(first, Var) and (others[1:] or variables(*others)):
+                estimates[first] = 1
+        inner = variables(*(n for tensor in self.inputs.values() for n in tensor.shape[1:]))
+        return estimates | dict.fromkeys(inner, _USUAL_LENGTH)
+
     def layer_times(self, profile: Profile) -> dict[tuple[str, str], float]:
-        """The seconds of a profiled call by each node's name and operator, in the graph's order."""
+        """The seconds of a profiled call by the names and operators of nodes, in the graph's order.
+
+        Nodes that share their loops count together, and are known by those that reduce.
+        """
         layers = {op.name: layer for op, layer in self._origins.items()}
-        seconds: dict[tuple[str, str], float] = {}
+
+        def layer_of(name: str) -> tuple[str, str]:
+            stem = name
+            while stem not in layers and "." in stem:  # a schedule adds suffixes such as ".local"
+                stem = stem.rpartition(".")[0]
+            return layers.get(stem, (name, ""))
+
+        groups: dict[int, list[StageProfile]] = defaultdict(list)
         for stage in profile.values():
-            name = stage.name
-            while name not in layers and "." in name:  # a schedule adds suffixes such as ".local"
-                name = name.rpartition(".")[0]
-            layer = layers.get(name, (stage.name, ""))
-            seconds[layer] = seconds.get(layer, 0) + (stage.seconds or 0)
-        return seconds
+            groups[stage.root].append(stage)
+        seconds: dict[tuple[str, str], float] = defaultdict(float)
+        for stages in groups.values():
+            reducing = [each for each in stages if getattr(each.ops[-1], "reduce_axis", None)]
+            nodes = dict.fromkeys(layer_of(each.name) for each in reducing or stages[-1:])
+            names, operators = map(" + ".join, zip(*nodes, strict=True))
+            seconds[names, operators] += sum(each.seconds or 0 for each in stages)
+        return dict(seconds)
 
     def __repr__(self) -> str:
         def listed(tensors: dict[str, Tensor]) -> str:
@@ -63,13 +88,13 @@ class Model:
 @collector_paused()
 def import_model(source: Source, sizes: Mapping[str, int] | None) -> Model:
     importer, graph = Importer(source), source.proto.graph
-    inputs, variables = declared_inputs(graph, sizes)
+    inputs, open_sizes = declared_inputs(graph, sizes)
     placeholders = by_name(inputs)
     for name, tensor in placeholders.items():
         check_size(repr(name), tensor)
     names = [output.name for output in graph.output]
     outputs = by_name(dict(zip(names, importer.outputs(inputs), strict=True)))
-    return Model(placeholders, own_stages(outputs), variables, importer)
+    return Model(placeholders, own_stages(outputs), open_sizes, importer)
 
 
 def by_name(values: Mapping[str, Value]) -> dict[str, Tensor]:

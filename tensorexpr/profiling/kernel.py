@@ -17,7 +17,7 @@ from ..ir.errors import ArgumentError, UnknownNameError
 from ..ir.memory import Buffer
 from ..tables import format_table
 from ..tensor.tensor import Operation, Tensor
-from .program import Account, ProfiledProgram, is_timed
+from .program import Account, ProfiledProgram
 
 COLUMNS = ("stage", "computed at", "time (ms)", "share", "evaluations", "ns each")
 
@@ -32,6 +32,8 @@ class StageProfile:
     """Without the stages attached to it. None inside a vectorized loop, whose stage pays for it."""
     evaluations: int = 0
     ops: tuple[Operation, ...] = field(default=(), repr=False, compare=False)
+    root: int = field(default=0, repr=False, compare=False)
+    """The position of the stage at the root in whose loops it runs, which may be its own."""
 
     def row(self, total: float) -> tuple[str, ...]:
         """The text for each of `COLUMNS`."""
@@ -95,12 +97,14 @@ class ProfiledKernel(Kernel):
 
     @classmethod
     def of(cls, kernel: Kernel, program: ProfiledProgram) -> ProfiledKernel:
+        positions = {stage: at for at, stage in enumerate(program.schedule.stages)}
         stages = [
             StageProfile(
                 stage.name,
                 stage.place_name,
-                0.0 if is_timed(stage) else None,
+                0.0 if program.is_timed(stage) else None,
                 ops=(stage.source.origin_op, stage.op),
+                root=positions[stage.path[0].stage if stage.path else stage],
             )
             for stage in program.schedule.stages
         ]

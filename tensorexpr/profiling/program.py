@@ -62,8 +62,9 @@ class Account(NamedTuple):
 class ProfiledProgram(Program):
     """It has two more outputs: a count for each stage, and a row of clocks for each thread."""
 
-    def __init__(self, bounds: Bounds, name: str, strict_fp: bool) -> None:
-        builder = _ProfilingBuilder(bounds, strict_fp)
+    def __init__(self, bounds: Bounds, name: str, strict_fp: bool, only_roots: bool) -> None:
+        builder = _ProfilingBuilder(bounds, strict_fp, only_roots)
+        self.is_timed = builder.is_timed
         super().__init__(builder, name)
         self.accounts, extra = builder.accounts, (builder.counts, builder.clocks)
         self.function = replace(
@@ -72,11 +73,6 @@ class ProfiledProgram(Program):
             outputs=self.function.outputs.union(extra),
             c_sources=(*self.function.c_sources, _CLOCK_SOURCE),
         )
-
-
-def is_timed(stage: LoweredStage) -> bool:
-    """Reading the clock inside a vectorized loop would make it a serial one."""
-    return all(loop.kind != "vectorized" for loop in stage.path)
 
 
 class _CountingBuilder(NestBuilder):
@@ -114,8 +110,9 @@ class _CountingBuilder(NestBuilder):
 
 
 class _ProfilingBuilder(NestBuilder):
-    def __init__(self, bounds: Bounds, strict_fp: bool) -> None:
+    def __init__(self, bounds: Bounds, strict_fp: bool, only_roots: bool) -> None:
         super().__init__(bounds, strict_fp)
+        self._only_roots = only_roots
         stages = len(self.schedule.stages)
         self.counts = Buffer("counts", "int64", (index(stages),))
         self.accounts: list[Account | None] = [None]
@@ -123,9 +120,13 @@ class _ProfilingBuilder(NestBuilder):
         self._marks: dict[Expr, LoweredStage | None] = {}
         """Calls that stand where a stage begins, or with None where it ends."""
 
+    def is_timed(self, stage: LoweredStage) -> bool:
+        """Reading the clock inside a vectorized loop would make it a serial one."""
+        return not any(self._only_roots or loop.kind == "vectorized" for loop in stage.path)
+
     def stage(self, stage: LoweredStage, context: Context) -> Stmt:
         nest = super().stage(stage, context)
-        if nest is NOTHING or not is_timed(stage):
+        if nest is NOTHING or not self.is_timed(stage):
             return nest
         begin, end = (ExternCall("void", _SWITCH, (), CallSite(), False) for _ in range(2))
         self._marks |= {begin: stage, end: None}
