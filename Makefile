@@ -8,8 +8,9 @@ BIN := .venv/bin
 demo: .venv/.core
 	$(BIN)/python examples/demo.py
 
+# Many tests start a new Python, which takes three times as long without bytecode.
 test: .venv/.test
-	$(BIN)/python -m pytest --numprocesses=auto --dist=worksteal $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses=auto --dist=worksteal $(ARGS)
 
 lint: .venv/.lint
 	$(BIN)/ruff check .
