@@ -13,6 +13,7 @@ from ..datatiling.layout import Layout
 from ..ir import dtypes
 from ..ir.arith.narrowing import narrowed
 from ..ir.expr import (
+    Const,
     Expr,
     ExternCall,
     Select,
@@ -300,6 +301,10 @@ def _pays_to_inline(
 ) -> bool:
     if is_epilogue:  # it is stored in place of its sums, unless its reader can be
         return len(uses) == 1 and not uses[0][0].reducer and node.is_read_in_place(*uses[0])
+    is_padded = node.is_conditional and not node.op.output(0).is_shapeless
+    if is_padded and any(reader.is_term(use) for reader, use in uses):
+        if not all(isinstance(extent, Const) for extent in node.extents[1:]):
+            return False  # each tap of each edge would test its own borders, in minutes of gcc
     reads = 0.0
     for reader, use in uses:  # planes are written out side by side, and share what they can
         reads += math.prod(reader.shape) * reader.depth / (1 if 0 in use.loops else reader.planes)

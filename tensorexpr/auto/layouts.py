@@ -39,12 +39,14 @@ def put_channels_last(schedule: Schedule, machine: Machine, choices: Choices) ->
     for number, stage in enumerate(list(schedule.stages)):
         if (channel := chains.channels.get(stage)) is None or _is_last(stage, channel):
             continue
-        if stage.is_output and stage not in chains.convolutions:
+        op = compute_op(stage)
+        if stage.is_output and op.reduction is None:
             continue
         if choices.flag(number, "channels_last", True):
-            tensor = stage.op.output(0)
-            moved = schedule[schedule.cache_write(tensor, "local")] if stage.is_output else stage
-            width = tensor.shape[-1] if stage in joined else None
+            moved = stage
+            if stage.is_output:
+                moved = schedule[schedule.cache_write(list(stage.origin_op.outputs), "local")[0]]
+            width = op.shape[-1] if stage in joined else None
             moved.transform_layout(lambda *at: _channels_last(at, channel, width))
 
 

@@ -77,7 +77,8 @@ def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machin
         fits = keeps_constants and _is_at_most(node.extents[at], step)
         # A tile holds one panel, however wide the result turns out to be.
         is_panel = block.style is Style.CONTRACTION and at == block.column and size <= step
-        is_cut = size < box[at] or (is_panel and not fits)
+        is_batch = node.shape[at] == 1 and not isinstance(node.extents[at], Const)
+        is_cut = size < box[at] or (is_panel and not fits) or (is_batch and not node.is_fused)
         if is_cut:
             size = size if size < box[at] else step
             outer, rest = (axis, axis) if size == 1 else stage.split(axis, size)
