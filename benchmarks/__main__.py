@@ -18,7 +18,7 @@ from .rig.results import Results, Row, cpu_name
 from .rig.runner import find_groups, run_group
 
 _HERE = Path(__file__).parent
-_PEERS = ("numpy", "torch", "halide", "numba", "apache-tvm")
+_PEERS = ("numpy", "torch", "halide", "numba", "apache-tvm", "onnxruntime", "openvino")
 _QUICK_SECONDS = 0.01
 
 Selection = list[tuple[Group, list[str]]]

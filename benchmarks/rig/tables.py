@@ -115,7 +115,7 @@ def _means(groups: Sequence[Group], rows: Sequence[Row]) -> str:
 
 def _figures(group: Group, rows: Sequence[Row]) -> str:
     own = (row for row in rows if row.group == group.name and row.figure)
-    return _table(("Case", "Ratio", "Note"), [(r.case, summary(r), r.figure.note) for r in own])
+    return _table(("Case", "Measured", "Note"), [(r.case, summary(r), r.figure.note) for r in own])
 
 
 def fill_regions(page: Path, groups: Sequence[Group], results: Results) -> None:
