@@ -9,6 +9,7 @@ from tests.support.te_checks import refused
 
 
 def test_one_kernel_takes_any_length():
+    pytest.importorskip("onnx", "1.24")  # whose reference is the first to take a negative pad
     text = """
     g (float[2, N] x) => (float[2, ?] a, float[2, ?] b, float[2, ?] p, float[2, ?] t, float[2] r,
             float[2, N] c, float[2, N] u, float[2, 2] v, int64[2, 2] i, float[2, N] h) {
