@@ -35,8 +35,9 @@ from .profiling.program import ProfiledProgram
 from .progress import Progress
 from .schedule.frozen.schedule import FrozenSchedule, listed_arguments
 from .schedule.schedule import Schedule, rounding_as_declared
-from .schedule.weights import Weights, constant_shape, size_of
+from .schedule.weights import Weights, size_of
 from .tensor.constant import ConstantOp
+from .tensor.extents import constant_shape
 
 
 @contextmanager
@@ -101,15 +102,9 @@ def _check(schedule: Schedule, args: Sequence[Any] | None) -> Sequence[Any]:
 
 @collector_paused()
 @room_for_deep_nests()
-def make_program(
-    schedule: Schedule,
-    args: Sequence[Any] | None,
-    name: str,
-    checked: bool = True,
-    strict_fp: bool = False,
-) -> Program:
+def make_program(schedule: Schedule, args: Sequence[Any] | None, name: str) -> Program:
     """That of a call, which is without the stages that run at build time."""
-    return _program(Weights(schedule, _check(schedule, args)), name, checked, strict_fp)
+    return _program(Weights(schedule, _check(schedule, args)), name, checked=True, strict_fp=False)
 
 
 def _program(parted: Weights, name: str, checked: bool, strict_fp: bool) -> Program:
@@ -164,10 +159,10 @@ def build(
     options = Options(
         resolve_target(target), bool(strict_fp), resolve_libraries(libraries), bool(sanitize)
     )
-    lowered = schedule if isinstance(schedule, Lowered) else None
+    lowered: Lowered | None = None
     if isinstance(schedule, Lowered):
         name = schedule.program.function.name if name is None else str(name)
-        parted, checked = schedule.parted, schedule.checked
+        lowered, parted, checked = schedule, schedule.parted, schedule.checked
     else:
         name = "kernel" if name is None else str(name)
         parted = Weights(schedule, _check(schedule, args))

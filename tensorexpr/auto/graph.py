@@ -45,7 +45,8 @@ _MOST_READS = 128
 _MOST_TESTING_STAGES = 6
 """In one body. A value that is both tested and guarded by the test is computed once for each."""
 _MANY_STENCILS = 8
-_MOST_GROWTH, _SMALL_WEIGHT_BYTES = 1.5, 1 << 15
+_UNPACKING_GROWTH, _SMALL_WEIGHT_BYTES = 1.5, 1 << 15
+"""A stage that outgrows its constants so much is read faster from them, unless it is small."""
 _SCALAR_COST = 4
 """Of an operation on one element, over that of its lane in a vector."""
 
@@ -183,18 +184,23 @@ class Graph:
     def inline_operands(self, node: StageNode, layout: Layout) -> None:
         """A pack reads each element once, so it can as well compute those that come from inputs."""
         for operand in layout.lhs, layout.rhs:
-            producer = self.nodes.get(self.schedule[operand.access.tensor])
-            if producer and list(producer.readers) == [node] and _can_inline(producer, Counter()):
-                if not (producer.is_weight or any(map(self.producer, producer.accesses))):
-                    self.inlined.append(self.nodes.pop(producer.stage).stage)
+            producer = self._inlinable_into(node, operand.access.tensor)
+            if producer and not (producer.is_weight or any(map(self.producer, producer.accesses))):
+                self.inlined.append(self.nodes.pop(producer.stage).stage)
 
     def inline_copy(self, node: StageNode, tensor: Tensor) -> None:
         """Inlines a padded copy or the like, which only `node` reads, and whose rows are dense."""
-        producer = self.nodes.get(self.schedule[tensor])
-        if producer and list(producer.readers) == [node] and _can_inline(producer, Counter()):
+        if producer := self._inlinable_into(node, tensor):
             is_dense = all(each.stride(producer.rank - 1) <= 1 for each in producer.accesses)
             if is_dense and producer.cost <= _STORING_COST:
                 self.inlined.append(self.nodes.pop(producer.stage).stage)
+
+    def _inlinable_into(self, node: StageNode, tensor: Tensor) -> StageNode | None:
+        """The node of `tensor`, if it can be inlined and has no other reader."""
+        producer = self.nodes.get(self.schedule[tensor])
+        if producer and list(producer.readers) == [node] and _can_inline(producer, Counter()):
+            return producer
+        return None
 
     def _reader(self, op: ComputeOp) -> IndexReader:
         return IndexReader([axis.var for axis in (*op.axis, *op.reduce_axis)], self._sizes)
@@ -257,7 +263,7 @@ def _weights(schedule: Schedule) -> set[Stage]:
         stage
         for stage, made_from in constant_bytes(schedule).items()
         if can_be_carried(stage, made_from)
-        and size_of(stage.op.output(0)) <= max(_MOST_GROWTH * made_from, _SMALL_WEIGHT_BYTES)
+        and size_of(stage.op.output(0)) <= max(_UNPACKING_GROWTH * made_from, _SMALL_WEIGHT_BYTES)
     }
 
 

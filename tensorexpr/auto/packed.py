@@ -22,7 +22,8 @@ from .fusion import Granularity
 from .loops import Nest, Place, compute_op, reorder
 from .machine import L1_WAYS
 from .node import Packed, StageNode
-from .reductions import PACK_PREFETCH_ROWS, ReductionScheduler
+from .panels import PACK_PREFETCH_ROWS, prefetch_panels, transpose
+from .reductions import ReductionScheduler
 
 _MOST_DOT_PRODUCTS, _LEAST_DOT_PRODUCT_DEPTH = 4, 256
 """A product this narrow and this deep reads an operand that runs along K where it lies."""
@@ -83,7 +84,7 @@ class PackedScheduler(ReductionScheduler):
             _fill_registers(excess, compute_op(excess).reduce_axis)
             excess.compute_at(*panel)
         if is_weight:  # it stays at the root, and so is packed at build time
-            self._prefetch_panels(columns.op.output(0), panel, nest)
+            prefetch_panels(self.graph, columns.op.output(0), panel, nest)
         elif not _is_input(columns):
             self._copy(columns, layout.columns, panel, steps)
         multiplied = schedule[sums.op.input_tensors[0]]
@@ -147,7 +148,7 @@ class PackedScheduler(ReductionScheduler):
                 stage.prefetch(operand.access.tensor, k1, ahead)
         elif depth == 1:
             reorder(stage, [k0, inner])
-            self._transpose(stage, k1, inner)
+            transpose(stage, k1, inner, self.group.block.lanes)
         else:
             stage.vectorize(k0)
         stage.compute_box()

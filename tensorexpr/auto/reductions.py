@@ -1,32 +1,26 @@
-"""Accumulators: register tiles over packed panels, and vectors of partial results."""
+"""Accumulators: register tiles, and vectors of partial results."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from ..ir.expr import Const
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from ..tensor.extents import known
-from ..tensor.tensor import Tensor
-from .accesses import IndexedRead
-from .blocks import LONGEST_WINDOW, Style, padded, streams_weights
+from .blocks import LONGEST_WINDOW, Style
 from .choices import Choices
 from .fusion import Granularity, Group
 from .graph import Graph
-from .loops import Nest, Place, compute_op, fill_lanes, lay_out, reorder
+from .loops import Nest, compute_op, fill_lanes, lay_out, reorder
 from .machine import Machine
 from .node import StageNode
+from .panels import Packer
 from .prefetches import prefetch
 
-_ROWS_TO_REPAY_PACKING = 24
-PACK_PREFETCH_ROWS = 8
-_STREAMS = 4
 _FOLD = 4
 """The partial results that one step of a tree combines."""
 
@@ -98,7 +92,8 @@ class ReductionScheduler:
     def _accumulate(self) -> Nest:
         node, block = self.node, self.group.block
         assert node.reducer is not None and block.column is not None
-        panels = self._panels(node.reducer) if block.channels == 1 else []
+        packer = Packer(self.graph, node, self.group, self.machine, self.choices, self.host)
+        panels = packer.panels(node.reducer) if block.channels == 1 else []
         order = list(range(node.rank))
         if block.channels == 1 and any(extent > 1 for extent in self.box[block.column + 1 :]):
             order.append(order.pop(block.column))
@@ -108,12 +103,12 @@ class ReductionScheduler:
         nest, op = self._lay_out(), compute_op(sums)
         axes = dict(zip(order, op.axis, strict=True))
         row = [axes[block.row]] if block.row is not None and block.rows > 1 else []
-        terms = [op.reduce_axis[at] for at in self._term_order]
+        terms = [op.reduce_axis[at] for at in packer.term_order]
         single = [axes[at] for at in order if block.extent(at) == 1]
         column = sums.fuse(*op.axis[-2:]) if block.channels > 1 else axes[block.column]
         *stretch, lanes = fill_lanes(sums, column, block)
         has_panel = row and block.style is Style.CONTRACTION and not node.ragged
-        extents = [node.reduce_extents[at] for at in self._term_order]
+        extents = [node.reduce_extents[at] for at in packer.term_order]
         depth = self._panel_depth(extents[0], node.itemsize) if has_panel else 0
         if 0 < depth < extents[0]:
             extents = [depth, *extents[1:]]
@@ -135,41 +130,10 @@ class ReductionScheduler:
             )
         for loop in row:
             sums.unroll(loop)
-        host = nest if self.group.is_by_panels else self.host
-        around = (host.stage, host.tiles[-2]) if host and host.tiles[1:] else None
-        largest = max((self.graph.bytes(access.tensor) for access, _ in panels), default=0)
-        for access, is_local in panels:
-            packed = self._pack(access, sums, place if is_local else None, around, extents)
-            is_far = not is_local and self.machine.is_far(2 * self.graph.bytes(access.tensor))
-            is_new = is_far or access.tensor in node.weights  # a call reads each weight anew
-            if (
-                is_new
-                and block.style is Style.CONTRACTION
-                and self.graph.bytes(access.tensor) == largest
-            ):
-                self._prefetch_panels(packed, place, nest)
+        packer.pack(panels, sums, nest, place, extents)
         if block.style is Style.CONTRACTION and not panels:
             self._prefetch_operands(sums, terms)
         return nest
-
-    @cached_property
-    def _term_order(self) -> list[int]:
-        """Of the reduce axes. Weights can be packed in any, so it follows the other operand."""
-        node, order = self.node, list(range(len(self.node.ranges)))
-        others = [each for each in node.terms if not self.graph.is_weight(each.tensor)]
-        if (
-            len(others) == len(node.terms)
-            or node.ragged
-            or not node.is_orderless
-            or self.machine.strict_fp
-        ):
-            return order
-
-        def dimension(term: int) -> int:
-            indices = (each for access in others for each in enumerate(access.indices))
-            return max((at for at, index in indices if index.step(node.rank + term)), default=-1)
-
-        return sorted(order, key=lambda term: (node.reduce_extents[term] > 1, dimension(term)))
 
     def _relaid(self, stage: Stage, order: Sequence[int]) -> Stage:
         """A stage that takes over the computation, with its dimensions in this order."""
@@ -210,47 +174,6 @@ class ReductionScheduler:
         sums.unroll(near)
         return [near]
 
-    def _panels(self, reducer: Stage) -> list[tuple[IndexedRead, bool]]:
-        """The operands to copy into the order in which they are read, and whether tile by tile."""
-        node, column = self.node, self.group.block.column
-        assert column is not None
-        accesses = self.graph.own_accesses(compute_op(reducer))
-        reads = Counter(access.tensor for access in accesses)
-        is_dense = all(access.stride(column) <= 1 for access in node.terms)
-        found: dict[Tensor, tuple[IndexedRead, bool]] = {}
-        for access in accesses:
-            moving = [index for index in access.indices if index.step(column)]
-            is_unit = [index.steps for index in moving] == [((column, 1),)] and access.is_affine
-            if not (is_unit and node.is_term(access)) or self.group.block.row in access.loops:
-                continue
-            is_shared = self.host is not None or self.group.is_by_panels
-            reusing = node.shape if is_shared else self.group.tile
-            rows = math.prod(n for at, n in enumerate(reusing) if at not in access.loops)
-            is_narrow = self.graph.shape(access.tensor)[-1] <= self.group.block.columns
-            size, is_local = self.graph.bytes(access.tensor), reads[access.tensor] == 1
-            # Rows of a far operand evict one another, so each register tile fetches it anew.
-            is_refetched = self.machine.is_far(size) and rows > 2 * self.group.block.rows
-            is_reused = rows >= _ROWS_TO_REPAY_PACKING or is_refetched
-            pays = is_reused and not (is_narrow or size <= self.machine.caches.l1)
-            can_pack = is_local or not (node.host or self._is_fused(access.tensor))
-            if is_shared:
-                is_local &= bool(node.host) or self._is_fused(access.tensor)
-            if self.graph.is_weight(access.tensor) and reads[access.tensor] == 1:
-                found[access.tensor] = access, False
-            elif self.group.block.style is not Style.CONTRACTION:
-                continue
-            elif can_pack and self.choices.flag(node.number, "pack", pays or not is_dense):
-                found[access.tensor] = access, is_local
-        return list(found.values())
-
-    def _is_fused(self, tensor: Tensor) -> bool:
-        """Whether it, or what it is inlined from, exists only a part at a time."""
-        graph = self.graph
-        stage = graph.schedule[tensor]
-        if (node := graph.nodes.get(stage)) is not None:
-            return node.is_fused
-        return stage in graph.inlined and any(map(self._is_fused, stage.op.input_tensors))
-
     def _panel_depth(self, extent: int, itemsize: int) -> int:
         """How much of `extent`, the first reduce axis's, a panel covers and stays in cache."""
         node = self.node
@@ -260,86 +183,6 @@ class ReductionScheduler:
         default = extent if pieces == 1 or not is_reused else -(-extent // (2 * pieces))
         options = (n for n in (128, 256, 512, 1024, extent) if n <= extent)
         return self.choices.pick(node.number, "depth", default, options)
-
-    def _pack(
-        self,
-        access: IndexedRead,
-        reader: Stage,
-        place: Place | None,
-        around: Place | None,
-        extents: Sequence[int],
-    ) -> Tensor:
-        """Packs one panel at `place`, or else all at `around`, or else all at the root.
-
-        `extents` are what one panel covers of the reduce axes.
-        """
-        schedule, block = self.graph.schedule, self.group.block
-        tensor = schedule.cache_read(access.tensor, "packed", [reader.origin_op.output(0)])
-        copy = schedule[tensor]
-        axes = list(compute_op(copy).axis)
-        at = next(at for at, index in enumerate(access.indices) if index.step(block.column or 0))
-        lanes = axes.pop(at)
-        is_transposed, is_weight = at < len(axes), self.graph.is_weight(access.tensor)
-        if is_weight:  # in the order in which the sums go through it
-            order = {self.node.rank + term: place for place, term in enumerate(self._term_order)}
-            indices = [index for dimension, index in enumerate(access.indices) if dimension != at]
-            depths = [
-                max((order.get(loop, -1) for loop in each.loops), default=-1) for each in indices
-            ]
-            axes = [
-                axis for _, axis in sorted(zip(depths, axes, strict=True), key=lambda pair: pair[0])
-            ]
-        if place is None:
-            # Memory is at its fastest for a few streams, and with no prefetch.
-            streams = (
-                _STREAMS if streams_weights(self.node, block.column or 0) and block.rows == 1 else 1
-            )
-            panel, lanes = copy.split(lanes, padded(block.columns // streams, block.lanes))
-            axes.insert(0, panel)
-        if place is None or is_transposed:
-            reorder(copy, [*axes, lanes])
-            packed = schedule.cache_write(tensor, "local")
-            copy.compute_inline()
-            copy = schedule[packed]
-        if is_weight:
-            if self.machine.is_far(self.graph.bytes(access.tensor)):
-                copy.parallel(compute_op(copy).axis[0])
-            return copy.op.output(0)
-        *outer, lanes = compute_op(copy).axis
-        if place is not None:
-            copy.compute_at(*place)
-        elif around is not None:
-            copy.compute_at(*around)
-            copy.compute_box()
-        elif self.group.is_parallel:
-            copy.parallel(outer[0])
-        if is_transposed:
-            self._transpose(copy, outer[-1], lanes)
-        else:
-            copy.vectorize(lanes)
-            if place is not None and self._has_far_rows(access, extents):
-                copy.prefetch(access.tensor, outer[-1], PACK_PREFETCH_ROWS)
-        return copy.op.output(0)
-
-    def _prefetch_panels(self, packed: Tensor, place: Place, nest: Nest) -> None:
-        """While it works on one panel, or on the part of one that `place` covers, the next."""
-        stage, loop = (nest.stage, nest.panels) if place[0] is nest.stage else place
-        prefetch(self.graph, stage, [packed], [] if loop is None else [loop], 1)
-
-    def _has_far_rows(self, access: IndexedRead, extents: Sequence[int]) -> bool:
-        """Whether a panel takes a piece of each of many rows of a large operand."""
-        counts = [*[1] * self.node.rank, *extents]
-        steps = (step for index in access.indices[-2:-1] for step in index.steps)
-        rows = max((counts[loop] for loop, step in steps if abs(step) >= 1), default=1)
-        return (
-            self.machine.is_far(self.graph.bytes(access.tensor)) and rows > 2 * PACK_PREFETCH_ROWS
-        )
-
-    def _transpose(self, copy: Stage, along: IterVar, lanes: IterVar) -> None:
-        """Takes a few rows of the source at a time, and reads each from end to end."""
-        across, lanes = copy.split(lanes, min(self.group.block.lanes, 8))
-        reorder(copy, [across, along])
-        copy.vectorize(lanes)
 
     def _prefetch_operands(self, sums: Stage, terms: Sequence[IterVar]) -> None:
         """An unpacked operand is read in short pieces, which hardware does not foresee."""

@@ -38,7 +38,7 @@ from ..reference import evaluate
 from ..tensor.compute import ComputeOp, PlaceholderOp, compute
 from ..tensor.constant import ConstantOp
 from ..tensor.exact_terms import ExactTerms
-from ..tensor.extents import known
+from ..tensor.extents import constant_shape, known
 from ..tensor.reduction import Reduce, Scatter
 from ..tensor.tensor import Tensor, tensors_read
 from .values import Array
@@ -47,11 +47,6 @@ _MOST_POINTS = 128
 """A larger tensor is no shape, and is not worked out element by element."""
 
 _Point = tuple[int, ...]
-
-
-def static_shape(tensor: Tensor) -> tuple[int, ...] | None:
-    extents = [known(extent) for extent in tensor.shape]
-    return None if None in extents else tuple(n for n in extents if n is not None)
 
 
 class Folder:
@@ -83,7 +78,7 @@ class Folder:
         numbers = [each.value for each in inlined if isinstance(each, Const)]
         if len(numbers) < len(inlined):
             return None
-        return np.array(numbers, tensor.dtype).reshape(static_shape(tensor) or ())
+        return np.array(numbers, tensor.dtype).reshape(constant_shape(tensor))
 
     def simplified(self, value: Expr) -> Expr:
         """An expression of sizes in normal form, with all that their signs decide worked out."""

@@ -10,12 +10,12 @@ import numpy as np
 
 from ..ir import dtypes
 from ..ir.errors import ArgumentError
-from ..ir.exact import exact_constant
 from ..ir.expr import ExternCall
 from ..ir.limits import MAX_CONSTANT_BYTES
 from ..ir.node import postorder
 from ..tensor.compute import ComputeOp, PlaceholderOp
 from ..tensor.constant import ConstantOp, WeightOp
+from ..tensor.extents import constant_shape
 from ..tensor.sizes import free_variables
 from ..tensor.tensor import Tensor
 from .schedule import Schedule, drop_unread
@@ -44,10 +44,6 @@ def constant_bytes(schedule: Schedule) -> dict[Stage, int]:
                 if not any(ExternCall in value.symbols for value in op.body):
                     found[stage] = sum(found[source] for source in sources)
     return found
-
-
-def constant_shape(tensor: Tensor) -> tuple[int, ...]:
-    return tuple(exact_constant(extent) or 0 for extent in tensor.shape)
 
 
 def size_of(tensor: Tensor) -> int:

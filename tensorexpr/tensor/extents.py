@@ -19,6 +19,11 @@ def known(extent: Any) -> int | None:
     return exact_constant(lift(extent))
 
 
+def constant_shape(tensor: Tensor) -> tuple[int, ...]:
+    """Of a tensor whose extents are all known."""
+    return tuple(known(extent) or 0 for extent in tensor.shape)
+
+
 def difference(a: Any, b: Any) -> int | None:
     """`a - b`, if it is the same at all sizes."""
     exact = ExactIndices(lambda var: cast(var, INDEX))
