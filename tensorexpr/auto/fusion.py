@@ -72,6 +72,8 @@ class Group:
     """Over that of computing each stage by itself."""
     is_by_panels: bool = False
     """Whether a tile has several panels of a contraction, and passes its rows over each in turn."""
+    shares_panels: bool = False
+    """Whether its members pack their panels once for all the tiles of rows."""
 
 
 class Alone(NamedTuple):
@@ -241,8 +243,11 @@ class Grouper:
         node, box, machine = self._node, self._box, self._machine
         tiles = math.prod(-(-n // size) for n, size in zip(box, tile, strict=True))
         group = Group(block, tile, level)
-        if block.style is Style.CONTRACTION and tile[block.column or 0] > block.columns:
-            group.is_by_panels = not self._are_at_hand(block)
+        if block.style is Style.CONTRACTION:
+            row, column = block.row or 0, block.column or 0
+            group.is_by_panels = tile[column] > block.columns and not self._are_at_hand(block)
+            is_strip = tile[row] < box[row] and tile[column] == box[column]
+            group.shares_panels = group.is_by_panels or is_strip
         own = total = self._work
         group.cost = tiles * self._tile_cost(block, tile)
         part = tuple(_part(block, level, axis, size) for axis, size in enumerate(tile))
@@ -276,7 +281,7 @@ class Grouper:
                 runs, each = (tiles, whole) if slides else (tiles * parts, piece)
                 fused = runs * work(producer, each, machine)
                 if style is Style.CONTRACTION:  # it goes through a whole panel for however few rows
-                    copying = _STREAMING if group.is_by_panels else 1.5
+                    copying = _STREAMING if group.shares_panels else 1.5
                     fused += runs * producer.depth * max(each[-1], 16) * copying
             size = elements * producer.element_bytes
             local = math.prod(piece) * producer.element_bytes

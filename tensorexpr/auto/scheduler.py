@@ -156,7 +156,7 @@ class _Scheduler:
                     member.stage.store_at(nest.stage, nest.at(Granularity.TILE))
                 if group.level is not Granularity.BLOCK and self._lacks_corners(member):
                     member.stage.compute_box()
-                own = self._apply(member, inner[member], nest if group.is_by_panels else None)
+                own = self._apply(member, inner[member], nest if group.shares_panels else None)
                 for loop in (*own.rows, *own.columns) if group.level is Granularity.BLOCK else ():
                     member.stage.unroll(loop)
                 self._align_rows(member, inner[member].block)

@@ -38,15 +38,16 @@ def test_narrow_weights_are_not_widened_at_build_time():
     np.testing.assert_array_equal(kernel.apply(x), x @ w / 2)
 
 
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
 @pytest.mark.parametrize("form", ["causal", "softmax"])
-def test_attention_takes_linear_memory_and_skips_what_is_masked(form):
+def test_attention_takes_linear_memory_and_skips_what_is_masked(form, target):
     length = 2048
     args = [te.placeholder((2, length, 64), name=name) for name in "QKV"]
     if form == "causal":
         Y = ops.attention(*args, is_causal=True)
     else:
         Y = ops.softmax(ops.matmul(*args[:2], transp_b=True)) @ args[2]
-    report = tx.analyze(tx.auto_schedule(Y), [*args, Y])
+    report = tx.analyze(tx.auto_schedule(Y, target), [*args, Y])
     assert sum(stage.allocation for stage in report.values()) * 4 < 4 << 20
     most = max(stage.evaluations for stage in report.values())
     assert most == (length * (length + 1) if form == "causal" else 2 * length**2)
