@@ -167,7 +167,7 @@ def quantized(run: Run) -> Comparison:
     size = run.size(1024, quick=32)
     a, b = random_array((size, size), "int8"), random_array((size, size), "int8", seed=1)
     floats = tiled(aligned(a.astype("float32")), aligned(b.astype("float32")), name="float32")
-    has_vnni = "vnni" in resolve_target().name
+    has_vnni = any("vnni" in feature for feature in resolve_target().features)
     expected = a.astype("float64") @ b.astype("float64")
     return Comparison(tiled(a, b), [floats], expected, 3.0 if has_vnni else None)
 

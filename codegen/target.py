@@ -10,13 +10,14 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from ..ir.dtypes import BFLOAT16
 from ..ir.errors import ArgumentError, ArgumentTypeError
 
 X86_64, AARCH64, ANY_ARCH = "x86_64", "aarch64", "any"
 
 
 class DotInstruction(NamedTuple):
-    """How a target multiplies narrow integers."""
+    """How a target multiplies narrow numbers."""
 
     depth: int
     """How many adjacent products it adds into one lane."""
@@ -46,6 +47,8 @@ class Target:
         self, lhs: str, rhs: str, result: str, has_seven_bits: bool = False
     ) -> DotInstruction | None:
         """The best for a sum of products of these dtypes. `has_seven_bits` is said of `rhs`."""
+        if (lhs, rhs, result) == (BFLOAT16, BFLOAT16, "float32"):
+            return DotInstruction(2) if "avx512bf16" in self.features else None
         if result != "int32" or not {lhs, rhs} <= {"int8", "uint8", "int16"}:
             return None
         if "int16" not in (lhs, rhs):
@@ -79,6 +82,7 @@ _DOTPROD_FLAGS = ("-march=armv8.2-a+dotprod",)
 TARGETS = {
     target.name: target
     for target in (
+        _x86("avx512bf16", 64, 32, (*_AVX512, "avx512vnni", "avx512bf16")),
         _x86("avx512vnni", 64, 32, (*_AVX512, "avx512vnni")),
         _x86("avx512", 64, 32, _AVX512),
         _x86("avxvnni", 32, 16, (*_AVX2, "avxvnni")),
@@ -130,6 +134,7 @@ _LINUX_SPELLING = {
     "sse4.1": "sse4_1",
     "sse4.2": "sse4_2",
     "avx512vnni": "avx512_vnni",
+    "avx512bf16": "avx512_bf16",
     "avxvnni": "avx_vnni",
     "neon": "asimd",
     "dotprod": "asimddp",

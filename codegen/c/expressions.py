@@ -173,15 +173,17 @@ class Expressions:
                 return dot_product(c, t, code[start], first, second, has_short_pairs)
             case FirstLanes(count):
                 return lanes.first_lanes(c, t, code[count])
-            case VectorLoad(buffer, offset, count, mask):
-                stored = Type.stored(buffer.dtype, count)
-                if mask is None:
-                    loaded = vector_memory.load(c, stored, self._pointer(buffer, offset))
-                else:
-                    place = self._place(buffer, offset)
-                    loaded = vector_memory.masked_load(c, stored, place, self._mask(mask, stored))
-                return self._from_memory(buffer.dtype, count, loaded)
+            case VectorLoad(buffer, _, count):
+                return self._from_memory(buffer.dtype, count, self._loaded(node))
         raise AssertionError(f"a {type(node).__name__} should have been lowered")
+
+    def _loaded(self, load: VectorLoad) -> str:
+        """The elements as they are stored."""
+        c, stored = self._c, Type.stored(load.dtype, load.lanes)
+        if load.mask is None:
+            return vector_memory.load(c, stored, self._pointer(load.buffer, load.offset))
+        place = self._place(load.buffer, load.offset)
+        return vector_memory.masked_load(c, stored, place, self._mask(load.mask, stored))
 
     def _in_lane(self, scalar: Expr) -> str:
         code = self._code[scalar]
@@ -268,6 +270,8 @@ class Expressions:
         if value.dtype == BOOL and value.lanes > 1:
             return self._cast(value, "uint8", Type.stored(BOOL, value.lanes))
         code = self._code[value]
+        if is_stored_as_bits(value.dtype) and isinstance(value, VectorLoad):
+            return self._loaded(value)
         if is_stored_as_bits(value.dtype):
             return narrow_floats.to_bits(self._c, value.dtype, value.lanes, code)
         return code

@@ -34,8 +34,8 @@ _SEARCH_PATHS = (
     *("CPATH", "C_INCLUDE_PATH", "SDKROOT", "COMPILER_PATH", "GCC_EXEC_PREFIX"),
     *("LIBRARY_PATH", "LD_RUN_PATH"),
 )
-_OPTIONAL_FLAG = "-mavxvnni"
-"""gcc has it from version 11. Without it, the C does the same in other instructions."""
+_OPTIONAL_FLAGS = ("-mavx512bf16", "-mavxvnni")
+"""gcc has them from versions 10 and 11. Without them, the C uses other instructions."""
 _MAX_QUOTED_LINES = 12
 _NO_CODE = "typedef int tx_nothing;\n"
 
@@ -210,8 +210,8 @@ def _compile(
             "Check that it is a C compiler, and that TMPDIR names a folder with room to write."
         ) from None
     diagnostics = without_report(result.stderr).replace(f"{folder}{os.sep}", "")
-    if _OPTIONAL_FLAG in command and _OPTIONAL_FLAG in diagnostics:
-        command = [word for word in command if word != _OPTIONAL_FLAG]
+    if unknown := [flag for flag in _OPTIONAL_FLAGS if flag in command and flag in diagnostics]:
+        command = [word for word in command if word not in unknown]
         return _compile(title, source, command, linked, pieces, cancelled)
     failure = _CompilerError(f"{title}: {_explain(command[0], result.returncode, diagnostics)}")
     failure.diagnostics = diagnostics

@@ -107,6 +107,8 @@ def _multiplied_type(layout: Layout) -> tuple[str, int]:
     )
     if dot is None or layout.tile[2] % 2:
         return result, 0
+    if dtypes.is_float(rows):
+        return rows, 0
     if dot.depth == 2 or layout.tile[2] % 4:
         return "int16", 0
     if (rows != columns) == dot.mixes_signs:

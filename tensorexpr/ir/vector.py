@@ -85,11 +85,11 @@ class VectorReduce(Expr):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DotProduct(Expr):
-    """Adds to each int32 lane of `start` the products of the elements that lie in its 32 bits.
+    """Adds to each lane of `start` the products of the elements that lie in its 32 bits.
 
-    This is x86's VNNI and pmaddwd, and Arm's sdot.
-    `a` and `b` both hold bytes of either sign, or both int16. One that is only 32 bits long is
-    shared by all lanes. The products are exact, and the sum wraps.
+    This is x86's VNNI, pmaddwd and vdpbf16ps, and Arm's sdot. For int32 sums, which wrap, `a` and
+    `b` both hold bytes of either sign, or both int16. For float32 sums they hold the bits of
+    bfloat16s. One that is only 32 bits long is shared by all lanes.
     """
 
     a: Expr

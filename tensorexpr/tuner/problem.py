@@ -37,6 +37,11 @@ class Problem:
     libraries: Libraries
     fingerprint: str
 
+    @property
+    def logged_target(self) -> str:
+        """One instruction for bfloat16 changes no other schedule, so two targets share records."""
+        return "avx512vnni" if self.target.name == "avx512bf16" else self.target.name
+
     @classmethod
     def of(
         cls,

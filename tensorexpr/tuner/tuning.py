@@ -118,7 +118,7 @@ def _check_number(name: str, value: Any, kind: type, least: float) -> None:
 
 
 def _applicable(records: Sequence[Record], problem: Problem) -> list[Record]:
-    machine = cpu_model(), problem.target.name
+    machine = cpu_model(), problem.logged_target
     digests = set(fingerprints(problem.outputs, problem.sizes))
     return [r for r in records if (r.cpu, r.target) == machine and r.computation in digests]
 
@@ -214,7 +214,7 @@ class _Session:
         record = Record(
             problem.fingerprint,
             outcome.cpu,
-            problem.target.name,
+            problem.logged_target,
             problem.threads,
             choices,
             outcome.status,

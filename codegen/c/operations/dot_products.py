@@ -6,6 +6,7 @@ from ...target import DotInstruction
 from ..text.prelude import Prelude, Type
 from ..text.syntax import Lines, c_cast, call, guarded
 from . import lanes
+from .fma import multiply_add
 from .instructions import as_operand, gcc_only, has, integer_instruction
 
 _PAIR, _MIXED = "int16", ("uint8", "int8")
@@ -17,6 +18,9 @@ def dot_product(
     c: Prelude, t: Type, start: str, a: tuple[Type, str], b: tuple[Type, str], has_short_pairs: bool
 ) -> str:
     """`t` is the type of the sums. The helpers take each lane's elements as one int32."""
+    if t.is_float:
+        factors = [(t.unsigned, _as_words(c, t.unsigned, *each)) for each in (a, b)]
+        return c.lanewise("dot_bf16", t, _bfloat16_pairs, [(t, start), *factors])
     if b[0].dtype == "uint8":  # x86 takes the unsigned operand first
         a, b = b, a
     elements, operands = (a[0].dtype, b[0].dtype), (start, _as_words(c, t, *a), _as_words(c, t, *b))
@@ -96,13 +100,25 @@ def _pairs(c: Prelude, t: Type) -> Lines:
     return _prefer_vnni(c, t, "vpdpwssd", lines)
 
 
-def _prefer_vnni(c: Prelude, t: Type, instruction: str, otherwise: Lines) -> Lines:
+def _bfloat16_pairs(c: Prelude, t: Type) -> Lines:
+    total = "a"
+    for half in ("<< 16", "& 0xffff0000"):
+        x, y = (f"({c.type(t)})({name} {half})" for name in "bc")
+        total = multiply_add(c, t, x, y, total)
+    test = has(c, "avx512bf16", "avx512vl") if t.size >= 16 else None
+    return guarded(test, _accumulate("vdpbf16ps", "v"), [f"return {total};"])
+
+
+def _accumulate(instruction: str, register: str) -> Lines:
     """In assembly, because gcc copies the sums between registers around each of its builtins."""
+    operands = f'"+{register}"(a) : "{register}"(b), "{register}"(c)'
+    return [f'__asm__("{instruction} %2, %1, %0" : {operands});', "return a;"]
+
+
+def _prefer_vnni(c: Prelude, t: Type, instruction: str, otherwise: Lines) -> Lines:
     if t.size < 16:
         return otherwise
     test, prefix, register = has(c, "avx512vnni", "avx512vl"), "", "v"
     if test is None:
         test, prefix, register = has(c, "avxvnni"), "%{vex%} ", "x"
-    operands = f'"+{register}"(a) : "{register}"(b), "{register}"(c)'
-    native = [f'__asm__("{prefix}{instruction} %2, %1, %0" : {operands});', "return a;"]
-    return guarded(test, native, otherwise)
+    return guarded(test, _accumulate(prefix + instruction, register), otherwise)

@@ -1,4 +1,4 @@
-"""Finds int32 sums of widened products of adjacent narrow elements, which CPUs do in one step."""
+"""Finds sums of widened products of adjacent narrow elements, which CPUs do in one step."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ...ir import dtypes
 from ...ir.arith.polynomial import difference, normalize, split_constant
-from ...ir.expr import Binary, Cast, Const, Expr, cast, constant, index
+from ...ir.expr import Binary, Call, Cast, Const, Expr, cast, constant, index
 from ...ir.memory import Buffer, Load
 from ...ir.node import postorder, rewrite
 from ...ir.stmt import (
@@ -26,8 +26,8 @@ from ...ir.vector import Broadcast, DotProduct, FirstLanes, Pack, Shuffle, Vecto
 from ..analysis.accesses import access_of
 from .shuffles import zero
 
-_SUM = "int32"
-_NARROW = ("int8", "uint8", "int16")
+_NARROW = {"int32": ("int8", "uint8", "int16"), "float32": (dtypes.BFLOAT16,)}
+"""The factors that go with each type of sum."""
 _DEPTHS = (4, 2)
 _MOST_TERMS = 256
 
@@ -53,7 +53,8 @@ class _Product(NamedTuple):
 
 def form_dot_products(body: Stmt) -> Stmt:
     """Runs on vectors, while their sums are still in buffers."""
-    if not any(isinstance(each, Buffer) and each.dtype in _NARROW for each in body.symbols):
+    stored = {each.dtype for each in body.symbols if isinstance(each, Buffer)}
+    if all(map(stored.isdisjoint, _NARROW.values())):
         return body
     return transform(transform(body, _merge_accumulations), _regroup_values)
 
@@ -62,7 +63,7 @@ def form_dot_products(body: Stmt) -> Stmt:
 
 
 def _merge_accumulations(statement: Stmt) -> Stmt:
-    """Makes one statement of the unrolled steps of each sum. Integer additions commute."""
+    """Makes one statement of the unrolled steps of each sum, in their order."""
     if not isinstance(statement, Block):
         return statement
     result: list[Stmt] = []
@@ -76,7 +77,7 @@ def _merge_accumulations(statement: Stmt) -> Stmt:
                 places, read, written = {}, set(), set()
             result.append(inner)
             continue
-        total, term, sources = step
+        total, sources = step
         if inner.buffer in read or not written.isdisjoint(sources):
             places, read, written = {}, set(), set()
         read |= sources
@@ -84,25 +85,25 @@ def _merge_accumulations(statement: Stmt) -> Stmt:
         if total in places:
             earlier = result[places[total]]
             assert isinstance(earlier, Store)
-            result[places[total]] = replace(earlier, value=Binary("+", earlier.value, term))
+            operands = [earlier.value if each is total else each for each in inner.value.operands]
+            result[places[total]] = replace(earlier, value=inner.value.with_operands(operands))
         else:
             places[total] = len(result)
             result.append(inner)
     return block(result)
 
 
-def _accumulation(statement: Stmt) -> tuple[Expr, Expr, set[Buffer]] | None:
-    """For `total += term`, where the term is a narrow product: those, and what the term reads."""
+def _accumulation(statement: Stmt) -> tuple[Expr, set[Buffer]] | None:
+    """For `total += term`, where that is a narrow product: the total, and what else it reads."""
     if not (isinstance(statement, Store) and (access := access_of(statement))):
         return None
     match statement.value:
-        case Binary("+", total, term) if total is access.load() and _product(
-            term, _live(statement)
-        ):
-            nodes = postorder([term, *total.operands])
-            sources = {node.buffer for node in nodes if isinstance(node, Load | VectorLoad)}
-            if statement.buffer not in sources:
-                return total, term, sources
+        case Binary("+", total, Binary("*", a, b)) | Call(_, "fma", (a, b, total)):
+            if total is access.load() and _product(a, b, _live(statement)):
+                nodes = postorder([a, b, *total.operands])
+                sources = {node.buffer for node in nodes if isinstance(node, Load | VectorLoad)}
+                if statement.buffer not in sources:
+                    return total, sources
     return None
 
 
@@ -124,16 +125,31 @@ def _regroup_values(statement: Stmt) -> Stmt:
 
 def _regroup(node: Expr, live: int | None) -> Expr:
     """Rebuilding goes from the leaves up, so a group is taken as soon as a sum holds all of it."""
-    if not (isinstance(node, Binary) and node.op == "+" and node.dtype == _SUM and node.lanes > 1):
-        return node
+    match node:
+        case Binary("+") if node.dtype == "int32" and node.lanes > 1:
+            return _regroup_integers(node, live)
+        # Floats do not commute, so only successive steps make a pair. strict_fp has no FMA.
+        case Call(_, "fma", (c, d, Call(_, "fma", (a, b, start)))):
+            first, second = _product(a, b, live), _product(c, d, live)
+            if first and second and first.key(1) == second.key():
+                return _dot_product(first, 2, start, live)
+    return node
+
+
+def _regroup_integers(node: Expr, live: int | None) -> Expr:
     terms = _summands(node)
-    products = {at: product for at, term in enumerate(terms) if (product := _product(term, live))}
+    products = {
+        at: product
+        for at, term in enumerate(terms)
+        if isinstance(term, Binary) and term.op == "*"
+        if (product := _product(term.a, term.b, live))
+    }
     groups = list(_groups(products))
     if not groups:
         return node
     grouped = {at for group in groups for at in group}
     rest = [term for at, term in enumerate(terms) if at not in grouped]
-    total = reduce(lambda a, b: Binary("+", a, b), rest) if rest else zero(_SUM, node.lanes)
+    total = reduce(lambda a, b: Binary("+", a, b), rest) if rest else zero(node.dtype, node.lanes)
     for group in groups:
         total = _dot_product(products[group[0]], len(group), total, live)
     return total
@@ -171,6 +187,8 @@ def _dot_product(first: _Product, depth: int, start: Expr, live: int | None) -> 
         lanes = depth * (start.lanes if factor.stride else 1)
         mask = FirstLanes(index(live * depth), lanes) if live and factor.stride else None
         loaded = VectorLoad(factor.buffer, factor.offset, lanes, mask)
+        if dtypes.is_float(loaded.dtype):
+            return Call("uint16", "reinterpret", (loaded,))
         return cast(loaded, "int16") if depth == 2 else loaded
 
     loads = (each for each in first if isinstance(each, _StridedLoad))
@@ -178,11 +196,11 @@ def _dot_product(first: _Product, depth: int, start: Expr, live: int | None) -> 
     return DotProduct(operand(first.a), operand(first.b), start, is_short)
 
 
-def _product(term: Expr, live: int | None) -> _Product | None:
-    """`term` as two narrow factors. The first leaves a gap between lanes that a group can fill."""
-    if not (isinstance(term, Binary) and term.op == "*" and term.dtype == _SUM and term.lanes > 1):
+def _product(left: Expr, right: Expr, live: int | None) -> _Product | None:
+    """Two narrow factors. The first leaves a gap between lanes that a group can fill."""
+    if left.dtype not in _NARROW or left.lanes == 1:
         return None
-    x, y = _factor(term.a, live), _factor(term.b, live)
+    x, y = _factor(left, live), _factor(right, live)
     for a, b in (x, y), (y, x):
         if isinstance(a, _StridedLoad) and a.stride in _DEPTHS and b is not None:
             if _fits(a, a.stride) and _fits(b, a.stride):
@@ -198,11 +216,11 @@ def _fits(factor: _StridedLoad | int, depth: int) -> bool:
 
 def _factor(value: Expr, live: int | None) -> _StridedLoad | int | None:
     match value:
-        case Broadcast(Const(number)):
+        case Broadcast(Const(number)) if dtypes.is_integer(value.dtype):
             return int(number)
-        case Broadcast(Cast(_, Load(buffer, (offset,)))) if buffer.dtype in _NARROW:
+        case Broadcast(Cast(_, Load(buffer, (offset,)))) if buffer.dtype in _NARROW[value.dtype]:
             return _StridedLoad(buffer, offset, 0)
-        case Cast(_, narrow) if narrow.dtype in _NARROW:
+        case Cast(_, narrow) if narrow.dtype in _NARROW[value.dtype]:
             return _strided([_element(narrow, lane) for lane in range(narrow.lanes)[:live]])
     return None
 

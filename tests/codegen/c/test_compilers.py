@@ -86,5 +86,6 @@ def test_an_export_of_version_1_takes_its_float16_scalar(halves):
 
 
 @pytest.mark.skipif(bool(host_lacks(TARGETS["sse"])), reason="it needs a compiler for x86")
-def test_a_compiler_from_before_avx_vnni_builds_for_it(compiler):
-    assert "vcvtph2ps" in scaling("avxvnni").get_source("asm")
+@pytest.mark.parametrize("target", ["avxvnni", "avx512bf16"])
+def test_a_compiler_from_before_a_target_builds_for_it(compiler, target):
+    assert "vcvtph2ps" in scaling(target).get_source("asm")

@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -82,6 +83,30 @@ def test_a_tiled_int8_product_uses_the_four_way_instruction(target, instruction)
     plan = tx.data_tile(contraction(types=INT8, m=2, n=64, k=8)[2], target)
     assert {node.depth for node in dot_products(plan.schedule, plan.args, target)} == {4}
     assert instruction in tx.build(plan.schedule, plan.args, target).get_source()
+
+
+@pytest.mark.parametrize("target", [HOST_TARGETS[0], "portable"])
+@pytest.mark.parametrize("form", ["mk,kn->mn", "mk,nk->mn"])
+def test_bfloat16_products_are_added_in_pairs(form, target):
+    A, B, C = args = contraction(form, ("bfloat16", "bfloat16", "float32"), m=7, n=21, k=13)
+    plan, random = tx.data_tile(C, "avx512bf16"), np.random.default_rng(0)
+    assert {node.dtype for node in dot_products(plan.schedule, args, target)} == {"float32"}
+    a, b = (random.integers(-99, 99, list(map(int, each.shape))) / 4 for each in (A, B))
+    a[2, -1] = np.inf  # the padding beside it must not make a NaN
+    found = tx.build(plan.schedule, args, target).apply(
+        *(x.astype(ml_dtypes.bfloat16) for x in (a, b))
+    )
+    np.testing.assert_array_equal(found, np.einsum(form, a, b))
+
+
+@pytest.mark.parametrize("strict_fp", [False, True])
+def test_a_bfloat16_matmul_takes_its_instruction_unless_the_order_is_strict(strict_fp):
+    A, B = (te.placeholder((32, 32), "bfloat16") for _ in range(2))
+    C = A @ B
+    kernel = tx.build(
+        tx.auto_schedule(C, "avx512bf16"), [A, B, C], "avx512bf16", strict_fp=strict_fp
+    )
+    assert ("vdpbf16ps" in kernel.get_source()) != strict_fp
 
 
 @pytest.mark.parametrize("types", [INT8, ("uint8", "int8", "int32"), ("uint8", "uint8", "int32")])
