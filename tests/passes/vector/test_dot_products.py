@@ -88,7 +88,7 @@ def test_a_tiled_int8_product_uses_the_four_way_instruction(target, instruction)
 @pytest.mark.parametrize("target", [HOST_TARGETS[0], "portable"])
 @pytest.mark.parametrize("form", ["mk,kn->mn", "mk,nk->mn"])
 def test_bfloat16_products_are_added_in_pairs(form, target):
-    A, B, C = args = contraction(form, ("bfloat16", "bfloat16", "float32"), m=7, n=21, k=13)
+    A, B, C = args = contraction(form, ("bfloat16", "bfloat16", "float32"), m=7, n=22, k=13)
     plan, random = tx.data_tile(C, "avx512bf16"), np.random.default_rng(0)
     assert {node.dtype for node in dot_products(plan.schedule, args, target)} == {"float32"}
     a, b = (random.integers(-99, 99, list(map(int, each.shape))) / 4 for each in (A, B))
