@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from ..datatiling.contraction import NoContractionError, factors_of
+from ..ir import dtypes
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
 from ..tensor.tensor import Tensor
@@ -57,6 +59,25 @@ class Packer:
             return max((at for at, index in indices if index.step(node.rank + term)), default=-1)
 
         return sorted(order, key=lambda term: (node.reduce_extents[term] > 1, dimension(term)))
+
+    @cached_property
+    def dot_depth(self) -> int:
+        """How many adjacent terms of a product with narrow weights one instruction can take."""
+        node, block = self.node, self.group.block
+        if block.style is not Style.CONTRACTION or not node.reducer or len(node.terms) != 2:
+            return 1
+        result, last = node.reducer.op.output(0), self.term_order[-1]
+        try:
+            a, b = (read.dtype for read in factors_of(result))
+        except NoContractionError:
+            return 1
+        if self.machine.target.dot_instruction(a, b, result.dtype) is None:
+            return 1
+        depth = 4 // max(map(dtypes.itemsize, (a, b)))
+        image, weight = sorted(node.terms, key=lambda access: access.tensor in node.weights)
+        is_adjacent = image.stride(node.rank + last) == 1 and block.column in weight.loops
+        is_whole = node.reduce_extents[last] % depth == 0
+        return depth if is_adjacent and is_whole and weight.tensor in node.weights else 1
 
     def panels(self, reducer: Stage) -> list[tuple[IndexedRead, bool]]:
         """The operands to copy into the order in which they are read, and whether tile by tile."""
@@ -152,7 +173,10 @@ class Packer:
             panel, lanes = copy.split(lanes, padded(block.columns // streams, block.lanes))
             axes.insert(0, panel)
         if place is None or is_transposed:
-            reorder(copy, [*axes, lanes])
+            adjacent: list[IterVar] = []
+            if is_weight and self.dot_depth > 1:
+                axes[-1], *adjacent = copy.split(axes[-1], self.dot_depth)
+            reorder(copy, [*axes, lanes, *adjacent])
             packed = schedule.cache_write(tensor, "local")
             copy.compute_inline()
             copy = schedule[packed]

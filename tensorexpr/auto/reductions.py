@@ -94,7 +94,7 @@ class ReductionScheduler:
         assert node.reducer is not None and block.column is not None
         packer = Packer(self.graph, node, self.group, self.machine, self.choices, self.host)
         panels = packer.panels(node.reducer) if block.channels == 1 else []
-        order = list(range(node.rank))
+        dot_depth, order = packer.dot_depth, list(range(node.rank))
         if block.channels == 1 and any(extent > 1 for extent in self.box[block.column + 1 :]):
             order.append(order.pop(block.column))
         sums = node.reducer
@@ -109,17 +109,21 @@ class ReductionScheduler:
         *stretch, lanes = fill_lanes(sums, column, block)
         has_panel = row and block.style is Style.CONTRACTION and not node.ragged
         extents = [node.reduce_extents[at] for at in packer.term_order]
+        adjacent: list[IterVar] = []
+        if dot_depth > 1:
+            terms[-1], *adjacent = sums.split(terms[-1], dot_depth)
+            extents[-1] //= dot_depth
         depth = self._panel_depth(extents[0], node.itemsize) if has_panel else 0
         if 0 < depth < extents[0]:
             extents = [depth, *extents[1:]]
             # The tile's sums wait in memory while the panel is replaced.
             deep, terms[0] = sums.split(terms[0], depth)
             down, row[0] = sums.split(row[0], block.rows)
-            reorder(sums, [deep, *single, down, *stretch, *terms, *row, lanes])
+            reorder(sums, [deep, *single, down, *stretch, *terms, *adjacent, *row, lanes])
             sums.compute_at(nest.stage, nest.at_panel)
             place = sums, deep
         else:
-            near = self._unroll_terms(sums, terms, extents, bool(stretch))
+            near = adjacent or self._unroll_terms(sums, terms, extents, bool(stretch))
             reorder(sums, [*single, *terms, *stretch, *near, *row, lanes])
             sums.compute_at(nest.stage, nest.at(Granularity.BLOCK))
             place = (
@@ -128,7 +132,7 @@ class ReductionScheduler:
                 if any(is_local for _, is_local in panels)
                 else nest.at(Granularity.BLOCK),
             )
-        for loop in row:
+        for loop in *adjacent, *row:
             sums.unroll(loop)
         packer.pack(panels, sums, nest, place, extents)
         if block.style is Style.CONTRACTION and not panels:

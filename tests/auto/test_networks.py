@@ -6,6 +6,7 @@ import pytest
 import tensorexpr as tx
 from tensorexpr import ops, te
 from tests.support.auto_cases import replayed
+from tests.support.contractions import values
 from tests.support.te_checks import numbers
 
 
@@ -28,6 +29,16 @@ def test_a_call_packs_no_weights(dtype, wide):
     s, x = tx.auto_schedule(Y, "sse"), numbers((30, 70), dtype)
     assert not any(str(name).startswith("W") for name in tx.analyze(s, [X, Y]))
     assert (tx.build(s, [X, Y]).apply(x) == x.astype("int32") @ w.T.astype("int32")).all()
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("uint8", 16), ("int16", 18)])
+def test_a_quantised_convolution_takes_dot_products(dtype, channels):
+    random, shape = np.random.default_rng(0), (1, channels, 5, 11)
+    X, x = te.placeholder(shape, dtype), values(random, shape, dtype)
+    Y = ops.conv_integer(X, te.constant(values(random, (24, channels, 3, 3), "int8")), 3, padding=1)
+    s = tx.auto_schedule(Y, "avx512vnni")
+    assert "dotproduct" in str(tx.lower(s, [X, Y]).trace("avx512vnni")["dot_products"])
+    np.testing.assert_array_equal(tx.build(s, [X, Y]).apply(x), tx.evaluate(Y, {X: x})[0])
 
 
 def test_narrow_weights_are_not_widened_at_build_time():
