@@ -28,6 +28,7 @@ from .shapes import (
     several_axes,
     stage,
 )
+from .sizes import quotient
 
 
 def broadcast_to(data: Tensor, shape: Any) -> Tensor:
@@ -106,7 +107,8 @@ def _complete_shape(a: Tensor, given: list[Any]) -> tuple[Expr, ...]:
             del factors[matches[0]]
         else:
             divisors.append(extent)
-    return as_shape(replaced(given, free, [product(factors) // product(divisors)]), "reshape")
+    left = quotient(product(factors), product(divisors))
+    return as_shape(replaced(given, free, [left]), "reshape")
 
 
 def _common_cuts(old: Sequence[Expr], new: Sequence[Expr]) -> list[tuple[int, int]]:

@@ -106,3 +106,20 @@ def test_counts_and_positions_reach_past_int32():
     with refused("elements"):
         tx.build(te.create_schedule(short.op), [X, short]).apply(x)
     assert ops.argmax(X).op.input_tensors[0].dtype == "int64"
+
+
+def test_the_free_extent_of_a_reshape_has_no_needless_division():
+    def free(old, *new):
+        return str(ops.reshape(te.placeholder(old), (*new, -1)).shape[-1])
+
+    assert free((n, m, 6), n * m) == "6"
+    assert free((n, m, 6), n * 2) == "m * 3"
+    assert free((n * m + n + m + 1, 4), n + 1, m + 1) == "4"
+    assert free((n, 3), 2) == "n * 3 // 2"
+    assert free((n + 1,), n + 2) == "(n + 1) // (n + 2)"
+
+
+def test_windows_that_keep_an_extent_keep_its_variable():
+    image, filter = te.placeholder((1, 2, n, m)), te.placeholder((2, 2, 3, 3))
+    for layer in ops.conv2d, ops.conv_transpose2d:
+        assert layer(image, filter, padding=1).shape[2] is n

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...ir import dtypes
@@ -17,11 +17,13 @@ from ...tensor.tensor import Tensor, as_shape
 from ..precision import fill
 from ..shapes import check_indices, check_tensor, describe, one_axis, stage
 
+_UNITS = 1024
+
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
     """The numbers from `start` by `step` that come before `stop`, or from 0 before `start`.
 
-    The ends of a range of integers may be symbolic. The default dtype is int64 or float32.
+    An end may be a symbolic integer. The default dtype is int64 or float32.
     """
     start, stop = (0, start) if stop is None else (start, stop)
     given = start, stop, step
@@ -29,23 +31,36 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Te
         raise ArgumentError(
             f"arange is given {given}. Use numbers, and a constant step other than 0."
         )
-    if not any(dtypes.is_float(lift(each).dtype) for each in given):
-        (count,) = View("arange", (INFERRED,)).sliced([slice(start, stop, step)]).shape
-        working = default = "int64"
-    elif all(isinstance(each, numbers.Real) and math.isfinite(each) for each in given):
-        count, working, default = (
-            lift(max(math.ceil((stop - start) / step), 0)),
-            "float64",
-            "float32",
-        )
+    is_whole = not any(dtypes.is_float(lift(each).dtype) for each in given)
+    working, default = ("int64", "int64") if is_whole else ("float64", "float32")
+    if not is_whole and all(map(_is_finite, given)):
+        count = lift(max(math.ceil((stop - start) / step), 0))
     else:
-        raise ArgumentError(f"arange is given {given}. A range of floats needs finite constants.")
+        (count,) = View("arange", (INFERRED,)).sliced([slice(*_as_integers(given))]).shape
     result = dtypes.canonical(default if dtype is None else dtype)
 
     def body(i: Expr) -> Expr:
         return cast(cast(start, working) + cast(i, working) * step, result)
 
     return stage([count], body, "T_arange", "injective")
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and math.isfinite(value)
+
+
+def _as_integers(given: Sequence[Any]) -> Sequence[Any]:
+    """A range's ends and step, in a unit that makes all of them whole."""
+    floats = {at: each for at, each in enumerate(given) if dtypes.is_float(lift(each).dtype)}
+    if not floats:
+        return given
+    if not all(_is_finite(each) and float(each) * _UNITS % 1 == 0 for each in floats.values()):
+        raise ArgumentError(
+            f"arange is given {given}. A range of floats needs finite constants, which beside a "
+            f"symbolic end must be multiples of 1/{_UNITS}."
+        )
+    unit = max(float(each).as_integer_ratio()[1] for each in floats.values())
+    return [int(each * unit) if at in floats else each * unit for at, each in enumerate(given)]
 
 
 def _diagonal(owner: str, k: Any) -> Expr:

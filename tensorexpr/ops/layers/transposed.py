@@ -23,6 +23,7 @@ from ...tensor.tensor import Tensor, as_shape
 from ..operands import takes_arrays
 from ..precision import result_type, rounded
 from ..shapes import as_list, check_tensor, describe, integer, product, stage
+from ..sizes import simplest
 from ..transforms import reshape
 from .parameters import with_bias
 from .windows import (
@@ -182,7 +183,7 @@ def conv_transpose(
         extent = positions * stride + ((taps - 1) * gap + 1 - stride + extra - before - after)
         diagnostic = f"{owner}: padding {padding!r} leaves nothing of {describe(input)}. Use less"
         needs.at_least(extent, 1, diagnostic)
-        spreads.append(_Spread(positions, taps, stride, gap, before, extent))
+        spreads.append(_Spread(positions, taps, stride, gap, before, simplest(extent)))
     padded, depth, wide = _with_margins(input, spreads), inputs // groups, working_type(dtype)
 
     def total(

@@ -16,6 +16,7 @@ from ...tensor.tensor import Tensor
 from ..borders import pad
 from ..operands import takes_arrays
 from ..shapes import as_list, check_tensor, describe, integer, replaced
+from ..sizes import simplest
 
 _Arguments = ParamSpec("_Arguments")
 _FITTED = ("SAME_UPPER", "SAME_LOWER")
@@ -48,7 +49,7 @@ class Slide(NamedTuple):
     def positions(self) -> Expr:
         if self.is_fitted:
             return ceildiv(self.extent, self.stride)
-        return (self.slack + self.overhang) // self.stride + 1
+        return simplest((self.slack + self.overhang) // self.stride + 1)
 
     @property
     def positions_starting_inside(self) -> Expr:
