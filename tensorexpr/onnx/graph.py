@@ -20,6 +20,7 @@ from ..tensor.tensor import Operation, Tensor
 from .definitions import Definitions, Opsets, Standard, check_nesting, label_of, opsets_of
 from .folding import Folder
 from .node import Node, Subgraph
+from .ordering import in_order
 from .package import onnx
 from .signatures import check_node, with_coded_types
 from .source import Source
@@ -45,7 +46,7 @@ class _Scope:
         if name and name not in self.values:
             raise ModelError(
                 f"nothing before it defines the value {name!r}. The model is damaged, or its "
-                "nodes are out of order: export it again."
+                "nodes form a cycle: export it again."
             )
         return self.values[name] if name else None
 
@@ -84,10 +85,10 @@ class Importer:
         return self._graph(graph, outer, dict(zip(names, inputs, strict=True)))
 
     def _body(
-        self, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str], scope: _Scope
+        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: _Scope
     ) -> list[Value]:
         check_nesting(len(scope.path))
-        for node in nodes:
+        for node in in_order(nodes, scope.values):
             try:
                 results = self._node(node, scope)
                 if not scope.path:

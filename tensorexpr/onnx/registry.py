@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -33,9 +33,44 @@ def converts(*op_types: str, since: int = 1, domain: str = "") -> Callable[[Conv
     return register
 
 
-def declare(schema: onnx.defs.OpSchema) -> None:
-    """Adds the schema of an operator from a domain that the onnx package does not know."""
-    _DECLARED[schema.domain, schema.name] = schema
+def declare(
+    domain: str,
+    op_type: str,
+    inputs: Mapping[str, Sequence[str]],
+    attributes: Mapping[str, str],
+) -> None:
+    """Adds the schema of an operator of one output, from a domain that onnx does not know.
+
+    Each input has its element types, and each attribute its type, in ONNX's spelling. A name that
+    ends in ? is optional, and one that ends in * is any number of inputs. Inputs that have the
+    same choice of types must agree in it, unless they are any number.
+    """
+    schema, option = onnx.defs.OpSchema, onnx.defs.OpSchema.FormalParameterOption
+    options = {"?": option.Optional, "*": option.Variadic}
+    choices = {"_".join(types): [f"tensor({each})" for each in types] for types in inputs.values()}
+    formals = [
+        schema.FormalParameter(
+            name.rstrip("?*"),
+            "_".join(types),
+            param_option=options.get(name[-1], option.Single),
+            is_homogeneous=not name.endswith("*"),
+        )
+        for name, types in inputs.items()
+    ]
+    _DECLARED[domain, op_type] = schema(
+        op_type,
+        domain,
+        1,
+        inputs=formals,
+        outputs=[schema.FormalParameter("Y", formals[0].type_str)],
+        type_constraints=[(name, types, "") for name, types in choices.items()],
+        attributes=[
+            schema.Attribute(
+                name.rstrip("?"), getattr(schema.AttrType, kind), required=not name.endswith("?")
+            )
+            for name, kind in attributes.items()
+        ],
+    )
 
 
 @lru_cache(maxsize=1024)

@@ -215,3 +215,63 @@ def test_a_log_softmax_that_is_written_out_does_not_overflow():
     model = tx.from_onnx(parsed(text, last=np.array([-1])))
     (y,) = tx.evaluate(model.outputs["y"], {model.inputs["x"]: np.float32([1000, 0, 1000])})
     np.testing.assert_allclose(y, np.array([0, -1000, 0]) - np.log(2), 1e-6)
+
+
+def test_the_first_and_last_rows_of_a_symbolic_axis_broadcast():
+    text = """
+    g (float[n, m] x) => (float[n, m] y) {
+        first = Slice (x, zero, one, zero)
+        last = Slice (x, back, far, one)
+        centred = Sub (x, first)
+        y = Mul (centred, last)
+    }"""
+    ends = {"zero": 0, "one": 1, "back": -1, "far": 2**63 - 1}
+    proto = parsed(text, **{name: np.array([end]) for name, end in ends.items()})
+    assert_agrees(proto, [floats(3, 4)], [floats(1, 1)], compiled=False)
+    with pytest.raises(tx.Error, match="is empty"):
+        tx.from_onnx(proto).build().apply(floats(0, 4))
+    assert tx.from_onnx(proto, sizes={"n": 0}).outputs["y"].shape[0] == 0
+
+
+@pytest.mark.parametrize("start, step", [(0, 1), (0.5, 1), (-1, 0.75), (9, -2)])
+def test_a_range_of_floats_may_end_at_a_size(start, step):
+    text = """
+    g (float[n] x) => (float[?] y) {
+        size = Size (x)
+        limit = Cast <to = 1> (size)
+        y = Range (start, limit, step)
+    }"""
+    proto = parsed(text, start=np.array(start, "float32"), step=np.array(step, "float32"))
+    assert_agrees(proto, *([floats(n)] for n in (0, 1, 5, 12)), compiled=False)
+
+
+def test_a_real_signal_may_lack_its_last_axis():
+    def spectrum(shape, signal):
+        text = f'g (float{shape} x) => (float[?, ?, ?, 2] y) {{ y = STFT (x, step, "", size) }}'
+        model = tx.from_onnx(parsed(text, step=np.array(2), size=np.array(4)))
+        return tx.evaluate(model.outputs["y"], {model.inputs["x"]: signal})[0]
+
+    x = floats(2, 8)
+    assert np.array_equal(spectrum([2, 8], x), spectrum([2, 8, 1], x[..., None]))
+
+
+def test_nodes_may_be_listed_in_any_order():
+    proto = parsed("""
+    g (float[2] x, bool c) => (float[2] y) {
+        a = Neg (x)
+        b = Exp (a)
+        chosen = If (c) <
+            then_branch = t () => (float[2] r) { s = Add (b, b) r = Neg (s) },
+            else_branch = e () => (float[2] r) { r = Abs (a) }
+        >
+        y = Mul (chosen, x)
+    }""")
+    x, nodes = floats(2), list(proto.graph.node)
+    for order in itertools.permutations(nodes):
+        proto.graph.ClearField("node")
+        proto.graph.node.extend(order)
+        model = tx.from_onnx(proto)
+        feeds = dict(zip(model.inputs.values(), [x, np.array(True)], strict=True))
+        assert np.allclose(tx.evaluate(model.outputs["y"], feeds)[0], -2 * np.exp(-x) * x)
+    with pytest.raises(tx.Error, match="cycle"):
+        tx.from_onnx(parsed("g (float[2] x) => (float[2] y) { a = Add (x, y) y = Neg (a) }"))

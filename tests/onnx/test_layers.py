@@ -50,6 +50,11 @@ def four_bits(zero_points, bias=None, **attributes):
     return one_node("MatMulNBits", *given, domain="com.microsoft", **attributes)
 
 
+def quantized(op, *others, **attributes):
+    given = BYTES, SCALE, ZERO, *others
+    return one_node(op, *given, domain="com.microsoft", **attributes)
+
+
 IMAGE, FILTER, BYTES = floats(2, 4, 7, 10), floats(4, 2, 3, 2), integers("uint8", 2, 4, 7, 10)
 CELL = floats(2, 3, 4) / 2, floats(2, 12)
 SCALE, ZERO, WINDOW = np.float32(0.02), np.uint8(120), {"kernel_shape": [3, 2], "strides": [2, 3]}
@@ -107,6 +112,51 @@ def test_a_layer_matches_onnx_runtime(name, exhaustive):
     if exhaustive or name == "four bits":
         found = model.build().apply(data)
         assert_matches([found] if isinstance(found, np.ndarray) else found, expected, 1e-4, 1e-4)
+
+
+ROWS, RESULT = integers("uint8", 3, 10), (np.float32(0.031), np.uint8(99))
+PRODUCT = ROWS, SCALE, ZERO, integers("int8", 5, 10) // 2, abs(floats(5)) / 99, np.zeros(5, "int8")
+QUANTIZED = {
+    "add": quantized("QLinearAdd", integers("uint8", 4, 1, 1), SCALE * 2, ZERO, *RESULT),
+    "multiply": quantized("QLinearMul", integers("uint8", 4, 1, 1), SCALE, ZERO, *RESULT),
+    "sigmoid": quantized("QLinearSigmoid", *RESULT),
+    "leaky": quantized("QLinearLeakyRelu", *RESULT, alpha=0.2),
+    "average": quantized("QLinearAveragePool", *RESULT, pads=[1] * 4, **WINDOW),
+    "global": quantized("QLinearGlobalAveragePool", *RESULT, channels_last=0),
+    "product": one_node(
+        "QGemm", *PRODUCT, np.int32([5, -900, 0, 70, 1]), *RESULT, domain="com.microsoft", transB=1,
+        alpha=0.5,
+    ),
+    "float product": one_node("QGemm", *PRODUCT, domain="com.microsoft", transB=1),
+}  # fmt: skip
+
+
+def rewired(proto, data, inputs=None, **attributes):
+    """For what `one_node` cannot say: other inputs, or an attribute named like its keywords."""
+    (node,) = proto.graph.node
+    node.input[:] = inputs or list(node.input)
+    node.attribute.extend(onnx.helper.make_attribute(*each) for each in attributes.items())
+    return proto, data
+
+
+QUANTIZED["concatenate"] = rewired(
+    *quantized("QLinearConcat", *RESULT, axis=1), ["c2", "c3", "x", "c0", "c1", "x", "c2", "c3"]
+)
+for version in 12, 13:
+    QUANTIZED[f"softmax {version}"] = rewired(
+        *quantized("QLinearSoftmax", np.float32(1 / 256), np.uint8(0), axis=2), opset=version
+    )
+
+
+@pytest.mark.parametrize("name", QUANTIZED)
+def test_a_quantized_layer_is_within_a_step_of_onnx_runtime(name):
+    proto, data = QUANTIZED[name]
+    (expected,) = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, {"x": data})
+    model = tx.from_onnx(proto)
+    (found,) = tx.evaluate(list(model.outputs.values()), {model.inputs["x"]: data})
+    assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
+    gaps = abs(found.astype("float32") - expected)
+    assert gaps.max() <= 1 and gaps.mean() < 0.05
 
 
 @pytest.mark.parametrize(

@@ -9,43 +9,28 @@ from ...ops.shapes import integer
 from ...tensor.extents import Preconditions
 from ...tensor.tensor import Tensor
 from ..node import Node
-from ..package import onnx
 from ..registry import converts, declare
 from .shapes import reshaped
 
-_DOMAIN = "com.microsoft"
+DOMAIN = "com.microsoft"
+_FLOATS = "float", "float16", "bfloat16"
+
+declare(
+    DOMAIN,
+    "MatMulNBits",
+    {
+        "A": _FLOATS,
+        "B": ["uint8"],
+        "scales": _FLOATS,
+        "zero_points?": [*_FLOATS, "uint8"],
+        "g_idx?": ["int32"],
+        "bias?": _FLOATS,
+    },
+    dict.fromkeys(["K", "N", "block_size", "bits?", "accuracy_level?", "weight_prepacked?"], "INT"),
+)
 
 
-def _matmul_n_bits_schema() -> onnx.defs.OpSchema:
-    schema = onnx.defs.OpSchema
-    formal, floats = (
-        schema.FormalParameter,
-        ["tensor(float)", "tensor(float16)", "tensor(bfloat16)"],
-    )
-    needed = {"A": "T", "B": "tensor(uint8)", "scales": "T"}
-    others = {"zero_points": "Z", "g_idx": "tensor(int32)", "bias": "T"}
-    optional = schema.FormalParameterOption.Optional
-    return schema(
-        "MatMulNBits",
-        _DOMAIN,
-        1,
-        inputs=[
-            *(formal(name, kind) for name, kind in needed.items()),
-            *(formal(name, kind, param_option=optional) for name, kind in others.items()),
-        ],
-        outputs=[formal("Y", "T")],
-        type_constraints=[("T", floats, ""), ("Z", [*floats, "tensor(uint8)"], "")],
-        attributes=[
-            schema.Attribute(name, schema.AttrType.INT, required=name in ("K", "N", "block_size"))
-            for name in ("K", "N", "block_size", "bits", "accuracy_level", "weight_prepacked")
-        ],
-    )
-
-
-declare(_matmul_n_bits_schema())
-
-
-@converts("MatMulNBits", domain=_DOMAIN)
+@converts("MatMulNBits", domain=DOMAIN)
 def _matmul_n_bits(node: Node) -> Tensor:
     """It is worked out in floats, which meets any accuracy_level."""
     if node.get("bits", 4) != 4 or node.get("weight_prepacked") or node.has("g_idx"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ... import ops
@@ -49,7 +50,10 @@ def _softmax(node: Node) -> Any:
     if node.op_type == "Softmax" and data.dtype == "float16" and node.opset >= 13:
         return NotImplemented  # ONNX's definition rounds at each step, which shows in float16
     axis = one_axis(node.op_type, node["axis"], data.ndim)
-    if node.opset >= 13:
-        return function(data, axis)
+    return function(data, axis) if node.opset >= 13 else over_trailing(function, data, axis)
+
+
+def over_trailing(function: Callable[[Tensor, int], Tensor], data: Tensor, axis: int) -> Tensor:
+    """Before opset 13, a softmax takes `axis` and all after it together."""
     rows = reshaped(data, [*data.shape[:axis], product(data.shape[axis:])])
     return reshaped(function(rows, axis), data.shape)

@@ -73,7 +73,7 @@ def _conv_integer(node: Node) -> Tensor:
     return ops.conv_integer(data, filter, node.optional(2), node.optional(3), **options)
 
 
-def _scale(node: Node, key: Key, trailing: int = 0) -> Tensor:
+def scale_of(node: Node, key: Key, trailing: int = 0) -> Tensor:
     """As a float32. A vector is laid along the axis that has `trailing` more after it."""
     scale = rounded(node.tensor(key), "float32")
     if is_single(scale):
@@ -83,7 +83,7 @@ def _scale(node: Node, key: Key, trailing: int = 0) -> Tensor:
 
 def _requantized(node: Node, total: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """An integer product, whose operands had these scales, in the scale of the result."""
-    factor = ops.divide(ops.multiply(left, right), _scale(node, "y_scale"))
+    factor = ops.divide(ops.multiply(left, right), scale_of(node, "y_scale"))
     return ops.quantize(ops.multiply(total, factor), 1, node.tensor("y_zero_point"))
 
 
@@ -92,7 +92,7 @@ def _qlinear_matmul(node: Node) -> Tensor:
     if any(node.type(key).startswith("float") for key in ("a", "b", "y_zero_point")):
         raise ModelError("it has float8 operands. Use DequantizeLinear and MatMul for them.")
     total = ops.matmul_integer(*map(node.tensor, ("a", "b", "a_zero_point", "b_zero_point")))
-    return _requantized(node, total, _scale(node, "a_scale", 1), _scale(node, "b_scale"))
+    return _requantized(node, total, scale_of(node, "a_scale", 1), scale_of(node, "b_scale"))
 
 
 @converts("QLinearConv")
@@ -101,5 +101,5 @@ def _qlinear_conv(node: Node) -> Tensor:
     zero_points = node.tensor("x_zero_point"), node.tensor("w_zero_point")
     total = ops.conv_integer(data, filter, *zero_points, **convolution_options(node, filter))
     total = with_bias(node.op_type, total, node.optional("B"), 1, total.dtype)
-    scales = _scale(node, "x_scale"), _scale(node, "w_scale", total.ndim - 2)
+    scales = scale_of(node, "x_scale"), scale_of(node, "w_scale", total.ndim - 2)
     return _requantized(node, total, *scales)

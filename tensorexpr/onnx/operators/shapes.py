@@ -10,9 +10,9 @@ import numpy as np
 from ... import ops
 from ...ir import dtypes
 from ...ir.errors import ModelError
-from ...ir.expr import Expr, cast, maximum, select
-from ...ops.shapes import one_axis, product, several_axes, stage
-from ...tensor.extents import difference, known
+from ...ir.expr import Cast, Expr, cast, maximum, select
+from ...ops.shapes import describe, one_axis, product, replaced, several_axes, stage
+from ...tensor.extents import Preconditions, difference, known
 from ...tensor.tensor import Tensor
 from ..node import Node
 from ..registry import converts
@@ -47,8 +47,16 @@ def _constant_of_shape(node: Node) -> Value:
 @converts("Range")
 def _range(node: Node) -> Tensor:
     dtype = node.type(0)
-    read = node.number if dtypes.is_float(dtype) else node.size
-    return ops.arange(read("start"), read("limit"), node.number("delta"), dtype)
+
+    def end(key: str) -> Any:
+        if not dtypes.is_float(dtype):
+            return node.size(key)
+        match node.folder.elements(node.tensor(key)):
+            case [Cast(_, size)] if dtypes.is_integer(size.dtype):
+                return size
+        return node.number(key)
+
+    return ops.arange(end("start"), end("limit"), node.number("delta"), dtype)
 
 
 @converts("Shape")
@@ -177,8 +185,34 @@ def _slice(node: Node) -> Tensor:
         several_axes("Slice", axes, data.ndim), starts, ends, steps, strict=True
     ):
         key[axis] = _python_slice(data.shape[axis], *span)
+        if known(data.shape[axis]) is None and (end := _only_end(key[axis])) is not None:
+            data, key[axis] = _one_row(data, axis, end), slice(None)
     result: Tensor = data[(*key, ...)]
     return data if min(steps, default=1) > 0 and has_shape(data, result.shape) else result
+
+
+def _only_end(span: slice) -> int | None:
+    """0 or -1, if the slice takes just that element."""
+    parts = tuple(each if each is None else known(each) for each in (span.start, span.stop))
+    if span.step > 0 and (parts == (0, 1) or (parts[0] == -1 and span.stop is None)):
+        return parts[0]
+    return None
+
+
+def _one_row(data: Tensor, axis: int, position: int) -> Tensor:
+    """With the constant extent 1, which broadcasts and can be squeezed, as min(n, 1) cannot."""
+    needs = Preconditions()
+    diagnostic = (
+        f"Slice: axis {axis} of {describe(data)} is empty, so it has no element {position}. "
+        "Fix that dimension at 0 with sizes="
+    )
+    needs.at_least(data.shape[axis], 1, diagnostic)
+    index = data.shape[axis] - 1 if position else 0
+
+    def body(*at: Expr) -> Expr:
+        return data(*replaced(at, [axis], [index]))
+
+    return needs.attached_to(stage(replaced(data.shape, [axis], [1]), body, "T_slice", "injective"))
 
 
 def _python_slice(extent: Expr, start: Any, end: Any, step: int) -> slice:

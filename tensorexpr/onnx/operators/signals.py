@@ -24,6 +24,8 @@ def _dft(node: Node) -> Tensor:
 @converts("STFT")
 def _stft(node: Node) -> Tensor:
     signal, window = node.tensor("signal"), node.optional("window")
+    if signal.ndim == 2:  # as torch exports a real signal
+        signal = ops.expand_dims(signal, 2)
     check_tensor("STFT", signal, 3)
     if node.has("frame_length"):
         length = extent_input(node, "frame_length")

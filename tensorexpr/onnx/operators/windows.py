@@ -120,7 +120,12 @@ def _max_pool(node: Node) -> Tensor | tuple[Tensor, Tensor]:
 
 @converts("AveragePool")
 def _average_pool(node: Node) -> Tensor:
-    data, options = node.tensor(0), _pool_options(node)
+    return averaged(node, node.tensor(0))
+
+
+def averaged(node: Node, data: Tensor) -> Tensor:
+    """`data`, pooled as the node's attributes say."""
+    options = _pool_options(node)
     options["count_include_pad"] = bool(node.get("count_include_pad"))
     result, needs = ops.avg_pool(data, **options), Preconditions()
     if options["ceil_mode"] and options["count_include_pad"]:
