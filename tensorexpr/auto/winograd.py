@@ -5,13 +5,17 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from ..datatiling.convolution import TAPS, Convolution, NoConvolutionError, recognize_convolution
 from ..datatiling.register_tiles import register_tile, tile_cycles
 from ..datatiling.winograd import POINTS, WinogradStages, winograd
 from ..ir.expr import Const
 from ..ir.memory import line_length
+from ..schedule.schedule import upstream
 from ..schedule.stage import Stage
 from ..tensor.axis import IterVar
+from ..tensor.constant import ConstantOp
 from ..tensor.tensor import Tensor
 from .choices import Choices
 from .graph import Graph
@@ -19,14 +23,15 @@ from .loops import compute_op, reorder
 from .machine import L1_WAY_BYTES, WORTH_THREADS, Machine
 from .node import StageNode
 
-_DEEPEST = {2: 1 << 15, 4: 2048}
-"""The error grows with the root of the depth. Up to these it is half of what is promised."""
+_DEEPEST = {2: 2048, 4: 512}
+"""Equal channels round alike, so the error can grow with the depth. These keep what is promised."""
 _TRANSFORMING = 3.0
 """The cycles for each point and vector of channels, of the image or of the result."""
 _LEAST_GAIN = 1.1
 _LEAST_TILES = 24
 """In a strip, which makes one pass over the filters."""
 _DEPTH_AT_A_TIME = 64
+_WINDOWS_SEEN = 4096
 
 
 class _Sizes(NamedTuple):
@@ -59,6 +64,8 @@ def winograd_plan(
     sizes, lanes = _Sizes.of(graph, conv), machine.lanes(4)
     if sizes.depth < lanes or not graph.is_weight(conv.filter.producer):
         return None
+    if _is_masked(conv.filter.producer):
+        return None
     tiles = (tile for tile in POINTS if sizes.depth <= _DEEPEST[tile])
     plans = {tile: WinogradPlan(graph, node, conv, machine, tile) for tile in tiles}
     across = -(-sizes.outputs // lanes)
@@ -68,6 +75,20 @@ def winograd_plan(
     costs[0] = machine.overlapped(direct, node.depth * sizes.outputs * 4)
     best = min(costs, key=costs.__getitem__)
     return plans.get(choices.pick(node.number, "winograd", best, costs))
+
+
+def _is_masked(filter: Tensor) -> bool:
+    """Whether its first windows share a tap of 0.
+
+    A pixel that only such taps meet shows in no output, yet its rounding would spread over a tile.
+    """
+    for op in upstream([filter.op]):
+        value = op.value if isinstance(op, ConstantOp) else np.zeros(())
+        for at in (at for at in range(value.ndim) if value.shape[at : at + 2] == (TAPS, TAPS)):
+            windows = np.moveaxis(value, (at, at + 1), (-2, -1)).flat[: _WINDOWS_SEEN * TAPS**2]
+            if not windows.reshape(-1, TAPS**2).any(axis=0).all():
+                return True
+    return False
 
 
 class WinogradPlan:

@@ -103,7 +103,7 @@ class Source:
                 f"{subject}, which is not a relative path to a file inside {folder}. "
                 "Copy the file itself beside the model, and name it without a folder."
             )
-        if not (path.is_file() and os.access(path, os.R_OK)):
+        if not (os.access(path, os.R_OK) and path.is_file()):
             raise ModelError(
                 f"{subject}, which is missing from {folder} or cannot be read. "
                 "Download it too, and put it beside the model."

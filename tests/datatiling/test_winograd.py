@@ -25,7 +25,7 @@ def direct(x, w):
 @pytest.fixture(scope="module")
 def layer():
     """With as many channels as the large tile is used for."""
-    X, w = te.placeholder((1, 2048, 17, 18), name="X"), normal(40, 2048, 3, 3)
+    X, w = te.placeholder((1, 512, 17, 18), name="X"), normal(40, 512, 3, 3)
     Y = ops.conv2d(X, te.constant(w), padding=1)
     s = tx.auto_schedule(Y, "avx2")
     assert ".winograd(" in s.to_python() and ", 4, " in s.to_python()
@@ -33,17 +33,26 @@ def layer():
     return tx.build(s, [X, Y]), w
 
 
+def test_a_huge_pixel_under_a_masked_tap_spoils_nothing():
+    x, w = normal(1, 64, 28, 28), normal(64, 64, 3, 3)
+    x[..., -1, -1], w[..., 2, :], w[..., 1, 1:] = 1e20, 0, 0
+    X = te.placeholder(x.shape)
+    Y, expected = ops.conv2d(X, te.constant(w), padding=1), direct(x, w)
+    found = tx.build(tx.auto_schedule(Y), [X, Y]).apply(x)
+    assert abs(found - expected).max() < 2e-5 * abs(expected).max()
+
+
 @pytest.mark.parametrize("mean", [0, 3])
 def test_its_error_is_within_the_promise(layer, mean):
     kernel, w = layer
-    expected = direct(x := normal(1, 2048, 17, 18) + mean, w)
+    expected = direct(x := normal(1, 512, 17, 18) + mean, w)
     assert abs(kernel.apply(x) - expected).max() < 2e-5 * abs(expected).max()
 
 
 @pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, 5e37])
 def test_an_extreme_value_reaches_only_the_outputs_that_read_it(layer, value):
     kernel, w = layer
-    x = normal(1, 2048, 17, 18)
+    x = normal(1, 512, 17, 18)
     x[0, 5, 7, 8] = x[0, 9, 16, 0] = value
     found, expected = kernel.apply(x), direct(x, w).astype("float32")
     finite = np.isfinite(expected)

@@ -129,6 +129,11 @@ def with_external_data(folder, **entries):
     return folder / "net.onnx"
 
 
+def test_external_data_with_a_name_that_no_file_can_have(tmp_path):
+    with pytest.raises(tx.Error, match="is missing"):
+        tx.from_onnx(with_external_data(tmp_path, location="w" * 5000))
+
+
 def test_external_data_stay_inside_the_folder(tmp_path):
     folder, outside = tmp_path / "model", tmp_path / "outside"
     folder.mkdir()
