@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from ...ir import dtypes
 from ...ir.arith.inequalities import within
-from ...ir.arith.polynomial import from_terms, normalize, terms
+from ...ir.arith.polynomial import exact_quotient, from_terms, normalize, terms
 from ...ir.dtypes import BOOL, INDEX
 from ...ir.expr import DIVISIONS, TRUE, Binary, Cast, Const, Expr, Var, cast, index
 from ...ir.node import postorder
@@ -137,20 +136,6 @@ def _quotient_axioms(
     yield (b > 0) & (a >= 0), quotient <= a
     yield b > 0, within(normalize(a - b * quotient), index(0), b - 1)
     multiples = [*present, *([normalize(hull[a][1] + 1)] if a in hull else [])]
-    for multiple in multiples:
-        if multiple.dtype == INDEX and (count := _exact_quotient(multiple, b)) is not None:
+    for multiple in multiples if len(terms(b)) == 1 else ():
+        if multiple.dtype == INDEX and (count := exact_quotient(multiple, b)) is not None:
             yield (b > 0) & (a < multiple), quotient < count
-
-
-def _exact_quotient(dividend: Expr, divisor: Expr) -> Expr | None:
-    """`dividend / divisor`, where the divisor is one product that every term contains."""
-    if len(terms(divisor)) != 1:
-        return None
-    ((factors, scale),) = terms(divisor).items()
-    quotient = index(0)
-    for monomial, coefficient in terms(dividend).items():
-        if coefficient % scale or Counter(factors) - Counter(monomial):
-            return None
-        rest = tuple((Counter(monomial) - Counter(factors)).elements())
-        quotient += from_terms({rest: coefficient // scale})
-    return normalize(quotient)

@@ -82,8 +82,7 @@ def _is_masked(filter: Tensor) -> bool:
 
     A pixel that only such taps meet shows in no output, yet its rounding would spread over a tile.
     """
-    for op in upstream([filter.op]):
-        value = op.value if isinstance(op, ConstantOp) else np.zeros(())
+    for value in (op.value for op in upstream([filter.op]) if isinstance(op, ConstantOp)):
         for at in (at for at in range(value.ndim) if value.shape[at : at + 2] == (TAPS, TAPS)):
             windows = np.moveaxis(value, (at, at + 1), (-2, -1)).flat[: _WINDOWS_SEEN * TAPS**2]
             if not windows.reshape(-1, TAPS**2).any(axis=0).all():

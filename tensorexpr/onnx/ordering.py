@@ -7,23 +7,19 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
 
+from ..ir.node import postorder
 from .package import onnx
 
 
-def in_order(nodes: Sequence[onnx.NodeProto], given: Container[str]) -> Iterator[onnx.NodeProto]:
+def in_order(nodes: Sequence[onnx.NodeProto], given: Container[str]) -> list[onnx.NodeProto]:
     """As listed, except that a node comes before its readers. A cycle is cut anywhere."""
     producers = {name: at for at in reversed(range(len(nodes))) for name in nodes[at].output}
-    started: set[int] = set()
-    work = [(at, False) for at in reversed(range(len(nodes)))]
-    while work:
-        at, is_ready = work.pop()
-        if is_ready:
-            yield nodes[at]
-        elif at not in started:
-            started.add(at)
-            missing = [name for name in _names_read(nodes[at]) if name and name not in given]
-            work.append((at, True))
-            work += [(producers[name], False) for name in missing if name in producers]
+
+    def before(at: int) -> list[int]:
+        missing = (name for name in _names_read(nodes[at]) if name and name not in given)
+        return [producers[name] for name in missing if name in producers]
+
+    return [nodes[at] for at in postorder(range(len(nodes)), operands=before)]
 
 
 def _names_read(node: onnx.NodeProto) -> Iterator[str]:

@@ -234,6 +234,32 @@ def ceil_div(a: Expr, b: Expr) -> Expr:
     return normalize((a + b - 1) // b)
 
 
+def exact_quotient(dividend: Expr, divisor: Expr) -> Expr | None:
+    """By long division of polynomials, if that leaves no remainder."""
+    rest, parts = terms(dividend), terms(divisor)
+    if not parts:
+        return None
+    atoms = dict.fromkeys(atom for monomial in (*rest, *parts) for atom in monomial)
+
+    def powers(monomial: Monomial) -> list[int]:
+        return [sum(each is atom for each in monomial) for atom in atoms]
+
+    leader = max(parts, key=powers)
+    result: Terms = {}
+    while rest:
+        first = max(rest, key=powers)
+        left = [a - b for a, b in zip(powers(first), powers(leader), strict=True)]
+        scale, remainder = divmod(rest[first], parts[leader])
+        if remainder or min(left, default=0) < 0:
+            return None
+        factors = tuple(atom for atom, n in zip(atoms, left, strict=True) for _ in range(n))
+        step = normalize(from_terms({factors: scale}))
+        result, rest = add(result, terms(step)), add(rest, terms(step * divisor), -1)
+        if first in rest:  # the product was too long to be multiplied out
+            return None
+    return normalize(from_terms(result))
+
+
 def simplify_node(expr: Expr) -> Expr:
     """One node in normal form, given that its operands are. Float arithmetic stays as written."""
     if not expr.operands or _SIMPLIFIED in expr.__dict__:
