@@ -24,7 +24,7 @@ from .machine import L1_WAY_BYTES, WORTH_THREADS, Machine
 from .node import StageNode
 
 _DEEPEST = {2: 2048, 4: 512}
-"""Equal channels round alike, so the error can grow with the depth. These keep what is promised."""
+"""Equal channels round alike, so the error can grow with the depth, and not with its root."""
 _TRANSFORMING = 3.0
 """The cycles for each point and vector of channels, of the image or of the result."""
 _LEAST_GAIN = 1.1

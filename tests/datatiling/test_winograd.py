@@ -22,13 +22,14 @@ def direct(x, w):
         return np.einsum("ncyxij,ocij->noyx", windows, w)
 
 
-@pytest.fixture(scope="module")
-def layer():
-    """With as many channels as the large tile is used for."""
-    X, w = te.placeholder((1, 512, 17, 18), name="X"), normal(40, 512, 3, 3)
+@pytest.fixture(scope="module", params=[(4, 512), (2, 2048)], ids=["large", "small"])
+def layer(request):
+    """With as many channels as each tile is used for."""
+    tile, depth = request.param
+    X, w = te.placeholder((1, depth, 17, 18), name="X"), normal(40, depth, 3, 3)
     Y = ops.conv2d(X, te.constant(w), padding=1)
     s = tx.auto_schedule(Y, "avx2")
-    assert ".winograd(" in s.to_python() and ", 4, " in s.to_python()
+    assert ".winograd(" in s.to_python() and f", {tile}, " in s.to_python()
     assert str(tx.lower(replayed(s), [X, Y])) == str(tx.lower(s, [X, Y]))
     return tx.build(s, [X, Y]), w
 
@@ -45,14 +46,14 @@ def test_a_huge_pixel_under_a_masked_tap_spoils_nothing():
 @pytest.mark.parametrize("mean", [0, 3])
 def test_its_error_is_within_the_promise(layer, mean):
     kernel, w = layer
-    expected = direct(x := normal(1, 512, 17, 18) + mean, w)
+    expected = direct(x := normal(1, w.shape[1], 17, 18) + mean, w)
     assert abs(kernel.apply(x) - expected).max() < 2e-5 * abs(expected).max()
 
 
 @pytest.mark.parametrize("value", [np.inf, -np.inf, np.nan, 5e37])
 def test_an_extreme_value_reaches_only_the_outputs_that_read_it(layer, value):
     kernel, w = layer
-    x = normal(1, 512, 17, 18)
+    x = normal(1, w.shape[1], 17, 18)
     x[0, 5, 7, 8] = x[0, 9, 16, 0] = value
     found, expected = kernel.apply(x), direct(x, w).astype("float32")
     finite = np.isfinite(expected)
