@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from ...ir.arith.polynomial import simplify_node, terms
@@ -13,9 +14,9 @@ from ...ir.limits import MAX_EXPRESSION_NODES, MAX_UNROLLED_STATEMENTS
 from ...ir.memory import Load
 from ...ir.node import join_symbols, postorder, rewrite
 from ...ir.stmt import (
-    Block,
     Evaluate,
     For,
+    If,
     Let,
     Prefetch,
     Stmt,
@@ -55,11 +56,10 @@ def _expand(statement: Stmt, values: dict[Expr, Expr], is_due: Callable[[For], b
     """`values` are those of the unrolled loops around `statement`."""
     if "unrolled" not in statement.symbols:
         return specialize(statement, values)
-    if not isinstance(statement, Block):
-        done = dict(values)
-        statement = map_own_expressions(
-            statement, lambda expr: rewrite(expr, simplify_scalar, done, values)
-        )
+    change = partial(rewrite, rule=simplify_scalar, done=dict(values), only=values)
+    if isinstance(statement, If) and isinstance(decided := change(statement.condition), Const):
+        return _expand(when(decided, *children(statement)), values, is_due)
+    statement = map_own_expressions(statement, change)
     if not (isinstance(statement, For) and statement.kind == "unrolled" and is_due(statement)):
         return map_children(statement, lambda child: _expand(child, values, is_due))
     var = statement.var

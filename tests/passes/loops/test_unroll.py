@@ -106,6 +106,13 @@ def test_a_triangle_unrolls_without_guards():
     assert [type(statement) for statement in unroll(body).body] == [Store] * 6
 
 
+def test_a_loop_under_a_condition_that_unrolling_decides():
+    def row(i):
+        return If(i < 3, unrolled(i + 1, lambda u: update(C, u, 1), width=4))
+
+    assert_equivalent(unrolled(4, row), unroll(unrolled(4, row)), [C])
+
+
 def test_a_loaded_bound_is_read_once():
     counts = buffer("counts", 4, dtype="int32")
     stop = minimum(cast(load(counts, 0), INDEX), 4)
