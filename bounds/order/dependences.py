@@ -87,7 +87,8 @@ class Dependences:
         stage = self.stage
         for at, value in enumerate(stage.body):
             accesses = StageReads(self.domains, replace(stage, body=(value,))).merged
-            yield from self._of(stage, self._one_point, accesses, frozenset([at]))
+            owner = min(at, len(stage.tensors) - 1)  # a deferred check adds one more value
+            yield from self._of(stage, self._one_point, accesses, frozenset([owner]))
 
     def _through_cells(self) -> Iterator[Dependence]:
         required, stages = self._required, self.domains.schedule.stages
@@ -220,7 +221,7 @@ def _served(domains: Domains, host: LoweredStage) -> dict[LoweredStage, frozense
         return [*read_by(stage.body), *whole, *(stage.partners[0] if stage.partners else ())]
 
     served: dict[LoweredStage, frozenset[int]] = defaultdict(frozenset)
-    if len(host.body) < 2:
+    if len(host.body) < 2 or len(host.tensors) < 2:
         return defaultdict(lambda: frozenset(range(len(host.tensors))))
     for at, value in enumerate(host.body):
         for stage in postorder(read_by([value]), [host], behind):

@@ -167,3 +167,17 @@ def test_a_stage_that_is_needed_whole_fails_at_once_whatever_comes_after_it():
     assert "failed" not in str(tx.lower(s, [table, index, out]))
     with refused("stage taken read", kind=IndexError):
         tx.build(s, [table, index, out]).apply(TABLE, np.full((6, 3), 4, "int32"))
+
+
+def test_a_recurrence_that_tests_itself_defers_its_checks_too():
+    table, at = te.placeholder((4,), name="table"), te.placeholder((3, 5), "int32", name="at")
+
+    def step(R, t, i):
+        before = te.if_then_else(t > 0, R[t - 1, i], 1)
+        return te.if_then_else(before > 0, before + table[at[t, i]], 0)
+
+    R = te.recurrence((3, 5), step, "float32")
+    last = te.compute((5,), lambda i: te.if_then_else(at[0, i] < 4, R[2, i], -1))
+    kernel = tx.build(te.create_schedule(last.op), [table, at, last])
+    places = np.tile(np.array([0, 9, 1, 3, 99], "int32"), (3, 1))
+    assert kernel.apply(np.arange(4, dtype="float32"), places).tolist() == [1, -1, 4, 10, -1]
