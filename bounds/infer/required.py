@@ -32,7 +32,7 @@ from .pass_up import Iteration, pass_up
 from .region import Region, StageBounds
 from .stage_reads import StageReads
 
-_MAX_DIVISIONS = 8
+_MAX_DIVISIONS, _MAX_DIVISION_PAIRS = 8, 200
 _MAX_ESTIMATE_DIVISIONS = 16
 """In all pieces together. A region that is not exact anyway is not worth more."""
 RUNS_WHOLE = "only part of it is read, but an extern, or a step of unlike states, always runs whole"
@@ -284,7 +284,7 @@ class RequiredRegions:
             piece = simplified(self._domains.sizes.possible(image.points))
             points = piece if points is self._space.nothing else simplified(points.union(piece))
             exact = exact if image.reason else exact.union(piece)
-        if points.n_basic_set() > 1:
+        if points.n_basic_set() > 1 and not _is_slow(points):
             points = convex_if_possible(points, self._running(loop))
         reasons = [r.reason for r in images if r.reason and not r.points.is_subset(exact)]
         reads: dict[Expr, list[SymbolicInterval]] = defaultdict(list)
@@ -318,9 +318,18 @@ class RequiredRegions:
         return running
 
 
+def _is_slow(points: Set) -> bool:
+    """Whether a hull of it would take seconds, within any budget."""
+    return sum(count * count for count in divisions(points)) > _MAX_DIVISION_PAIRS
+
+
 def _is_too_intricate(region: Region) -> bool:
     counts = divisions(region.points)
-    if len(counts) > MAX_PIECES or max(counts, default=0) > _MAX_DIVISIONS:
+    if (
+        len(counts) > MAX_PIECES
+        or max(counts, default=0) > _MAX_DIVISIONS
+        or _is_slow(region.points)
+    ):
         return True
     return bool(region.reason) and sum(counts) > _MAX_ESTIMATE_DIVISIONS
 
