@@ -28,6 +28,7 @@ from ...ir.vector import (
     Broadcast,
     DotProduct,
     FirstLanes,
+    Gather,
     Lane,
     Pack,
     Shuffle,
@@ -42,6 +43,7 @@ from .operations.math_calls import math_call
 from .text.prelude import Prelude, Type
 from .text.syntax import c_cast, conditional, infix, literal, prefix, string_literal
 
+_LOADS = Load, VectorLoad, Gather
 _INDEX_OPERATORS = {"+": "+", "-": "-", "*": "*", "truncdiv": "/", "truncmod": "%"}
 _NEVER_ROUNDED = frozenset("min max neg fabs copysign floor ceil trunc round nearbyint".split())
 
@@ -64,7 +66,7 @@ class Expressions:
         self._types: dict[Expr, Type] = {}
         self._touches_memory: set[Expr] = set()
         for node in postorder(roots):
-            touches = node.impure or (isinstance(node, Load | VectorLoad) and bool(node.operands))
+            touches = node.impure or (isinstance(node, _LOADS) and bool(node.operands))
             if touches or not self._touches_memory.isdisjoint(node.operands):
                 self._touches_memory.add(node)
             self._types[node] = self._type_of(node)
@@ -173,6 +175,9 @@ class Expressions:
                 return dot_product(c, t, code[start], first, second, has_short_pairs)
             case FirstLanes(count):
                 return lanes.first_lanes(c, t, code[count])
+            case Gather(start, base, offsets, mask):
+                place, on = self._place(start.buffer, base), self._as(mask, t.signed)
+                return vector_memory.gather(c, t, place, self._types[offsets], code[offsets], on)
             case VectorLoad(buffer, _, count):
                 return self._from_memory(buffer.dtype, count, self._loaded(node))
         raise AssertionError(f"a {type(node).__name__} should have been lowered")

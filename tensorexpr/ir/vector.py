@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from .dtypes import BOOL, bits
 from .expr import Binary, Const, Expr, chain
-from .memory import Buffer
+from .memory import Address, Buffer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,6 +70,25 @@ class VectorLoad(Expr):
 
     def _result_dtype(self) -> str:
         return self.buffer.dtype
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gather(Expr):
+    """The elements at `base` plus each of `offsets`, with a `mask` like that of `VectorLoad`.
+
+    It takes its buffer's address, so that passes assume that it may read any element.
+    """
+
+    start: Address
+    base: Expr
+    offsets: Expr
+    mask: Expr
+
+    def _result_dtype(self) -> str:
+        return self.start.buffer.dtype
+
+    def _result_lanes(self) -> int:
+        return self.offsets.lanes
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -30,6 +30,7 @@ from tensorexpr.ir.vector import (
     Broadcast,
     DotProduct,
     FirstLanes,
+    Gather,
     Lane,
     Pack,
     Shuffle,
@@ -228,6 +229,12 @@ class Machine:
                 assert lanes > 1
                 running = self._running(mask, lanes, done)
                 return self._read(buffer, self.scalar(offset, done), lanes, running)
+            case Gather(start, base, offsets, mask):
+                running, first = self._running(mask, expr.lanes, done), self.scalar(base, done)
+                return [
+                    self._read(start.buffer, first + at, 1, [0])[0] if lane in running else None
+                    for lane, at in enumerate(self.value(offsets, done))
+                ]
             case Address(buffer, offset):
                 return [(self.scope[buffer], self.scalar(offset, done))]
             case ExternCall(dtype, name, args):

@@ -51,7 +51,9 @@ def reinterpreted(c: Prelude, source: Type, result: Type, value: str) -> str:
 
 def opaque(c: Prelude, t: Type, value: str) -> str:
     """`value`, of whose origin gcc knows nothing."""
-    lines = [*guarded("!defined(__clang__)", ['__asm__("" : "+m"(a));'], []), "return a;"]
+    in_memory = guarded("!defined(__clang__)", ['__asm__("" : "+m"(a));'], [])
+    test = gcc_only(has(c, "avx2")) if t.lanes == 1 else None
+    lines = [*guarded(test, ['__asm__("" : "+x"(a));'], in_memory), "return a;"]
     return c.apply("opaque", t, lambda c, t: lines, value)
 
 

@@ -1,4 +1,4 @@
-"""Vector loads and stores: unaligned, masked or streaming."""
+"""Vector loads and stores: unaligned, masked, gathered or streaming."""
 
 from __future__ import annotations
 
@@ -7,16 +7,24 @@ from typing import NamedTuple
 
 from ....ir import dtypes
 from ..text.prelude import Prelude, Type
-from ..text.syntax import Lines, call, guarded
+from ..text.syntax import Lines, c_cast, call, guarded
 from . import instructions
 from .casts import leading, padded
-from .instructions import AVX512, as_operand, builtin, has, has_vectors
-from .lanes import clamp_count
+from .instructions import AVX512, as_operand, builtin, gcc_only, has, has_vectors
+from .lanes import clamp_count, shuffle
 
 Place = tuple[str, str]
 """An array and an offset, kept apart because lanes that are off may lie outside the array."""
 
 _AVX512_INTEGERS = {8: "dquqi", 16: "dquhi", 32: "dqusi", 64: "dqudi"}
+_GATHERS = {
+    (32, 32, 8): "siv8sf",
+    (32, 32, 4): "siv4sf",
+    (64, 32, 4): "div4sf256",
+    (32, 64, 4): "siv4df",
+    (64, 64, 4): "div4df",
+}
+"""By the bits of an offset, those of an element, and the lanes."""
 _MOST_INLINED_LANES = 512
 """In one kernel. Where lanes are masked one by one, a branch for each makes gcc very slow."""
 
@@ -148,6 +156,33 @@ def masked_load(c: Prelude, t: Type, place: Place, mask: MaskCode) -> str:
 
     parameters = {"p": f"const {c.type(t.element)} *", "at": "int64_t"}
     return call(_masked(c, "load", t, mask, c.type(t), parameters, lines), *place, mask.code)
+
+
+def gather(c: Prelude, t: Type, place: Place, index: Type, offsets: str, mask: str) -> str:
+    """`mask` is a signed vector. AVX2's instructions are as fast as the wider ones."""
+
+    def half(first: int) -> str:
+        part = range(first, first + t.lanes // 2)
+        at, on = shuffle(c, index, "to", "to", part), shuffle(c, t.signed, "mask", "mask", part)
+        return gather(c, t.half, ("p", "at"), index.half, at, on)
+
+    def lines() -> Lines:
+        if max(t.size, index.size) > min(c.target.vector_bytes, 32):
+            return [f"return {c.join(t, half(0), half(t.lanes // 2))};"]
+        portable = [f"{_each_lane_on(t, MaskCode('mask', False))} a[i] = p[at + to[i]];"]
+        name, floats = _GATHERS.get((index.bits, t.bits, t.lanes)), c.type(t.of(f"float{t.bits}"))
+        operands = (address(c, t.dtype, "p", "at"), as_operand(c, index, "to"))
+        native = builtin(
+            f"gather{name}", c_cast(floats, "a"), *operands, c_cast(floats, "mask"), t.bits // 8
+        )
+        test = gcc_only(has(c, "avx2")) if name else None
+        loads = guarded(test, [f"a = {c_cast(c.type(t), native)};"], portable)
+        return [f"{c.type(t)} a = {{0}};", *loads, "return a;"]
+
+    parameters = {"p": f"const {c.type(t.element)} *", "at": "int64_t"}
+    parameters |= {"to": c.type(index), "mask": c.type(t.signed)}
+    helper = c.function(f"tx_gather_{t.tag}_by_{index.tag}", c.type(t), parameters, lines)
+    return call(helper, *place, offsets, mask)
 
 
 def masked_store(c: Prelude, t: Type, place: Place, value: str, mask: MaskCode) -> str:

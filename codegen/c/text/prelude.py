@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from ....ir import dtypes
 from ...target import AARCH64, Target
-from .syntax import Lines, call, declare, define, guarded
+from .syntax import Lines, c_cast, call, declare, define, guarded
 
 _OUR_NAMES = re.compile(r"\b(?:tx|TX)_\w+")
 
@@ -194,6 +194,10 @@ class Prelude:
     def pick(self, op: str, t: Type, positions: Sequence[int], *vectors: str) -> str:
         """Chosen lanes of one or two vectors. They and the result all fit the machine."""
         result, names = self.type(Type(t.dtype, len(positions))), "ab"[: len(vectors)]
+        if t == Type("float64", len(positions)) and t.size == 64:
+            # gcc takes some shuffles of eight doubles for ones within pairs, and picks wrong lanes.
+            bits = (c_cast(self.type(t.signed), each) for each in vectors)
+            return c_cast(result, self.pick(op, t.signed, positions, *bits))
 
         def lines() -> Lines:
             lanes = ", ".join(f"{names[at // t.lanes]}[{at % t.lanes}]" for at in positions)

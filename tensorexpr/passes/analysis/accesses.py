@@ -24,11 +24,11 @@ from ...ir.stmt import (
     rewrite_expressions,
     transform,
 )
-from ...ir.vector import VectorLoad, reach
+from ...ir.vector import Gather, VectorLoad, reach
 
 MEMORY = frozenset({Load, VectorLoad, Address})
 _SMALL_BUFFER_BYTES = 1024
-_IMPURE = frozenset({Load, VectorLoad, EFFECT})
+_IMPURE = frozenset({Load, VectorLoad, Gather, EFFECT})
 
 
 class MemoryAccess(NamedTuple):

@@ -67,13 +67,14 @@ def _groups(statements: Sequence[Stmt]) -> Iterator[list[Stmt]]:
         read = own_symbols(statement)
         is_after_store = any(isinstance(each, Store) for each in group[-1:])
         is_plain = isinstance(statement, Store) and EFFECT not in read
+        may_write = Address in read and EFFECT in read
         if group and (
-            Address in read or not defined.isdisjoint(read) or (is_after_store and not is_plain)
+            may_write or not defined.isdisjoint(read) or (is_after_store and not is_plain)
         ):
             yield group
             group, defined = [], set()
         group.append(statement)
-        if isinstance(statement, Let) and Address not in read:
+        if isinstance(statement, Let) and not may_write:
             defined.add(statement.var)
         elif isinstance(statement, Store) and is_plain and _hides_repeats(statement):
             defined.add(statement.buffer)

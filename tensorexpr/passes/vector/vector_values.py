@@ -33,9 +33,9 @@ from ...ir.expr import (
     variables,
 )
 from ...ir.guards import evaluation_guards
-from ...ir.memory import Buffer, Load
+from ...ir.memory import Address, Buffer, Load
 from ...ir.node import rewrite
-from ...ir.vector import Broadcast, FirstLanes, Pack
+from ...ir.vector import Broadcast, FirstLanes, Gather, Pack
 from ..analysis.accesses import is_pure
 from .masks import Mask, only_if
 from .shuffles import interleaved, lane_of
@@ -276,7 +276,12 @@ class VectorValues:
             if mask.vector is None and self._is_loaded(rest):
                 offsets = [base + self._in_lane(rest, k) for k in range(self.lanes)]
             else:
-                offsets = lane_offsets(base, (yield rest, branch))
+                vector = yield rest, branch
+                if _suits_instruction(node, mask):
+                    start, on = Address(node.buffer, index(0), ()), mask.vector
+                    on = Broadcast(TRUE, self.lanes) if on is None else on
+                    return Gather(start, self.uniform(base, mask), vector, on)
+                offsets = lane_offsets(base, vector)
         return gather(node.buffer, offsets, mask)
 
     def _select(self, node: Select, branch: _Branch) -> _Steps:
@@ -304,6 +309,12 @@ class VectorValues:
             return ExternCall(node.dtype, node.name, own, CallSite(), node.packed)
 
         return Pack(tuple(only_if(branch.mask.runs(k), call(k)) for k in range(self.lanes)))
+
+
+def _suits_instruction(load: Load, mask: Mask) -> bool:
+    """Loads of single lanes are as fast, unless each needs a branch or the lanes are many."""
+    is_slow = bool(mask.others) or mask.lanes >= 16
+    return is_slow and mask.lanes >= 4 and dtypes.itemsize(load.dtype) >= 4
 
 
 def lane_offsets(base: Expr, rest: Expr) -> list[Expr]:

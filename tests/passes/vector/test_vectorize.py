@@ -1,7 +1,14 @@
 """Vectorizing, and sharing the taps of a stencil."""
 
+from functools import partial
+from itertools import product
+
+import numpy as np
 import pytest
 
+import tensorexpr as tx
+from tensorexpr import ops, te
+from tensorexpr.codegen.target import TARGETS, host_lacks
 from tensorexpr.ir.arith.polynomial import normalize, split_constant
 from tensorexpr.ir.dtypes import INDEX
 from tensorexpr.ir.expr import CallSite, ExternCall, Select, Var, all_of, cast, constant, index
@@ -217,3 +224,32 @@ def test_taps_come_from_few_loads_inside_the_buffer(row_length, taps, offsets):
 def test_taps_are_left_alone_where_sharing_would_not_pay():
     assert not nodes_of(align_loads(stencil(48, range(3))[0], 32), Shuffle)
     assert not nodes_of(align_loads(stencil(34, range(2))[0], 64), Shuffle)
+
+
+@pytest.mark.parametrize("target", [name for name, each in TARGETS.items() if not host_lacks(each)])
+def test_a_guarded_gather_takes_one_instruction_and_touches_no_other_lane(target):
+    size, inputs, outputs = te.var("size"), {}, []
+    places = np.array([3, -1, 1 << 30, 0, 8, 9, -(1 << 31), 5] * 5, "int32")[:37]
+    at = te.placeholder(places.shape, "int32")
+    for dtype, extent in product(["float32", "int64"], [9, size]):
+        table = te.placeholder((3, extent), dtype)
+        inputs[table] = np.arange(1, 28, dtype=dtype).reshape(3, 9)
+        padded = ops.extend(table, "constant")
+        outputs.append(te.compute(at.shape, partial(lambda t, *i: t[at[i] % 3, at[i]], padded)))
+    s, args = te.create_schedule(outputs), [at, *inputs, *outputs]
+    te.schedule.AutoInlineInjective(s)
+    for each in outputs:
+        s[each].vectorize(s[each].split(each.op.axis[0], 16)[1])
+    kernel = tx.build(s, args, target)
+    assert "tx_gather" in kernel.get_source()
+    expected = np.where((places >= 0) & (places < 9), places % 3 * 9 + places + 1, 0)
+    for result in kernel.apply(places, *inputs.values()):
+        assert result.tolist() == expected.tolist()
+
+
+def test_a_shuffle_of_doubles_that_nearly_keeps_to_pairs():
+    X, order = te.placeholder((8,), "float64"), [0, 1, 3, 5, 5, 5, 6, 7]
+    Y = te.compute((8,), lambda i: X[te.max(i, te.clamp(i * 2 - 1, 0, 5))])
+    s = te.create_schedule(Y.op)
+    s[Y].vectorize(Y.op.axis[0])
+    assert tx.build(s, [X, Y]).apply(np.arange(8.0)).tolist() == order
