@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from ...ir.arith.inequalities import conjuncts, in_ranges, precedes
 from ...ir.arith.polynomial import normalize
-from ...ir.expr import Expr, variables
+from ...ir.expr import Expr, Read, index, mentions, variables
+from ...ir.limits import LONGEST_SERIAL_SUM
 from ...ir.memory import product
 from ...schedule.axis_tree import descendants
 from ...schedule.frozen.stage import LoweredStage
@@ -40,7 +41,7 @@ class Collisions:
         self.pairs: Set = self._both & space.where(precedes(primes, self._domain, or_equal=False))
 
     def most_terms(self) -> Expr:
-        """A bound on how many terms one element takes."""
+        """A bound on how many terms one element takes. A range of unknown length counts as long."""
         counts = []
         for var, (start, stop) in zip(self._domain, self._ranges.values(), strict=True):
             count = None
@@ -49,5 +50,7 @@ class Collisions:
                     span = normalize(var - self._space.prime(var) + 1)
                     found = upper_bound(self._space, self._both, span)
                 count = found
-            counts.append(normalize(stop - start) if count is None else count)
+            is_ragged = Read in (stop - start).symbols or mentions(stop - start, *self._domain)
+            declared = index(LONGEST_SERIAL_SUM + 1) if is_ragged else normalize(stop - start)
+            counts.append(declared if count is None else count)
         return product(counts)

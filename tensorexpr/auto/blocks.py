@@ -55,7 +55,8 @@ class RegisterTile:
     channels: int = 1
     """The extent of a short last axis that is fused into the columns, such as that of RGB."""
     planes: int = 1
-    """That of a short first axis, which is written out so that its elements share their work."""
+    """That of the short `plane_axis`, which is written out so that its elements share work."""
+    plane_axis: int = 0
 
     @property
     def copies(self) -> int:
@@ -66,7 +67,7 @@ class RegisterTile:
         return self.planes * self.rows * self.channels * (vectors if vectors <= MOST_VECTORS else 1)
 
     def extent(self, axis: int) -> int:
-        if axis == 0 and self.planes > 1:
+        if axis == self.plane_axis and self.planes > 1:
             return self.planes
         if self.channels > 1 and self.column == axis - 1:
             return self.channels
@@ -254,7 +255,7 @@ def _sized(
         return _dot_block(node, block, height, width, choices)
     across = -(-width // block.lanes)
     options = [1, 2, 3, 4, 6, 8]
-    column = block.column or 0
+    column, at = block.column or 0, node.plane_axis
     is_crossing = any(
         index.step(column) and not access.walks_pixels(column, block.lanes)
         for access in node.accesses
@@ -275,8 +276,8 @@ def _sized(
         stretch = min(-(-across // machine.threads) if height == 1 else across, 64)
         rows, vectors = 1, max(stretch, 4) if is_far else 4
         options += [16, 32, 64, 128]
-    elif 0 not in (block.row, column) and box[0] == node.planes and _planes_share(graph, node):
-        rows, vectors, block = 1, 1, replace(block, planes=box[0])
+    elif at not in (block.row, column) and box[at] == node.planes and _planes_share(graph, node):
+        rows, vectors, block = 1, 1, replace(block, planes=box[at], plane_axis=at)
     elif is_crossing:  # rows that data choose share no lines
         rows, vectors = 8 if all(access.is_affine for access in node.accesses) else 1, 1
     elif not node.has_constant_rows:
@@ -308,7 +309,7 @@ def _planes_share(graph: Graph, node: StageNode) -> bool:
     while pending:
         reader = pending.pop()
         for access in reader.accesses:
-            if 0 not in access.loops and reader.rank - 1 in access.loops:
+            if reader.plane_axis not in access.loops and reader.rank - 1 in access.loops:
                 return True
             producer = graph.producer(access)
             if producer and producer.planes == node.planes and producer not in seen:

@@ -269,6 +269,8 @@ class Grouper:
                 producer, style, group, piece
             ):
                 continue
+            if level is Granularity.BLOCK and not all(a.is_affine for a in producer.accesses):
+                continue  # gathers gain nothing from registers, and their rows crowd the cache
             if producer.whole and level is not Granularity.TILE and not producer.is_scatter:
                 continue
             overlaps = math.prod(piece) * parts > math.prod(whole) * 1.05

@@ -12,6 +12,7 @@ from typing import TypeAlias
 from ..datatiling.layout import Layout
 from ..ir import dtypes
 from ..ir.arith.narrowing import narrowed
+from ..ir.arith.polynomial import is_affine
 from ..ir.expr import (
     Const,
     Expr,
@@ -25,6 +26,7 @@ from ..schedule.schedule import Schedule, inferred_ranges
 from ..schedule.stage import AttachType, Stage
 from ..schedule.weights import can_be_carried, constant_bytes, size_of
 from ..tensor.compute import ComputeOp
+from ..tensor.exact_terms import ExactTerms
 from ..tensor.extents import known
 from ..tensor.reduction import Scatter
 from ..tensor.sizes import free_variables
@@ -253,7 +255,10 @@ class Graph:
             extents=self.extents(op.output(0)),
         )
         if isinstance(reduction, Scatter):
-            _as_gather(node, list(map(read, reduction.targets)))
+            targets = [
+                read(t) if is_affine(ExactTerms().index(t)) else None for t in reduction.targets
+            ]
+            _as_gather(node, targets)
         return node
 
 
@@ -267,7 +272,7 @@ def _weights(schedule: Schedule) -> set[Stage]:
     }
 
 
-def _as_gather(node: StageNode, targets: Sequence[Index]) -> None:
+def _as_gather(node: StageNode, targets: Sequence[Index | None]) -> None:
     """Describes a scatter by the terms of one element, along the axes whose targets tell those."""
     loops = [own_index(loop) for loop in range(node.rank + len(node.ranges))]
     spreads, whole = [1] * len(node.ranges), set(range(node.rank))
@@ -313,7 +318,8 @@ def _pays_to_inline(
             return False  # each tap of each edge would test its own borders, in minutes of gcc
     reads = 0.0
     for reader, use in uses:  # planes are written out side by side, and share what they can
-        reads += math.prod(reader.shape) * reader.depth / (1 if 0 in use.loops else reader.planes)
+        sharing = 1 if reader.plane_axis in use.loops else reader.planes
+        reads += math.prod(reader.shape) * reader.depth / sharing
     repeats = reads / math.prod(node.shape) - 1
     strides = [access.stride(node.rank - 1) for access in node.accesses]
     gathers = strides.count(math.inf)

@@ -149,12 +149,18 @@ class StageNode:
         return all(isinstance(extent, Const) for extent in self.extents[-2:])
 
     @property
+    def plane_axis(self) -> int:
+        """The first; but the channels of a batch of images, which share indices from data."""
+        is_warp = self.rank > 3 and not all(access.is_affine for access in self.accesses)
+        return self.rank - 3 if is_warp and self.shape[-3] <= MOST_PLANES else 0
+
+    @property
     def planes(self) -> int:
-        """The extent of a short first axis, such as the colours of an image. Else 1."""
-        extent = self.extents[0] if self.rank > 2 else None
+        """The extent of `plane_axis` if it is short, as are the colours of an image. Else 1."""
+        extent = self.extents[self.plane_axis] if self.rank > 2 else None
         is_plain = not (self.ranges or self.waits or self.scan or self.is_scatter)
         is_short = isinstance(extent, Const) and 1 < extent.value <= MOST_PLANES
-        return self.shape[0] if is_plain and is_short else 1
+        return self.shape[self.plane_axis] if is_plain and is_short else 1
 
     def is_read_in_place(self, reader: StageNode, read: IndexedRead) -> bool:
         """Whether each element of `reader` takes the one of this stage at its own indices."""

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from ..ir.arith.polynomial import constant_stride, is_affine
-from ..ir.expr import Const, Var, mentions
+from ..ir.expr import Var, mentions
 from ..schedule.schedule import Schedule
 from ..tensor.exact_terms import ExactTerms
+from ..tensor.extents import known
 from ..tensor.reduction import Scatter
 from .choices import Choices
 from .fusion import Group
 from .loops import Nest, reorder
 from .machine import WORTH_THREADS, Machine
-from .node import StageNode
+from .node import MOST_PLANES, StageNode
 
 _RUN = 512
 """The terms for which producers are computed at a time."""
@@ -41,6 +43,15 @@ def _distinct_axes(node: StageNode) -> list[int]:
         if any(stride and is_affine(base) and not mentions(base, *over) for stride, base in lines):
             found.append(at)
     return found
+
+
+def _short_axes(node: StageNode, distinct: Sequence[int]) -> list[int]:
+    """Those to write out: the last, and one like a pixel's colours, which share its indices."""
+    scatter, last = _scatter(node), len(node.ranges) - 1
+    extents = (known(b - a) for a, b in zip(scatter.starts, scatter.stops, strict=True))
+    short = [at for at, n in enumerate(extents) if at and n is not None and n <= MOST_PLANES]
+    planes = [at for at in short if at in distinct and at != last and node.is_orderless]
+    return [last] * (last in short) + planes[-1:] * (not node.ragged)
 
 
 def make_private_copies(
@@ -73,26 +84,29 @@ def lay_out_scatter(node: StageNode, group: Group, machine: Machine) -> Nest:
     for at in owned[:1] if not batch and math.prod(domain) > WORTH_THREADS else ():
         outer, copying[at] = stage.split(op.axis[at], group.tile[at])
         tiles.append(outer)
-    rows, columns = over[:-1], over[-1:]
     is_wide = len(over) - 1 in distinct and domain[-1] >= lanes // 2 and node.is_pure
-    if is_wide or (group.members and domain[-1] > _RUN):
-        outer, columns[0] = stage.split(over[-1], lanes if is_wide else _RUN)
+    short = [] if is_wide else _short_axes(node, distinct)
+    *outer_axes, last = (at for at in range(len(over)) if at not in short)
+    if node.is_orderless and not is_wide and not node.ragged and set(short).isdisjoint(distinct):
+        # Terms for the same element wait for each other, so few of them come in a row.
+        moved = [at for at in outer_axes[1:] if at in distinct][-1:]
+        outer_axes.sort(key=moved.__contains__)
+    rows, columns, unrolled = (
+        [over[at] for at in outer_axes],
+        [over[last]],
+        [over[at] for at in short],
+    )
+    if is_wide or (group.members and domain[last] > _RUN):
+        outer, columns[0] = stage.split(over[last], lanes if is_wide else _RUN)
         if is_wide and rows:
             columns.insert(0, outer)
         else:
             rows.append(outer)
-    last = _scatter(node).stops[-1]
-    is_short = not is_wide and isinstance(last, Const) and last.value <= 4 and bool(rows)
-    if node.is_orderless and not is_wide and not node.ragged:
-        # Terms for the same element wait for each other, so few of them come in a row.
-        innermost = len(over) - 1 - is_short
-        for at in [each for each in distinct if 0 < each < innermost - 1][-1:]:
-            rows.insert(innermost - 1, rows.pop(at))
-    reorder(stage, [*tiles, *rows, *columns, *copying])
+    reorder(stage, [*tiles, *rows, *columns, *unrolled, *copying])
     if is_wide:
         stage.vectorize(columns[-1])
-    elif is_short:
-        stage.unroll(columns[-1])
+    for axis in unrolled:
+        stage.unroll(axis)
     if tiles and group.is_parallel:
         stage.parallel(tiles[0])
     if copying and node.shape[-1] >= lanes and node.is_pure:

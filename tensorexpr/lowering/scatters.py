@@ -43,7 +43,11 @@ from .sums import Loops
 
 
 class Scattering:
-    """A float sum of many terms, or of narrow ones, keeps in a second buffer what rounding lost."""
+    """A float sum of many terms, or of narrow ones, has a second buffer.
+
+    That holds float64 totals. Where those would be no wider, or would cost a call in place two
+    more passes over its result, it holds what rounding has lost.
+    """
 
     def __init__(
         self,
@@ -69,8 +73,10 @@ class Scattering:
         self._test = (
             FALSE if wide is None else TRUE if wide != result.dtype else self._is_long(strict_fp)
         )
-        self._compensates = self._test if isinstance(self._test, Const) else Var("is_long", BOOL)
-        self._lost = Buffer(f"{result.name}.lost", wide or result.dtype, result.shape)
+        self._has_second = self._test if isinstance(self._test, Const) else Var("is_long", BOOL)
+        self._has_totals = result.dtype != "float64" and self._is_apart(result) is TRUE
+        role, dtype = ("totals", "float64") if self._has_totals else ("lost", wide or result.dtype)
+        self._second = Buffer(f"{result.name}.{role}", dtype, result.shape)
 
     def _check_loops(self) -> None:
         stage = self._stage
@@ -97,15 +103,14 @@ class Scattering:
     def around(self, nest: Stmt) -> Stmt:
         if self._test is FALSE:
             return nest
-        named = [Let(self._compensates, self._test)] if isinstance(self._compensates, Var) else []
-        return block([Allocate(self._lost), *named, nest])
+        named = [Let(self._has_second, self._test)] if isinstance(self._has_second, Var) else []
+        return block([Allocate(self._second), *named, nest])
 
     def inside(self, element: Callable[[Stmt], Stmt], context: Context) -> Stmt:
         """All from the first loop over the domain. `element` wraps each element's start."""
         stage, storage, start = self._stage, self._storage, self._start
         (cell,) = storage.cells(stage, start.coordinates)
-        copy = assign([cell], storage.values(self._scatter.start_values, start.coordinates))
-        clear = Store(self._lost, cell.indices, constant(-0.0, self._lost.dtype))
+        (base,) = storage.values(self._scatter.start_values, start.coordinates)
         domain = update_domain(self._space, self._bounds[stage])
         levels = domain.levels[: self._depth - stage.start_position]
 
@@ -114,15 +119,19 @@ class Scattering:
                 storage.control(context.guard(levels[-1].points)), self._send(domain, context)
             )
 
-        return block(
-            [
-                when(self._is_apart(cell.buffer), self._for_each(context, element(copy))),
-                when(self._compensates, self._for_each(context, clear))
-                if self._test is not FALSE
-                else NOTHING,
-                self._loops(stage, levels, context, send, True),
-            ]
-        )
+        def each(target: Load, value: Expr, is_start: bool = False) -> Stmt:
+            store = assign([target], [cast(value, target.dtype)])
+            return self._for_each(context, element(store) if is_start else store)
+
+        sending = self._loops(stage, levels, context, send, True)
+        second = Load(self._second, cell.indices)
+        if self._has_totals and self._test is not FALSE:
+            copying = NOTHING if self._test is TRUE else each(cell, base, is_start=True)
+            before = when(self._has_second, each(second, base, is_start=True), copying)
+            return block([before, sending, when(self._has_second, each(cell, second))])
+        copying = when(self._is_apart(cell.buffer), each(cell, base, is_start=True))
+        clearing = NOTHING if self._test is FALSE else each(second, constant(-0.0, second.dtype))
+        return block([copying, when(self._has_second, clearing), sending])
 
     def _is_apart(self, result: Buffer) -> Expr:
         """Whether the base is another array than the result, and so must be copied."""
@@ -150,7 +159,7 @@ class Scattering:
             else:
                 at[var] = bind(var.name, storage.values([target], domain.coordinates)[0], lets)
             if failure := stage.target_checks.get(dimension):
-                inside = in_shape((at[var],), (shape[dimension],))
+                inside = storage.control(in_shape((at[var],), (shape[dimension],)))
                 valid = select(valid, Select(inside, TRUE, Fail(BOOL, failure)), FALSE)
         element = tuple(at[var] for var in stage.point)
         over = [stage.coordinates[axis] for axis in scatter.axis]
@@ -170,16 +179,21 @@ class Scattering:
         plain = assign([cell], scatter.replace(combined=tuple(combined)).step([cell], [term]))
         if self._test is FALSE:
             return block([*lets, plain])
-        return block([*lets, when(self._compensates, self._kahan(cell, term), plain)])
+        total = Load(self._second, cell.indices)
+        if self._has_totals:
+            careful = assign([total], [total + cast(term, total.dtype)])
+        else:
+            careful = self._kahan(cell, term)
+        return block([*lets, when(self._has_second, careful, plain)])
 
     def _kahan(self, cell: Load, term: Expr) -> Stmt:
         lets: list[Stmt] = []
-        lost, wide = Load(self._lost, cell.indices), self._lost.dtype
+        lost, wide = Load(self._second, cell.indices), self._second.dtype
         old = bind("old", cast(cell, wide), lets)
         added = bind("added", cast(term, wide) + lost, lets)
         new = bind("new", cast(old + added, cell.dtype), lets)
         left = added - (cast(new, wide) - old)
         kept = select(abs(left) < math.inf, left, constant(-0.0, wide))
         return block(
-            [*lets, Store(cell.buffer, cell.indices, new), Store(self._lost, cell.indices, kept)]
+            [*lets, Store(cell.buffer, cell.indices, new), Store(self._second, cell.indices, kept)]
         )

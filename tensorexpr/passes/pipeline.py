@@ -14,6 +14,7 @@ from .loops.auto_unroll import unroll_lane_reads
 from .loops.partition import partition
 from .loops.unfuse import unfuse, unfuse_lanes, unfuse_vectors
 from .loops.unroll import unroll, unroll_irregular
+from .loops.unswitch import unswitch
 from .memory.batch_streams import batch_streams
 from .memory.flatten import flatten
 from .memory.plan_storage import plan_storage
@@ -84,6 +85,7 @@ PASSES: list[tuple[str, Pass]] = [
         _on_body(lambda body, c: split_reductions(body, c.vector_bytes, c.strict_fp)),
     ),
     ("batch_indices", _plain(batch_indices)),
+    ("unswitch", _plain(unswitch)),
     # Before the widest value of a loop settles its lanes.
     ("narrow_lanes", _plain(narrow_lanes)),
     # While each vectorized loop is still whole.

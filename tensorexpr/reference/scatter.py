@@ -2,32 +2,33 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from ..ir.arrays import astype
 from ..ir.errors import OutOfRangeError
+from ..ir.expr import Var
 from ..tensor.reduction import Scatter
 from .operators import BINARY, Array
-from .points import flatten, unflatten
+from .points import flatten
 from .program import ExprProgram, Scope, Task
 
 
 def scattered(node: Scatter, scope: Scope, base: Array) -> Task[Array]:
     """`base` after all terms. Floats are summed wider, and rounded once."""
-    domain = [max(int(n), 0) for n in (yield from ExprProgram(indices=node.stops).run(scope))]
-    sent, operator = ExprProgram(node.source, node.targets), node.operator()
+    sent, condition = ExprProgram(node.source, node.targets), ExprProgram([node.condition])
     wide = np.longdouble if base.dtype == np.float64 else np.float64
     totals = base.astype(wide if node.sum_types else base.dtype).reshape(-1)
-    for begin in range(0, count := math.prod(domain), sent.lane_limit):
-        steps = np.arange(begin, min(begin + sent.lane_limit, count))
-        point = {axis.var: at for axis, at in zip(node.axis, unflatten(steps, domain), strict=True)}
-        results = yield from sent.run(scope.binding(point), steps.shape)
-        terms, *targets = (np.broadcast_to(each, steps.shape) for each in results)
+
+    def send(points: dict[Var, Array], count: int) -> Task[None]:
+        (holds,) = yield from condition.run(scope.binding(points), (count,))
+        if not (kept := np.flatnonzero(np.broadcast_to(holds, count))).size:
+            return
+        inner = scope.binding({var: at[kept] for var, at in points.items()})
+        results = yield from sent.run(inner, kept.shape)
+        terms, *targets = (np.broadcast_to(each, kept.shape) for each in results)
         _check_targets(scope.stage, targets, base.shape)
-        positions = np.broadcast_to(flatten(targets, base.shape), steps.shape)
-        if operator is not None:
+        positions = np.broadcast_to(flatten(targets, base.shape), kept.shape)
+        if (operator := node.operator()) is not None:
             with np.errstate(all="ignore"):
                 BINARY[operator].at(totals, positions, terms.astype(totals.dtype))
         elif node.overwrites:
@@ -35,6 +36,23 @@ def scattered(node: Scatter, scope: Scope, base: Array) -> Task[Array]:
             totals[positions] = terms[::-1][last]
         else:
             yield from _in_rounds(node, scope, totals, positions, terms)
+
+    def visit(points: dict[Var, Array], count: int) -> Task[None]:
+        """Each point of the outer axes has its own range on the next."""
+        if (level := len(points)) == len(node.axis):
+            return (yield from send(points, count))
+        ranges = ExprProgram(indices=[node.starts[level], node.stops[level]])
+        found = yield from ranges.run(scope.binding(points), (count,))
+        start, stop = (np.broadcast_to(end, count) for end in found)
+        ends = np.cumsum(np.maximum(stop - start, 0))
+        for begin in range(0, ends[-1], sent.lane_limit):
+            steps = np.arange(begin, min(begin + sent.lane_limit, ends[-1]))
+            outer = np.searchsorted(ends, steps, "right")
+            inner = {var: at[outer] for var, at in points.items()}
+            inner[node.axis[level].var] = stop[outer] - (ends[outer] - steps)
+            yield from visit(inner, steps.size)
+
+    yield from visit({}, 1)
     with np.errstate(over="ignore"):
         return astype(totals, base.dtype.name).reshape(base.shape)
 
