@@ -11,6 +11,7 @@ import numpy as np
 from ...ir.arrays import as_array, from_dlpack
 from ...ir.errors import ArgumentError, ArgumentTypeError
 from ..memory import Array, address
+from .torch_tensors import is_tensor
 
 _EXPORT_ERRORS = BufferError, RuntimeError, TypeError, ValueError
 
@@ -23,7 +24,7 @@ def view_of(subject: str, value: Any, is_output: bool) -> Array | None:
         return np.asarray(value)
     if isinstance(value, np.generic):
         return np.broadcast_to(value, ())  # read-only, so that it is refused as an output
-    if _is_torch(value):
+    if is_tensor(value):
         return _from_torch(subject, value, is_output)
     view = _exported(subject, value, is_output)
     # Two copies that exist at once lie apart, whatever their exporter claims.
@@ -41,7 +42,7 @@ def number_in(subject: str, value: Any) -> Any:
     """The Python number in an array of no dimensions. Anything else stays as it is."""
     if getattr(value, "ndim", None) != 0 or not hasattr(value, "item") or np.ma.is_masked(value):
         return value
-    if _is_torch(value):
+    if is_tensor(value):
         _check_undispatched(subject, value)
     try:
         return value.item()
@@ -87,17 +88,13 @@ def _from_dlpack(subject: str, value: Any, exporter: Any) -> Array:
     except _EXPORT_ERRORS as error:
         raise ArgumentTypeError(
             f"{subject} cannot be shared through DLPack: {str(error).rstrip('.')}. "
-            "Pass a dense CPU tensor that needs no gradient, in bfloat16 or a dtype of NumPy."
+            "Pass a dense CPU tensor, in bfloat16 or a dtype of NumPy."
         ) from None
     return view
 
 
 def _layout(array: Array) -> tuple[Any, ...]:
     return address(array), array.shape, array.dtype
-
-
-def _is_torch(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def _check_undispatched(subject: str, tensor: Any) -> None:
@@ -113,6 +110,13 @@ def _from_torch(subject: str, tensor: Any, is_output: bool) -> Array:
     _check_undispatched(subject, tensor)
     if isinstance(tensor, sys.modules["torch"].nn.parameter.UninitializedTensorMixin):
         raise ArgumentError(f"{subject} is not initialized yet. Run its lazy module first.")
+    if tensor.requires_grad:
+        if sys.modules["torch"].is_grad_enabled():
+            raise ArgumentTypeError(
+                f"{subject} needs a gradient, which a plain kernel would not give it. Use "
+                "tx.to_torch, or call the kernel under torch.no_grad()."
+            )
+        tensor = tensor.detach()
     if tensor.is_neg():
         if is_output:
             raise ArgumentError(f"{subject} is a negated view. Pass its resolve_neg().")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,11 +23,12 @@ from ..target import Target, host_lacks, resolve_target
 from ..toolchain import compiler
 from ..toolchain.options import Libraries, Options, PathLike, resolve_libraries
 from ..toolchain.sanitizers import sanitizers_are_loaded
-from . import arguments
+from . import arguments, torch_tensors
 from .callbacks import serving
 from .entry import Entry
 from .mapped import is_borrowed
 from .packed import PackedArray, marked_sizes
+from .torch_tensors import PLAIN_TYPES
 
 _MAX_PLANS = 256
 _ARRAYS = (ndarray, PackedArray)
@@ -87,6 +88,8 @@ class _Plan:
     is_dense: bool
     is_direct: bool
     """Whether the arguments can go straight to `Entry.direct`."""
+    tensors: Sequence[int] = ()
+    """The outputs that are torch's."""
 
     def holds_for(self, passed: Sequence[Any]) -> bool:
         """Whether these numbers are in range, and the arrays at these addresses apart."""
@@ -98,10 +101,12 @@ class _Plan:
                 return False
         return True
 
-    def may_be_mapped(self, values: Sequence[Any]) -> bool:
+    def may_be_mapped(
+        self, values: Sequence[Any], test: Callable[[Any], bool] = is_borrowed
+    ) -> bool:
         """Whether an output may share memory with an array at another address."""
         for i in self.views:
-            if is_borrowed(values[i]):
+            if test(values[i]):
                 return True
         return False
 
@@ -170,28 +175,40 @@ class Kernel(Displayable):
     def __call__(self, *args: Any) -> None:
         # Plans are made for converted arguments, so finding one shows that these need no
         # converting. This is `_run` for the usual case, with as few Python calls as can be.
-        layouts = [
-            (a.shape, a.dtype, a.flags.num)
-            if type(a) is ndarray
-            else (a.shape, a.dtype, a.flags.num, a.form, a.extents)
-            if type(a) is PackedArray
-            else type(a)
-            for a in args
-        ]
-        plan, entry = self._plans.get(tuple(layouts)), self._entry
-        if plan is not None and entry is not None and plan.is_direct:
-            passed: list[Any] = [
+        if has_tensors := args and type(args[-1]) in PLAIN_TYPES:
+            layouts, passed = torch_tensors.described(args)
+        else:
+            layouts = [
+                (a.shape, a.dtype, a.flags.num)
+                if type(a) is ndarray
+                else (a.shape, a.dtype, a.flags.num, a.form, a.extents)
+                if type(a) is PackedArray
+                else type(a)
+                for a in args
+            ]
+            passed = [
                 pointer_at(id(a) + DATA_FIELD).value if type(a) in _ARRAYS else a for a in args
             ]
-            if plan.holds_for(passed) and not (plan.views and plan.may_be_mapped(args)):
-                if status := entry.direct(*passed, *plan.sizes):
+        plan, entry = self._plans.get(tuple(layouts)), self._entry
+        if plan is not None and entry is not None and plan.is_dense and not self.source.callbacks:
+            is_mapped = torch_tensors.may_be_mapped if has_tensors else is_borrowed
+            if plan.holds_for(passed) and not (plan.views and plan.may_be_mapped(args, is_mapped)):
+                for at in plan.tensors:
+                    torch_tensors.mark_changed(args[at])
+                passed += plan.sizes
+                if status := entry.direct(*passed) if plan.is_direct else entry.call(passed):
                     raise self._error(entry, status, args)
                 return
-        values = arguments.convert(self.signature, self.signature.params, args)
-        plan = self._run(values)
-        pairs = zip(values, args, strict=True)
-        if all(v is a or (type(v), type(a)) == _ARRAYS for v, a in pairs):
-            self._plans[tuple(layouts)] = plan  # with the marks that have just been checked
+        params, outputs = self.signature.params, self.signature.outputs
+        values = arguments.convert(self.signature, params, args)
+        written = [
+            i for i, a in enumerate(args) if params[i] in outputs and torch_tensors.is_tensor(a)
+        ]
+        plan = self._run(values, [args[at] for at in written])
+        triples = zip(values, args, layouts, strict=True)
+        if all(type(key) is tuple if type(v) is ndarray else v is a for v, a, key in triples):
+            # With the marks that have just been checked.
+            self._plans[tuple(layouts)] = replace(plan, tensors=written)
 
     def apply(self, /, *inputs: Any, **named: Any) -> Any:
         """Allocates the outputs and returns them: one by itself, several as a tuple.
@@ -218,8 +235,11 @@ class Kernel(Displayable):
         results = tuple(outputs.values())
         return results[0] if len(results) == 1 else results
 
-    def _run(self, values: Sequence[Any]) -> _Plan:
-        """Calls the kernel on converted arguments, through copies where it has to."""
+    def _run(self, values: Sequence[Any], written: Sequence[Any] = ()) -> _Plan:
+        """Calls the kernel on converted arguments, through copies where it has to.
+
+        `written` are the tensors of torch among those that the outputs are views of.
+        """
         entry, layouts = self._load(), _layouts(values)
         plan = self._plans.get(layouts)
         if plan is None or not all(low <= values[i] <= high for i, low, high in plan.ranges):
@@ -232,6 +252,8 @@ class Kernel(Displayable):
             arguments.check_writable(self.signature, values)  # a plan does not know the strides
             staged = arguments.stage(self.signature, staged)
             passed = _for_c(staged)
+        for tensor in written:
+            torch_tensors.mark_changed(tensor)
         if self.source.callbacks:
             with serving(staged):
                 status = entry.call([*passed, *plan.sizes])

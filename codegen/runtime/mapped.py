@@ -45,7 +45,7 @@ def aliases(arrays: Mapping[int, Array], outputs: Collection[int]) -> list[tuple
     borrowed = {at: array for at, array in arrays.items() if array.size and is_borrowed(array)}
     if len(borrowed) < 2:
         return []
-    written = [at for at in borrowed if at in outputs and not _is_anonymous(borrowed[at])]
+    written = [at for at in borrowed if at in outputs and not is_anonymous(address(borrowed[at]))]
     pairs = [(output, at) for output in written for at in borrowed if at != output]
     try:
         maps = _file_maps() if pairs else []
@@ -54,13 +54,13 @@ def aliases(arrays: Mapping[int, Array], outputs: Collection[int]) -> list[tuple
     return [(i, j) for i, j in pairs if _is_mapped_twice(borrowed[i], borrowed[j], maps)]
 
 
-def _is_anonymous(array: Array) -> bool:
+def is_anonymous(start: int) -> bool:
     """Whether it surely lies in no map of a file. This spares most arrays the list of all maps."""
-    ctypes.string_at(address(array), 1)  # only a page that is present has its kind on record
+    ctypes.string_at(start, 1)  # only a page that is present has its kind on record
     try:
         pages = os.open("/proc/self/pagemap", os.O_RDONLY)
         try:
-            entry = os.pread(pages, 8, address(array) // mmap.PAGESIZE * 8)
+            entry = os.pread(pages, 8, start // mmap.PAGESIZE * 8)
         finally:
             os.close(pages)
     except OSError:

@@ -130,11 +130,11 @@ class ProfiledKernel(Kernel):
             "measurements are read in Python. Build it again without."
         )
 
-    def _run(self, values: Sequence[Any]) -> Any:
+    def _run(self, values: Sequence[Any], written: Sequence[Any] = ()) -> Any:
         """Every call comes here, since this kernel loads no entry of its own."""
         shapes = (self.signature.shape_of(m, {}) for m in self._meters if isinstance(m, Buffer))
         counts, clocks = (np.zeros(shape, np.int64) for shape in shapes)
-        plan = self._kernel._run([*values, counts, clocks])
+        plan = self._kernel._run([*values, counts, clocks], written)
         seconds = self._own_seconds((clocks.sum(axis=0) / 1e9).tolist())
         self._profile = Profile([
             replace(stage, seconds=None if stage.seconds is None else time, evaluations=count)

@@ -95,7 +95,7 @@ def test_torch_tensors_are_used_in_place(add):
     a, out = torch.arange(15.0).reshape(3, 5), torch.zeros(5, 3).T
     add(a, a, out)
     assert torch.equal(out, a * 2)
-    with pytest.raises(ArgumentTypeError, match="needs no gradient"):
+    with pytest.raises(ArgumentTypeError, match="needs a gradient"):
         add(a.clone().requires_grad_(), a, out)
 
 

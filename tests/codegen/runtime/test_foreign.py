@@ -60,10 +60,13 @@ HOLLOW = {
 
 @pytest.mark.parametrize("make", HOLLOW.values(), ids=HOLLOW)
 def test_a_tensor_whose_memory_is_not_its_value_is_refused(flip, torch, make):
+    flip(torch.ones(N), torch.empty(N))  # a plan must not hide it
     with pytest.raises(tx.Error, match="kernel: A "):
         flip.apply(make(torch))
+    with pytest.raises(tx.Error, match="kernel: A "):
+        flip(make(torch), torch.empty(N))
     with pytest.raises(tx.Error, match="kernel: B "):
-        flip(RAMP, make(torch))
+        flip(torch.ones(N), make(torch))
 
 
 def test_a_tensor_under_vmap_is_refused(flip, torch):
