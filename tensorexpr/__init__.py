@@ -12,6 +12,7 @@ from .inspect.report import analyze
 from .inspect.verify import verify
 from .ir.errors import Error
 from .onnx import from_onnx
+from .pytorch import to_torch
 from .reference import evaluate
 from .tilegraph import tile_graph
 from .tuner import load_tuned, tune
@@ -35,6 +36,7 @@ __all__ = [
     "target",
     "te",
     "tile_graph",
+    "to_torch",
     "tune",
     "verify",
 ]

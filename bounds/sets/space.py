@@ -478,6 +478,12 @@ def stride(line: Set) -> int:
     return integer(_unshared(line).get_stride(0))
 
 
+def lattice(line: Set) -> tuple[int, isl.Aff]:
+    """The `stride`, and an offset that differs from each point by a multiple of it."""
+    found = _unshared(line).get_stride_info(0)
+    return integer(found.get_stride()), found.get_offset()
+
+
 def _unshared(points: Set) -> Set:
     """A copy with pieces of its own, for a hull, a stride or an extreme.
 

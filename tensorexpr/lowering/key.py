@@ -17,7 +17,11 @@ from ..tensor.tensor import Operation
 from .pragmas import imports_files
 
 _PACKAGE = __name__.partition(".")[0]
-_UNREAD = {Schedule: ("history", "origin"), Operation: ("attrs",), ConstantOp: ("value",)}
+_UNREAD = {
+    Schedule: ("history", "origin"),
+    Operation: ("attrs", "surrogate"),
+    ConstantOp: ("value",),
+}
 """Attributes that only record something, that are the user's own, or that no C depends on."""
 
 

@@ -16,7 +16,7 @@ from ..codegen.runtime.kernel import Kernel
 from ..ir.errors import ArgumentError, ArgumentTypeError
 from .graph import Importer
 from .inputs import fed_inputs, typed_placeholder
-from .model import Model, by_name, own_stages
+from .model import Model, by_name, named_stages
 from .node import DataDependenceError
 from .package import onnx
 from .source import Source
@@ -102,7 +102,7 @@ class PreparedModel(BackendRep):
                 self._deciding |= names
         placeholders = {name: t for name, t in tensors.items() if name not in self._deciding}
         outputs = by_name({f"output{at}": value for at, value in enumerate(results)})
-        return Specialized(Model(placeholders, own_stages(outputs), {}, importer), results)
+        return Specialized(Model(placeholders, named_stages(outputs), {}, importer), results)
 
     def _fed(self, name: str, value: Any, declared: onnx.TypeProto) -> Any:
         if declared.HasField("optional_type"):

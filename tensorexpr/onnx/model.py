@@ -6,14 +6,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from .. import ops
 from ..auto import auto_schedule
 from ..codegen.runtime.kernel import Kernel
 from ..driver import build, collector_paused
 from ..ir.errors import ModelError
 from ..ir.expr import Var, variables
 from ..profiling.kernel import Profile, StageProfile
-from ..tensor.compute import PlaceholderOp
+from ..tensor.rewiring import own_stages
 from ..tensor.tensor import Tensor
 from .graph import Importer, check_size
 from .inputs import declared_inputs
@@ -94,7 +93,7 @@ def import_model(source: Source, sizes: Mapping[str, int] | None) -> Model:
         check_size(repr(name), tensor)
     names = [output.name for output in graph.output]
     outputs = by_name(dict(zip(names, importer.outputs(inputs), strict=True)))
-    return Model(placeholders, own_stages(outputs), open_sizes, importer)
+    return Model(placeholders, named_stages(outputs), open_sizes, importer)
 
 
 def by_name(values: Mapping[str, Value]) -> dict[str, Tensor]:
@@ -109,12 +108,9 @@ def by_name(values: Mapping[str, Value]) -> dict[str, Tensor]:
     return tensors
 
 
-def own_stages(outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Each output as a stage of its name, which is no input, constant or other output."""
-    stages: dict[str, Tensor] = {}
-    for name, tensor in outputs.items():
-        is_shared = tensor.op.num_outputs > 1 or any(tensor is each for each in stages.values())
-        is_given = isinstance(tensor.op, PlaceholderOp)
-        stages[name] = ops.identity(tensor) if is_shared or is_given else tensor
-        stages[name].op.name = str(name)
+def named_stages(outputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Each output as a stage of its own, which takes its name."""
+    stages = dict(zip(outputs, own_stages(outputs.values()), strict=True))
+    for name, tensor in stages.items():
+        tensor.op.name = str(name)
     return stages

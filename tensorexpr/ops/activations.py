@@ -11,6 +11,7 @@ from ..ir.errors import ArgumentError
 from ..ir.expr import Expr, cast, maximum, minimum
 from ..tensor import math
 from ..tensor.scalar import if_then_else
+from ..tensor.surrogates import differentiated_as
 from ..tensor.tensor import Tensor
 from .elementwise import apply
 from .exponentials import exp_minus_one, log_add_exp, polynomial
@@ -45,6 +46,37 @@ _FAR = 2000
 def _activation(name: str, function: Callable[[Expr], Expr], x: Tensor) -> Tensor:
     check_float(name, x)
     return apply(name, lambda value: cast(function(cast(value, working_type(x.dtype))), x.dtype), x)
+
+
+def _with_slope(result: Tensor, plain: Callable[..., Expr], x: Tensor, *numbers: Any) -> Tensor:
+    return differentiated_as(result, _plainly, plain, x, *numbers)
+
+
+def _plainly(plain: Callable[..., Expr], x: Tensor, *numbers: Any) -> Tensor:
+    return _activation("plain", lambda value: plain(value, *numbers), x)
+
+
+def _plain_relu(x: Expr) -> Expr:
+    return if_then_else(x <= 0, 0, x)
+
+
+def _plain_hardsigmoid(x: Expr, alpha: Any, beta: Any) -> Expr:
+    scaled, offset = x * cast(alpha, x.dtype), cast(beta, x.dtype)  # an FMA would move the kinks
+    return if_then_else(scaled <= -offset, 0, if_then_else(scaled < 1 - offset, scaled + offset, 1))
+
+
+def _plain_hardswish(x: Expr) -> Expr:
+    return if_then_else(x <= -3, 0, if_then_else(x < 3, x * (x + 3) * (1 / 6), x))
+
+
+def _plain_gelu(x: Expr, approximate: str) -> Expr:
+    if approximate == "none":
+        return x * (math.erf(x * sqrt(0.5)) * 0.5 + 0.5)
+    return x * math.sigmoid(x * (x * x * 0.044715 + 1) * sqrt(8 / pi))
+
+
+def _plain_silu(x: Expr) -> Expr:
+    return x * math.sigmoid(x)
 
 
 def _gated(x: Expr, shortfall: Callable[[Expr], Expr]) -> Expr:
@@ -83,7 +115,8 @@ def _mish(x: Expr) -> Expr:
 
 def relu(x: Tensor) -> Tensor:
     """max(x, 0)."""
-    return apply("relu", lambda value: maximum(value, cast(0, value.dtype)), x)
+    result = apply("relu", lambda value: maximum(value, cast(0, value.dtype)), x)
+    return _with_slope(result, _plain_relu, x)
 
 
 def leaky_relu(x: Tensor, alpha: Any) -> Tensor:
@@ -115,16 +148,18 @@ def softplus(x: Tensor) -> Tensor:
 
 def hardsigmoid(x: Tensor, alpha: Any = 1 / 6, beta: Any = 0.5) -> Tensor:
     """alpha * x + beta, clipped to lie from 0 to 1."""
-    return _activation(
+    result = _activation(
         "hardsigmoid", lambda v: math.clamp(v * cast(alpha, v.dtype) + cast(beta, v.dtype), 0, 1), x
     )
+    return _with_slope(result, _plain_hardsigmoid, x, alpha, beta)
 
 
 def hardswish(x: Tensor) -> Tensor:
     """x * hardsigmoid(x)."""
-    return _activation(
+    result = _activation(
         "hardswish", lambda v: maximum(v, -3) * math.clamp((v + 3) * (1 / 6), 0, 1), x
     )
+    return _with_slope(result, _plain_hardswish, x)
 
 
 def mish(x: Tensor) -> Tensor:
@@ -137,9 +172,11 @@ def gelu(x: Tensor, approximate: str = "none") -> Tensor:
     if approximate not in ("none", "tanh"):
         raise ArgumentError(f'gelu: approximate is {approximate!r}. Use "none" or "tanh".')
     shortfall = _normal_shortfall if approximate == "none" else _cubic_shortfall
-    return _activation("gelu", lambda value: _gated(value, shortfall), x)
+    result = _activation("gelu", lambda value: _gated(value, shortfall), x)
+    return _with_slope(result, _plain_gelu, x, approximate)
 
 
 def silu(x: Tensor) -> Tensor:
     """x * sigmoid(x)."""
-    return _activation("silu", lambda value: _gated(value, _logistic_shortfall), x)
+    result = _activation("silu", lambda value: _gated(value, _logistic_shortfall), x)
+    return _with_slope(result, _plain_silu, x)

@@ -14,7 +14,8 @@ from ..ir.dtypes import working_type
 from ..ir.errors import ArgumentTypeError
 from ..ir.expr import Expr, is_weak_integer, lift
 from ..tensor import math, scalar
-from ..tensor.broadcast import elementwise
+from ..tensor.broadcast import as_tensor, elementwise
+from ..tensor.surrogates import differentiated_as
 from ..tensor.tensor import Tensor, as_shape
 from .exponentials import exp_minus_one, log_add_exp
 from .precision import fill, is_integer_literal, real_type, with_typed_literals
@@ -118,7 +119,8 @@ def _needs_borrow(remainder: Expr, divisor: Expr) -> Expr:
 def _float_remainder(a: Expr, b: Expr) -> Expr:
     remainder = math.fmod(a, b)
     value = scalar.if_then_else(_needs_borrow(remainder, b), remainder + b, remainder)
-    return math.copysign(value, b)
+    # A zero takes the sign of b, but not by copysign, which has no slope there.
+    return scalar.if_then_else(b < 0, -(0 - value), 0 - -value)
 
 
 def _float_floor_quotient(a: Expr, b: Expr) -> Expr:
@@ -239,7 +241,14 @@ def clip(x: Tensor, a_min: Any, a_max: Any) -> Tensor:
         value = value if low is None else _greater_of(value, low)
         return value if high is None else _lesser_of(value, high)
 
-    return apply("clip", clipped, x, a_min, a_max)
+    operands = list(map(as_tensor, (x, a_min, a_max)))
+    return differentiated_as(apply("clip", clipped, *operands), apply, "clip", _chosen, *operands)
+
+
+def _chosen(value: Expr, low: Any, high: Any) -> Expr:
+    """As in torch, a value that lies on a bound keeps its whole slope."""
+    value = value if low is None else scalar.if_then_else(value < low, low, value)
+    return value if high is None else scalar.if_then_else(value > high, high, value)
 
 
 def full(shape: Any, dtype: Any, fill_value: Any) -> Tensor:

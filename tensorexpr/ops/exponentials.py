@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from math import factorial
 
-from ..ir.expr import Expr, cast, maximum
+from ..ir.expr import Expr, cast
 from ..tensor import math
 from ..tensor.scalar import if_then_else
 
@@ -27,8 +27,10 @@ def exp_minus_one(x: Expr) -> Expr:
 
 def log_add_exp(a: Expr, b: Expr) -> Expr:
     """log(exp(a) + exp(b)), in which nothing overflows."""
-    gap = if_then_else(a.equal(b), 0, math.abs(a - b))  # of equal infinities too
+    # Each branch is smooth, as max and abs are not, so all derivatives are right where a == b.
+    high, low = if_then_else(a > b, a, b), if_then_else(a > b, b, a)
+    gap = if_then_else(math.isinf(a) & a.equal(b), 0, high - low)
     small = math.exp(-gap)
     total = 1 + small
     # The second term is what rounding `total` has cost its logarithm.
-    return maximum(a, b) + (math.log(total) + (small - (total - 1)) / total)
+    return high + (math.log(total) + (small - (total - 1)) / total)

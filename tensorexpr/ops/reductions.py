@@ -14,6 +14,7 @@ from ..tensor.broadcast import elementwise
 from ..tensor.extents import Preconditions, known
 from ..tensor.math import exp, isfinite, isnan, log
 from ..tensor.scalar import if_then_else, max_value
+from ..tensor.surrogates import without_gradient
 from ..tensor.tensor import Tensor
 from .precision import fill, real_type, rounded, total_type
 from .shapes import check_tensor, describe, linearize, product, replaced, several_axes, stage
@@ -114,6 +115,7 @@ def logsumexp(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
     working = working_type(result)
     peaks = _fold(reduction.max, data, axes, keepdims, working)
     shifts = elementwise(lambda peak: if_then_else(isfinite(peak), peak, 0), [peaks], "T_shift")
+    without_gradient(shifts)
 
     def fold(indices: list[Any], over: list[IterVar]) -> Any:
         kept = [0 if a in axes else i for a, i in enumerate(indices) if keepdims or a not in axes]

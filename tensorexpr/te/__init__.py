@@ -1,6 +1,7 @@
 """TVM's tensor-expression vocabulary. This module only gathers names."""
 
 from ..datatiling import pack, winograd
+from ..gradients import gradient
 from ..schedule.layout import AXIS_SEPARATOR
 from ..schedule.schedule import Schedule, create_schedule
 from ..schedule.stage import Stage
@@ -137,6 +138,7 @@ __all__ = [
     "floordiv",
     "floormod",
     "fmod",
+    "gradient",
     "hypot",
     "if_then_else",
     "indexdiv",

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from functools import reduce
 from typing import TypeAlias
@@ -28,6 +28,8 @@ from .tensor import Operation, Tensor
 
 Ranges: TypeAlias = tuple[tuple[Expr, Expr], ...]
 """The [start, stop) of each dimension."""
+Loops: TypeAlias = Mapping[Expr, tuple[Expr, Expr]]
+"""The [start, stop) of each variable, the outermost first."""
 
 MOST_ELEMENTS = 1 << 31
 _FARTHEST = 1 << 62
@@ -55,35 +57,48 @@ class InferredRanges:
     def _settle(self, known: Operation, shape: Sequence[Expr]) -> None:
         if not self._reads[known]:
             raise shapeless_error(known, "an output")
-        hull, ranges, least = _Ends({}).hull, [], 1
-        for extent, reads in zip(shape, zip(*self._reads[known], strict=True), strict=True):
-            if extent is not INFERRED:
-                ranges.append((lift(0), extent))
-                continue
-            first, last = reduce(hull, reads)
-            start = index(-_FARTHEST) if first is None else _within_reach(first)
-            stop = index(_FARTHEST) if last is None else _within_reach(normalize(last + 1))
-            least *= max(_least(stop, start) or 1, 1)
-            ranges.append((self._exact.restore(start), self._exact.restore(stop)))
-        self._ranges[known] = tuple(ranges)
-        if least >= MOST_ELEMENTS:
+        self._ranges[known], is_vast = enclosing(self._exact, shape, self._reads[known])
+        if is_vast:
             self.vast.add(known)
 
     def _note_reads(self, known: Operation, op: Operation) -> None:
         if not isinstance(op, ComputeOp):
             culprit = next(tensor for tensor in op.input_tensors if tensor.is_shapeless)
             raise shapeless_error(culprit.op, f"an input of {op.name}")
-        exact, moving = self._exact.index, dict[Expr, SymbolicInterval]()
         loops = list(zip(op.axis, self.of(known.output(0)), strict=True))
         if (folded := op.reduction) is not None:
             loops += zip(folded.axis, zip(folded.starts, folded.stops, strict=True), strict=True)
-        ends = _Ends(moving)
-        for axis, (start, stop) in loops:
-            moving[exact(axis.var)] = ends.of(exact(start))[0], ends.of(exact(stop) - 1)[1]
+        interval = intervals_in(self._exact, {axis.var: ends for axis, ends in loops})
         for read in postorder(op.body):
             if isinstance(read, Read) and isinstance(tensor := read.producer, Tensor):
                 if tensor.is_shapeless:
-                    self._reads[tensor.op].append([ends.of(exact(at)) for at in read.indices])
+                    self._reads[tensor.op].append(list(map(interval, read.indices)))
+
+
+def intervals_in(exact: ExactTerms, loops: Loops) -> Callable[[Expr], SymbolicInterval]:
+    """What gives the ends of an index while `loops` run."""
+    moving: dict[Expr, SymbolicInterval] = {}
+    ends = _Ends(moving)
+    for var, (start, stop) in loops.items():
+        moving[exact.index(var)] = ends.of(exact.index(start))[0], ends.of(exact.index(stop) - 1)[1]
+    return lambda position: ends.of(exact.index(position))
+
+
+def enclosing(
+    exact: ExactTerms, shape: Sequence[Expr], reads: Sequence[Sequence[SymbolicInterval]]
+) -> tuple[Ranges, bool]:
+    """The ranges around `reads` where `shape` has none, and whether they are vast."""
+    hull, ranges, least = _Ends({}).hull, [], 1
+    for extent, intervals in zip(shape, zip(*reads, strict=True), strict=True):
+        if extent is not INFERRED:
+            ranges.append((lift(0), extent))
+            continue
+        first, last = reduce(hull, intervals)
+        start = index(-_FARTHEST) if first is None else _within_reach(first)
+        stop = index(_FARTHEST) if last is None else _within_reach(normalize(last + 1))
+        least *= max(_least(stop, start) or 1, 1)
+        ranges.append((exact.restore(start), exact.restore(stop)))
+    return tuple(ranges), least >= MOST_ELEMENTS
 
 
 def shapeless_error(op: Operation, role: str) -> ArgumentError:

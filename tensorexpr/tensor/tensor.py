@@ -29,6 +29,8 @@ class Operation:
     """Conditions on the sizes that a kernel tests on entry, each with what it means."""
     state_placeholder: Sequence[Tensor] = ()
     """If it is a recurrence, what stands for each output in the bodies that define them."""
+    surrogate: tuple[Any, ...] | None = None
+    """A function and its arguments, whose result is differentiated in place of the definition."""
 
     def __init__(
         self,

@@ -30,6 +30,14 @@ def automatic(script):
     _schedule_automatically(script)
 
 
+def differentiated(script):
+    Program(script, dtype=script.pick(["float32", "float64"])).write_gradients()
+    _write_options(script)
+    if script.chance(0.4):
+        return _schedule_automatically(script)
+    Scheduler(script).write()
+
+
 def layered(script):
     layers.write(script)
     _write_options(script)
@@ -201,7 +209,7 @@ def image_vectors(script):
 STYLES = {
     by_hand: 40, layered: 4, automatic: 3, stacked: 2, data_tiled: 2, wide_vectors: 4,
     dot_products: 2, packed: 2, chained: 2, banded: 6, numeric: 30, in_order: 14, image_vectors: 6,
-    weighted: 3, winograd: 1,
+    weighted: 3, winograd: 1, differentiated: 4,
 }  # fmt: skip
 
 

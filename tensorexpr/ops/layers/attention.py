@@ -15,6 +15,7 @@ from ...tensor.axis import reduce_axis
 from ...tensor.broadcast import broadcast_read
 from ...tensor.extents import Preconditions, difference, known
 from ...tensor.scalar import if_then_else
+from ...tensor.surrogates import without_gradient
 from ...tensor.tensor import Tensor, as_shape
 from ..operands import takes_arrays
 from ..precision import result_type
@@ -73,6 +74,7 @@ def attention(
     peak = staged(
         "peak", [], lambda *at: over_keys(reduction.max, at[-1], lambda j: scores(*at, j))
     )
+    without_gradient(peak)
     floor = constant(dtypes.limits(wide)[0], wide)  # so that a row of -inf gives zeros, not NaN
     weights = staged(
         "weights",

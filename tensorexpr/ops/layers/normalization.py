@@ -27,14 +27,14 @@ from ..shapes import (
 )
 from ..transforms import reshape
 from .parameters import Element, affine, check_shape
-from .statistics import LpNorm, Moments, statistic
+from .statistics import LpNorm, Moments, shift, statistic
 from .windows import padded_along
 
 
 def _below_peak(owner: str, x: Tensor, axis: Any) -> tuple[list[int], Element]:
     check_float(owner, x)
     axes, wide = several_axes(owner, axis, x.ndim), working_type(x.dtype)
-    peak = statistic(x, axes, "T_softmax_maxelem", reduction.max, lambda at: cast(x(*at), wide))
+    peak = shift(x, axes, "T_softmax_maxelem", lambda at, k: reduction.max(cast(x(*at), wide), k))
     return axes, lambda at: x(*at) - peak(at)
 
 
@@ -57,7 +57,7 @@ def log_softmax(x: Tensor, axis: Any = -1) -> Tensor:
 
     # The peak's own term, 1, is kept out of the sum, where it would swallow the small ones.
     def below(at: Sequence[Any]) -> Expr:
-        return if_then_else(shifted(at).equal(0), 0, math.exp(shifted(at)))
+        return math.exp(shifted(at)) - is_peak(at)
 
     def is_peak(at: Sequence[Any]) -> Expr:
         return cast(shifted(at).equal(0), working_type(x.dtype))
@@ -172,8 +172,8 @@ def batch_norm(
         return cast(0 if beta is None else beta(c), wide) - cast(mean(c), wide) * scale(c)
 
     scale = stage(shape, factor, "T_batch_norm_scale", "elemwise", "c")
-    shift = stage(shape, offset, "T_batch_norm_shift", "elemwise", "c")
-    result = affine("batch_norm", data, [channel], lambda at: data(*at), scale, shift, data.dtype)
+    bias = stage(shape, offset, "T_batch_norm_shift", "elemwise", "c")
+    result = affine("batch_norm", data, [channel], lambda at: data(*at), scale, bias, data.dtype)
     return needs.attached_to(result)
 
 

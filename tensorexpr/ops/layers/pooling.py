@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...ir.dtypes import working_type
@@ -11,6 +12,7 @@ from ...tensor import math, reduction
 from ...tensor.extents import Preconditions, known
 from ...tensor.scalar import ceildiv, if_then_else, max_value
 from ...tensor.scatter import scatter
+from ...tensor.surrogates import differentiated_as
 from ...tensor.tensor import Tensor, as_shape
 from .. import reductions
 from ..elementwise import full
@@ -63,7 +65,8 @@ class _Pool(NamedTuple):
         return self.stage(name, name, body)
 
     def greatest(self) -> Tensor:
-        return self.reduced(reduction.max, self.data, self.data.dtype)
+        peaks = self.reduced(reduction.max, self.data, self.data.dtype)
+        return differentiated_as(peaks, _first_greatest, self.data, *self[1:])
 
     def average(self, count_include_pad: bool) -> Tensor:
         check_float("avg_pool", self.data)
@@ -82,6 +85,29 @@ class _Pool(NamedTuple):
             return cast(total(*at) / product(counts), self.data.dtype)
 
         return self.stage("pool_avg", "elemwise", body)
+
+
+def _first_greatest(*parts: Any) -> Tensor:
+    """As in torch, the first of the equal elements in a window takes the whole gradient."""
+    pool = _Pool(*parts)
+    data, window = pool.data, pool.window
+    padded, over = window.padded(data, reduction.max.fidentity(data.dtype)), window.taps()
+    tap = cast(linearize(over, [slide.taps for slide in window.slides]), "int32")
+
+    def element(at: Sequence[Expr]) -> Expr:
+        return padded(*replaced(at, window.axes, window.pixels(at, over)))
+
+    def taken(*at: Expr) -> Any:
+        return reduction.sum(if_then_else(winner(*at).equal(tap), element(at), 0), over)
+
+    peaks = pool.reduced(reduction.max, data, data.dtype)
+
+    def first(*at: Expr) -> Any:
+        is_peak = element(at).equal(peaks(*at)) | math.isnan(element(at))
+        return reduction.min(if_then_else(is_peak, tap, max_value("int32")), over)
+
+    winner = pool.stage("pool_tap", "pool_argmax", first)
+    return pool.stage("pool_max", "pool_max", taken)
 
 
 def _pool(

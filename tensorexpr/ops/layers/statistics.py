@@ -11,22 +11,28 @@ from ...ir.errors import ArgumentError
 from ...ir.expr import Expr, cast, maximum, minimum
 from ...tensor import math, reduction
 from ...tensor.broadcast import elementwise
+from ...tensor.scalar import if_then_else
+from ...tensor.surrogates import without_gradient
 from ...tensor.tensor import Tensor
 from ..reductions import element_count, reduce_over
 from ..shapes import check_float, replaced
 from .parameters import Element
 
 
-def _per_row(data: Tensor, axes: Sequence[int], name: str, fold: Callable[..., Any]) -> Element:
-    """A stage as from `reduce_over`, to be read by indices into `data`."""
-    tensor = reduce_over(data, axes, False, name, fold)
+def _per_row(tensor: Tensor, axes: Sequence[int]) -> Element:
+    """A stage from `reduce_over`, to be read by indices into its data."""
     return lambda at: tensor(*(index for axis, index in enumerate(at) if axis not in axes))
+
+
+def shift(data: Tensor, axes: Sequence[int], name: str, fold: Callable[..., Any]) -> Element:
+    """What is taken from each row for the sake of accuracy, and changes no result."""
+    return _per_row(without_gradient(reduce_over(data, axes, False, name, fold)), axes)
 
 
 def statistic(
     data: Tensor, axes: Sequence[int], name: str, reducer: reduction.Reducer, term: Element
 ) -> Element:
-    return _per_row(data, axes, name, lambda at, over: reducer(term(at), over))
+    return _per_row(reduce_over(data, axes, False, name, lambda at, k: reducer(term(at), k)), axes)
 
 
 class Moments:
@@ -40,7 +46,7 @@ class Moments:
     def __init__(self, data: Tensor, axes: Sequence[int]) -> None:
         self._data, self._axes, self._dtype = data, axes, working_type(data.dtype)
         self._share = 1 / element_count(data, axes, self._dtype)
-        self._pivot = _per_row(data, axes, "T_norm_pivot", self._median)
+        self._pivot = shift(data, axes, "T_norm_pivot", self._median)
         self._total = statistic(
             data, axes, "T_norm_sum", reduction.sum, lambda at: data(*at) - self._pivot(at)
         )
@@ -89,7 +95,8 @@ class LpNorm:
     def root(self, total: Expr) -> Expr:
         if self._p == 1:
             return total
-        return math.sqrt(total) if self._p == 2 else total ** (1 / self._p)
+        root = math.sqrt(total) if self._p == 2 else total ** (1 / self._p)
+        return if_then_else(total.equal(0), 0, root)  # where its slope would be infinite
 
     def roots(self, totals: Tensor) -> Tensor:
         """In the dtype of the data."""

@@ -39,14 +39,14 @@ def random_program(seed):
 class Program:
     most_elements = _MOST_ELEMENTS
 
-    def __init__(self, script, variables=None):
+    def __init__(self, script, variables=None, dtype=None):
         self.script, self.tensors, self.inputs = script, [], []
         self.variables = variables or ["n", "m"][: script.weighted({0: 15, 1: 4, 2: 1})]
         self.sizes = [
             {name: min(script.weighted(_EXTENTS), 17) for name in self.variables}
             for _ in range(2 if self.variables else 1)
         ]
-        self._dtype = script.weighted(DTYPES)
+        self._dtype = dtype or script.weighted(DTYPES)
         for name in self.variables:
             script.run(f'{name} = te.{script.pick(["size_var", "var"])}("{name}")')
 
@@ -61,6 +61,20 @@ class Program:
         if len(self.tensors) == 1:
             self._copy(self.tensors[0])
         self._conclude(self.tensors[1:-1])
+
+    def write_gradients(self):
+        """The gradients of a program take the place of its outputs."""
+        self.write()
+        script, names = self.script, self.script.names
+        floats = [name for name in self.inputs if values.is_float(names[name].dtype)]
+        if not (floats and values.is_float((output := self.tensors[-1]).dtype)):
+            return
+        head, wanted = self.placeholder(output.shape, output.dtype), script.shuffled(floats)[:2]
+        grads = [script.fresh("T") for _ in wanted]
+        script.run(f"{listed(grads)} = te.gradient({output.name}, {listed(wanted)}, {head.name})")
+        self.tensors = [Tensor(grads[0], (), "", 0)]
+        self._conclude([], grads[1:])
+        script.run(f"rtol = {1e-2 if 'float16' in str(script) else 1e-4}")
 
     def write_one(self, kind, shape=None):
         """One stage of a kind, perhaps between two plain ones."""
@@ -157,13 +171,13 @@ class Program:
             self.define({"i0": "n"}, [values.vary(script, value)])
         self._conclude([])
 
-    def _conclude(self, others):
+    def _conclude(self, others, more=()):
         script = self.script
         outputs = [
             self.tensors[-1],
             *([script.pick(others)] if others and script.chance(0.1) else []),
         ]
-        script.run(f"outputs = {listed(tensor.name for tensor in outputs)}")
+        script.run(f"outputs = {listed([*(tensor.name for tensor in outputs), *more])}")
         script.run("s = te.create_schedule([tensor.op for tensor in outputs])")
         used = [t.name for t in others if script.names[t.name] in script.names["s"]]
         used = [name for name in used if name not in (tensor.name for tensor in outputs)]

@@ -39,7 +39,10 @@ def batch_norm(script):
         operands |= {"mean": Operand((3,)), "variance": Operand((3,), is_positive=True)}
 
     def twin(torch, data, gamma=None, beta=None, mean=None, variance=None):
-        return torch.nn.functional.batch_norm(data, mean, variance, gamma, beta, mean is None)
+        if mean is not None:  # torch's own has no slope by these
+            data = ((data.movedim(1, -1) - mean) * (variance + 1e-5).rsqrt()).movedim(-1, 1)
+        given = [None] * 2 if mean is None else [data.new_zeros(3), data.new_full([3], 1 - 1e-5)]
+        return torch.nn.functional.batch_norm(data, *given, gamma, beta, mean is None)
 
     return Call("batch_norm", operands, {}, twin)
 
@@ -89,7 +92,15 @@ def nll_loss(script):
     options = {"ignore_index": 4, "reduction": script.pick(["none", "sum", "mean"])}
 
     def twin(torch, log_probabilities, target, weight=None):
-        return torch.nn.functional.nll_loss(log_probabilities, target, weight, **options)
+        def loss(scores):
+            return torch.nn.functional.nll_loss(scores, target, **options)
+
+        if weight is None:
+            return loss(log_probabilities)
+        # torch's own has no slope by the weight.
+        weights = weight.expand_as(log_probabilities.movedim(1, -1)).movedim(-1, 1)
+        total = loss(log_probabilities * weights)
+        return total / loss(-weights) if options["reduction"] == "mean" else total
 
     return Call("nll_loss", operands, options, twin)
 
