@@ -39,6 +39,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 with_peers = True
 """False in the process that runs the release."""
@@ -193,6 +194,14 @@ def random_array(shape: int | Sequence[int], dtype: DTypeLike = "float32", seed:
         limits = np.iinfo(array.dtype)
         array[...] = random.integers(limits.min, limits.max, array.shape, array.dtype, True)
     return array
+
+
+def make_allocation_cheap() -> None:
+    """Some of torch's operators always allocate their output. It should not be new pages."""
+    os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # huge pages, as NumPy asks for
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
 
 
 def import_torch(run: Run) -> Any:

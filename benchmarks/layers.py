@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -23,26 +21,16 @@ from .harness import (
     aligned,
     empty,
     import_torch,
+    make_allocation_cheap,
     optional,
 )
 
 GROUP = Group("layers", "Neural network layers")
 
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-def _make_allocation_cheap() -> None:
-    """Some of torch's operators always allocate their output. It should not be new pages."""
-    os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # huge pages, as NumPy asks for
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-
-
 def _torch_peer(name: str, run: Run, make: Callable[[Any], tuple[Any, Any]]) -> Peer:
     """`make` takes the torch module, and gives a contender's call and output."""
-    _make_allocation_cheap()
+    make_allocation_cheap()
     return optional(name, lambda: Contender(name, *make(import_torch(run))))
 
 
