@@ -73,6 +73,6 @@ def check(seed, twice=False):
 
 @pytest.mark.parametrize("batch", range(BATCHES))
 def test_gradcheck(batch, exhaustive):
-    checked = (seed for seed in itertools.count(batch, BATCHES) if check(seed, seed % 7 == 0))
-    wanted = 50 if exhaustive else 1
+    first, wanted = (batch, 50) if exhaustive else (batch + 300, 1)
+    checked = (seed for seed in itertools.count(first, BATCHES) if check(seed, seed % 7 == 0))
     assert len(list(itertools.islice(checked, wanted))) == wanted

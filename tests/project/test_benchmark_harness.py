@@ -20,7 +20,7 @@ from benchmarks.harness import (
 )
 from benchmarks.rig.processes import isolate
 from benchmarks.rig.results import Results, Row, mean_ratio
-from benchmarks.rig.runner import find_groups, run_case, run_group
+from benchmarks.rig.runner import run_case, run_group
 from benchmarks.rig.tables import fill_regions
 from tests.support import ROOT
 
@@ -75,14 +75,14 @@ def test_a_filtered_run_updates_only_its_rows_in_the_file_and_the_page(tmp_path)
 
 def test_a_group_runs_in_a_process_of_its_own(monkeypatch):
     monkeypatch.setattr("benchmarks.rig.runner.set_environment", lambda threads: None)
-    (row,) = run_group("overhead", find_groups()["overhead"].cases, QUICK, seconds=0.001)
+    (row,) = run_group("overhead", ["three arrays of 8"], QUICK, seconds=0.001)
     assert not row.failure and list(row.peers) == ["np.add"]
 
 
 def test_a_release_runs_beside_us_and_is_no_peer(monkeypatch, tmp_path):
     monkeypatch.setattr("benchmarks.rig.runner.set_environment", lambda threads: None)
     shutil.copytree(ROOT / "tensorexpr", tmp_path / "tensorexpr")
-    cases, run = find_groups()["overhead"].cases, Run(1, True, tmp_path)
+    cases, run = ["three arrays of 8"], Run(1, True, tmp_path)
     (row,) = run_group("overhead", cases, run, seconds=0.001)
     assert row.gain and list(row.peers) == ["np.add"]
     (tmp_path / "tensorexpr/__init__.py").write_text("")

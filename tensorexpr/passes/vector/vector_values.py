@@ -277,10 +277,9 @@ class VectorValues:
                 offsets = [base + self._in_lane(rest, k) for k in range(self.lanes)]
             else:
                 vector = yield rest, branch
-                if _suits_instruction(node, mask):
-                    start, on = Address(node.buffer, index(0), ()), mask.vector
-                    on = Broadcast(TRUE, self.lanes) if on is None else on
-                    return Gather(start, self.uniform(base, mask), vector, on)
+                if mask.vector is not None and _suits_instruction(node, mask):
+                    start = Address(node.buffer, index(0), ())
+                    return Gather(start, self.uniform(base, mask), vector, mask.vector)
                 offsets = lane_offsets(base, vector)
         return gather(node.buffer, offsets, mask)
 
@@ -312,9 +311,8 @@ class VectorValues:
 
 
 def _suits_instruction(load: Load, mask: Mask) -> bool:
-    """Loads of single lanes are as fast, unless each needs a branch or the lanes are many."""
-    is_slow = bool(mask.others) or mask.lanes >= 16
-    return is_slow and mask.lanes >= 4 and dtypes.itemsize(load.dtype) >= 4
+    """Loads of single lanes are faster, unless each needs a branch."""
+    return bool(mask.others) and mask.lanes >= 4 and dtypes.itemsize(load.dtype) >= 4
 
 
 def lane_offsets(base: Expr, rest: Expr) -> list[Expr]:
