@@ -21,7 +21,7 @@ from ...ir.arith.polynomial import difference, from_terms, linear_in, normalize,
 from ...ir.expr import FALSE, TRUE, Binary, Const, Expr, Var, all_of, index, mentions
 from ...ir.node import substitute
 from ..sets.expressions import affine_expr, condition_expr, extreme, piecewise_expr, stated_bounds
-from ..sets.space import Set, Space, TooHard, gist, lattice, simple_hull, simplified
+from ..sets.space import Set, Space, TooHard, divisions, gist, lattice, simple_hull, simplified
 
 Ranges: TypeAlias = Mapping[Expr, tuple[Expr, Expr]]
 """The [start, stop) of some variables."""
@@ -72,10 +72,8 @@ def union(supports: Sequence[Expr], element: Ranges) -> tuple[Expr, bool]:
             points = simplified(reduce(Set.union, map(space.where, supports)) & context)
             wider = points if not context.is_subset(points) else context
             # Each later stage would have a case for every combination of such strides.
-            is_strided = any(piece.dim(isl.dim_type.div) for piece in wider.get_basic_sets())
-            wider = (
-                _hull(wider) if is_strided and wider.n_basic_set() > 1 else _in_few_pieces(wider)
-            )
+            is_strided = wider.n_basic_set() > 1 and any(divisions(wider))
+            wider = _hull(wider) if is_strided else _in_few_pieces(wider)
             return _stated(space, wider, context), (wider & context).is_subset(points)
     except TooHard:
         return TRUE, False

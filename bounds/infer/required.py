@@ -284,7 +284,7 @@ class RequiredRegions:
             piece = simplified(self._domains.sizes.possible(image.points))
             points = piece if points is self._space.nothing else simplified(points.union(piece))
             exact = exact if image.reason else exact.union(piece)
-        if points.n_basic_set() > 1 and not _is_slow(points):
+        if points.n_basic_set() > 1 and not _is_slow(divisions(points)):
             points = convex_if_possible(points, self._running(loop))
         reasons = [r.reason for r in images if r.reason and not r.points.is_subset(exact)]
         reads: dict[Expr, list[SymbolicInterval]] = defaultdict(list)
@@ -318,18 +318,14 @@ class RequiredRegions:
         return running
 
 
-def _is_slow(points: Set) -> bool:
-    """Whether a hull of it would take seconds, within any budget."""
-    return sum(count * count for count in divisions(points)) > _MAX_DIVISION_PAIRS
+def _is_slow(counts: list[int]) -> bool:
+    """Whether a hull of pieces with so many divisions would take seconds, within any budget."""
+    return sum(count * count for count in counts) > _MAX_DIVISION_PAIRS
 
 
 def _is_too_intricate(region: Region) -> bool:
     counts = divisions(region.points)
-    if (
-        len(counts) > MAX_PIECES
-        or max(counts, default=0) > _MAX_DIVISIONS
-        or _is_slow(region.points)
-    ):
+    if len(counts) > MAX_PIECES or max(counts, default=0) > _MAX_DIVISIONS or _is_slow(counts):
         return True
     return bool(region.reason) and sum(counts) > _MAX_ESTIMATE_DIVISIONS
 

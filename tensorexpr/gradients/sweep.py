@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from ..ir.dtypes import is_float, working_type
 from ..ir.errors import ArgumentError
 from ..ir.expr import TRUE, Binary, Call, Const, Expr, ExternCall, Read, Select, cast, select
 from ..ir.node import postorder, substitute
+from ..schedule.schedule import upstream
 from ..tensor.compute import ComputeOp
 from ..tensor.shapeless import Loops
 from ..tensor.tensor import Operation, Tensor
@@ -39,11 +40,7 @@ class Sweep:
         leaves: Collection[Tensor] = (),
     ) -> Uses:
         """The uses of `wanted` behind `seeds`. It does not look behind `leaves`."""
-        order = postorder(
-            [tensor.op for tensor, _ in seeds],
-            {tensor.op for tensor in leaves},
-            lambda op: [tensor.op for tensor in op.input_tensors],
-        )
+        order = upstream((tensor.op for tensor, _ in seeds), {tensor.op for tensor in leaves})
         varying, passed = set(wanted), []
         for op in order:
             if not varying.isdisjoint(op.input_tensors):
@@ -167,9 +164,13 @@ def _stored(op: ComputeOp, tensor: Tensor) -> Mapping[Expr, Expr]:
     return {body: tensor(*op.axis)} if is_costly and is_exact and op.is_plain else {}
 
 
+def _can_inline(op: Operation) -> TypeGuard[ComputeOp]:
+    return isinstance(op, ComputeOp) and op.is_plain and op.surrogate is None
+
+
 def _only_moves(op: Operation) -> bool:
     """Whether it is a boundary condition or the like, through which a scatter can go at once."""
-    if not (isinstance(op, ComputeOp) and op.is_plain and op.surrogate is None):
+    if not _can_inline(op):
         return False
     values = (node for node in postorder(op.body) if is_float(node.dtype))
     return all(isinstance(node, Read | Select | Const) for node in values)
@@ -177,7 +178,7 @@ def _only_moves(op: Operation) -> bool:
 
 def _inlined(vast: Tensor, read: Read) -> Expr:
     op = vast.op
-    if not (isinstance(op, ComputeOp) and op.is_plain and op.surrogate is None):
+    if not _can_inline(op):
         raise NoDerivative(
             f"its read {read} may be anywhere in {op.name}", "Use te.clamp on the index"
         )

@@ -12,7 +12,7 @@ from typing import Any
 from ..ir import dtypes
 from ..ir.errors import Error, LimitError, ModelError
 from ..ir.limits import MAX_BUFFER_BYTES
-from ..ir.node import postorder
+from ..schedule.schedule import upstream
 from ..tensor.compute import PlaceholderOp
 from ..tensor.constant import check_constant_size
 from ..tensor.extents import known
@@ -198,7 +198,7 @@ class Importer:
         """Nothing else has seen these operations yet, so they can still take the node's name."""
         label = label_of(node)
         last = [tensor.op for tensor in tensors_in(list(results))]
-        for op in postorder(last, self.origins, lambda op: [t.op for t in op.input_tensors]):
+        for op in upstream(last, self.origins):
             self.origins[op] = label, node.op_type
             if not isinstance(op, PlaceholderOp):
                 op.name = label if last == [op] else f"{label}.{op.name}"

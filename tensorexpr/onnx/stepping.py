@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..ir.expr import Expr, Read, lift
-from ..ir.node import postorder, rewrite
+from ..ir.node import rewrite
 from ..ops.shapes import stage
 from ..ops.transforms import expand_dims
+from ..schedule.schedule import upstream
 from ..tensor.axis import spatial_axis
 from ..tensor.compute import ComputeOp, placeholder
 from ..tensor.reduction import Scatter
@@ -76,7 +77,7 @@ def _dependents(roots: Sequence[Tensor], sources: Sequence[Tensor]) -> list[Oper
     """The operations between `sources` and `roots`, producers first."""
     given = {tensor.op for tensor in sources}
     found: dict[Operation, None] = {}
-    for op in postorder([t.op for t in roots], given, lambda op: [t.op for t in op.input_tensors]):
+    for op in upstream((t.op for t in roots), given):
         if any(read.op in given or read.op in found for read in op.input_tensors):
             found[op] = None
     return list(found)

@@ -17,7 +17,6 @@ from ..ir.errors import ArgumentError, ArgumentTypeError
 from ..ir.expr import ExternCall, Var
 from ..ir.limits import room_for_deep_nests
 from ..ir.memory import Fail
-from ..ir.node import postorder
 from ..schedule.frozen.schedule import FrozenSchedule
 from ..schedule.frozen.stage import LoweredStage
 from ..schedule.schedule import Schedule, create_schedule, upstream
@@ -25,7 +24,7 @@ from ..tensor.compute import ComputeOp, PlaceholderOp, placeholder
 from ..tensor.constant import ConstantOp
 from ..tensor.rewiring import own_stages, rewired, side_by_side
 from ..tensor.scan import ScanOp
-from ..tensor.tensor import Operation, Tensor
+from ..tensor.tensor import Operation, Tensor, producers
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ class Program:
         tensors = [x for at, x in enumerate(self.inputs) if at in wanted and isinstance(x, Tensor)]
         found = gradients(results, tensors, heads)
         stored = {each: placeholder(each.shape, each.dtype, each.name) for each in saved}
-        behind = postorder((each.op for each in found), {each.op for each in saved}, _producers)
+        behind = upstream((each.op for each in found), {each.op for each in saved})
         copies = rewired(behind, stored)
         return Program(
             side_by_side([copies.get(each, each) for each in found]),
@@ -124,13 +123,13 @@ class Program:
         drifting: set[Operation] = set()
         for op in forward:
             # A sum that is made again may round otherwise, and then equal no extremum of the old.
-            follows = not drifting.isdisjoint(_producers(op))
+            follows = not drifting.isdisjoint(producers(op))
             if follows and _folds_by(op, "min", "max") and not must_not_repeat(op):
                 kept.discard(op)
             if op not in kept and (follows or _folds_by(op, "+", "*", None)):
                 drifting.add(op)
-        behind = postorder((each.op for each in backward.outputs), kept, _producers)
-        read = {producer for op in behind for producer in _producers(op)}
+        behind = upstream((each.op for each in backward.outputs), kept)
+        read = {producer for op in behind for producer in producers(op)}
         return [each for op in forward if op in kept and op in read for each in op.outputs]
 
     def saving(self, saved: Sequence[Tensor]) -> Program:
@@ -156,7 +155,7 @@ class Program:
         failing.update(each.op for each in bounds.domains.restricted)
         varying = {each.op for each in self.inputs if isinstance(each, Tensor)}
         for op, known in product(forward, (varying, failing)):
-            known.update(() if known.isdisjoint(_producers(op)) else [op])
+            known.update(() if known.isdisjoint(producers(op)) else [op])
         whole = bounds.required.wholly_needed()
         sums = {
             op for op, stage in stages.items() if stage in whole and stage.reduction is not None
@@ -175,10 +174,6 @@ def _listed(given: Any) -> list[Any]:
     if isinstance(given, Mapping):
         return list(given.values())
     return list(given) if isinstance(given, list | tuple) else [given]
-
-
-def _producers(op: Operation) -> list[Operation]:
-    return [tensor.op for tensor in op.input_tensors]
 
 
 def _folds_by(op: Operation, *operators: str | None) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,7 +16,7 @@ from ..tensor.axis import IterVar
 from ..tensor.compute import ComputeOp, PlaceholderOp
 from ..tensor.scan import ScanOp
 from ..tensor.shapeless import InferredRanges, shapeless_error
-from ..tensor.tensor import Operation, Tensor
+from ..tensor.tensor import Operation, Tensor, producers
 from . import caches, cells, inlining, placement, rfactor, script
 from .history import Call, recorded
 from .stage import AttachType, Stage, enclosing_groups
@@ -25,9 +25,9 @@ ALLOWS_ROUNDING = "tensorexpr.allows_rounding"
 """The tag of a stage that tells where a rewrite which rounds differently is used."""
 
 
-def upstream(ops: Iterable[Any]) -> list[Any]:
-    """`ops` and the operations behind them, producers first."""
-    return postorder(ops, operands=lambda op: (tensor.op for tensor in op.input_tensors))
+def upstream(ops: Iterable[Any], known: Container[Any] = ()) -> list[Any]:
+    """`ops` and the operations behind them, producers first. It stops short of those `known`."""
+    return postorder(ops, known, producers)
 
 
 class Schedule(Displayable):

@@ -10,7 +10,7 @@ from ..ir.expr import Expr, Read
 from ..ir.node import postorder, rewrite, substitute
 from .compute import ComputeOp, PlaceholderOp
 from .scan import ScanOp, copy_of
-from .tensor import Operation, Tensor
+from .tensor import Operation, Tensor, producers
 
 
 def own_stages(tensors: Iterable[Tensor]) -> list[Tensor]:
@@ -45,8 +45,7 @@ def side_by_side(tensors: Sequence[Tensor]) -> list[Tensor]:
 
 
 def plain_producers(op: Operation) -> list[Operation]:
-    is_plain = isinstance(op, ComputeOp) and op.is_plain
-    return [tensor.op for tensor in op.input_tensors] if is_plain else []
+    return producers(op) if isinstance(op, ComputeOp) and op.is_plain else []
 
 
 def rewired(ops: Iterable[Operation], new: Mapping[Tensor, Tensor]) -> dict[Tensor, Tensor]:

@@ -253,6 +253,10 @@ class TensorSlice(Operand):
         return f"{self.tensor.name}[{', '.join(map(str, self.indices))}]"
 
 
+def producers(op: Operation) -> list[Operation]:
+    return [tensor.op for tensor in op.input_tensors]
+
+
 def tensors_read(roots: Iterable[Expr]) -> list[Tensor]:
     reads = (node.producer for node in postorder(roots) if isinstance(node, Read))
     return [tensor for tensor in dict.fromkeys(reads) if isinstance(tensor, Tensor)]
