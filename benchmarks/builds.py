@@ -33,7 +33,7 @@ _PROGRAMS = {
     "eight-level pyramid": ("pyramid", 8),
 }
 _ROOT = Path(__file__).parent.parent
-_MOST_ROUNDS, _ENOUGH_SECONDS, _PATIENCE_SECONDS = 3, 45, 120
+_MAX_ROUNDS, _ENOUGH_SECONDS, _PATIENCE_SECONDS = 3, 45, 120
 
 
 class Build(NamedTuple):
@@ -87,7 +87,7 @@ def _race(title: str, run: Run) -> dict[tuple[Path, str], Build]:
         raise Unavailable("there is no release to compare with")
     builds: dict[tuple[Path, str], list[Build]] = {}
     end = time.monotonic() + _ENOUGH_SECONDS
-    for _ in range(run.size(_MOST_ROUNDS, quick=1)):
+    for _ in range(run.size(_MAX_ROUNDS, quick=1)):
         for tree in (_ROOT, run.release):
             with tempfile.TemporaryDirectory() as folder:
                 build = partial(_build, tree, *_program(title, run), folder, check=True)

@@ -16,7 +16,7 @@ from .rig.tables import duration
 
 GROUP = Group("lowering", "Time to lower", threaded=False)
 
-_MOST_ROUNDS, _ENOUGH_SECONDS = 5, 2
+_MAX_ROUNDS, _ENOUGH_SECONDS = 5, 2
 _SMALL, _LARGE = 100, 100_000
 
 Placement = Callable[[te.Stage], object]
@@ -61,7 +61,7 @@ def _seconds_to_lower(stages: int, side: int, place: Placement, stencil: bool) -
 def _medians(*measures: Callable[[], float]) -> list[float]:
     measures[0]()  # what is loaded or cached on first use does not count
     rounds: list[list[float]] = []
-    while len(rounds) < _MOST_ROUNDS and sum(map(sum, rounds)) < _ENOUGH_SECONDS:
+    while len(rounds) < _MAX_ROUNDS and sum(map(sum, rounds)) < _ENOUGH_SECONDS:
         rounds.append([measure() for measure in measures])
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 

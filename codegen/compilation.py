@@ -14,7 +14,7 @@ from .signature import Signature, title_of
 from .toolchain.options import Options
 from .toolchain.units import Units
 
-_LEAST_UNIT_BYTES = 12_000
+_MIN_UNIT_BYTES = 12_000
 """On less C than this, starting the compiler is a large part of its time."""
 
 
@@ -42,7 +42,7 @@ class Compilation:
 
     def add(self, callee: Function) -> None:
         self._waiting.append(self._emitter.callee(callee))
-        if self._is_divided and sum(each.size for each in self._waiting) >= _LEAST_UNIT_BYTES:
+        if self._is_divided and sum(each.size for each in self._waiting) >= _MIN_UNIT_BYTES:
             self._start_unit()
 
     def finish(self, function: Function, weights: Array | None = None) -> Kernel:

@@ -23,7 +23,7 @@ from .tables import format_table, printable
 if TYPE_CHECKING:
     from .onnx.model import Model
 
-_LEAST_CALLS = 3
+_MIN_CALLS = 3
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -113,7 +113,7 @@ def _sample(shape: Sequence[Any], dtype: str) -> np.ndarray[Any, Any]:
 def _timed(call: Callable[[], Any], seconds: float) -> Iterator[float]:
     """The time of each call, of as many as fit in `seconds`."""
     end, calls = time.perf_counter() + seconds, 0
-    while (start := time.perf_counter()) < end or calls < _LEAST_CALLS:
+    while (start := time.perf_counter()) < end or calls < _MIN_CALLS:
         call()
         yield time.perf_counter() - start
         calls += 1

@@ -17,10 +17,10 @@ from ..harness import Array, Contender
 
 _TURN_SECONDS = 0.04
 _SAMPLES_IN_A_TURN = 5
-_LEAST_ROUNDS = 3
+_MIN_ROUNDS = 3
 _FINALISTS = 2
 _TICK_SECONDS = 0.01  # other threads' CPU time is brought up to date no more often
-_MOST_TICKS = 50
+_MAX_TICKS = 50
 
 
 class Runner(Protocol):
@@ -99,7 +99,7 @@ def _pin(own_cores: list[int], other_cores: list[int]) -> None:
 
 def _let_threads_settle() -> None:
     """Thread pools spin for a while after their work, on cores that the next contender needs."""
-    for _ in range(_MOST_TICKS):
+    for _ in range(_MAX_TICKS):
         before = time.process_time()
         time.sleep(_TICK_SECONDS)
         if time.process_time() - before < _TICK_SECONDS / 10:
@@ -123,7 +123,7 @@ def race(fixed: Sequence[Entry], peers: Sequence[Entry], seconds: float) -> None
     end = time.perf_counter() + seconds
     turn = min(_TURN_SECONDS, seconds / 10)
     entries, rounds = [*fixed, *peers], 0
-    while rounds < _LEAST_ROUNDS or time.perf_counter() < end:
+    while rounds < _MIN_ROUNDS or time.perf_counter() < end:
         for entry in entries:
             entry.samples += entry.runner.turn(turn)
         rounds += 1

@@ -11,7 +11,7 @@ from ...schedule.axis_tree import ancestors, descendants
 from ...schedule.frozen.stage import Loop, LoweredStage
 from ...schedule.relations import Split
 from ...tensor.scan import ScanOp
-from ...tensor.shapeless import MOST_ELEMENTS
+from ...tensor.shapeless import MAX_ELEMENTS
 from ..infer.domains import Domains
 from ..infer.region import Box
 from ..infer.required import RUNS_WHOLE, RequiredRegions
@@ -171,7 +171,7 @@ def _check_parts(
 def check_size(stage: LoweredStage, box: Box) -> None:
     """Of a stage without a shape, which data may index almost anywhere."""
     lengths = [max(extent.value, 1) for extent in box.extents if isinstance(extent, Const)]
-    if math.prod(lengths) >= MOST_ELEMENTS or not all(map(_is_modest, box.extents)):
+    if math.prod(lengths) >= MAX_ELEMENTS or not all(map(_is_modest, box.extents)):
         raise ScheduleError(
             f"stage {stage.name} has no shape, and is read at an index that data can put almost "
             "anywhere. Limit the index with te.clamp, or give the stage a shape."
@@ -179,4 +179,4 @@ def check_size(stage: LoweredStage, box: Box) -> None:
 
 
 def _is_modest(extent: Expr) -> bool:
-    return terms(extent).get((), 0) < MOST_ELEMENTS
+    return terms(extent).get((), 0) < MAX_ELEMENTS

@@ -37,9 +37,9 @@ from ..sets.space import Space
 Ranges: TypeAlias = Mapping[Expr, tuple[Expr, Expr]]
 """The [start, stop) of some variables."""
 
-_MOST_CASES = 27
+_MAX_CASES = 27
 """As many as a clamp in three dimensions has."""
-_MOST_SUPPORT_PIECES = 6
+_MAX_SUPPORT_PIECES = 6
 _LONGEST_WINDOW = 64
 """A shorter range is a constant one with a condition, which can be unrolled."""
 
@@ -91,7 +91,7 @@ def _box(space: Space, ranges: Ranges) -> Set:
 
 
 def _in_few_pieces(points: Set) -> Set:
-    return points if points.n_basic_set() <= _MOST_SUPPORT_PIECES else _hull(points)
+    return points if points.n_basic_set() <= _MAX_SUPPORT_PIECES else _hull(points)
 
 
 def _hull(points: Set) -> Set:
@@ -214,7 +214,7 @@ class _Inversion:
         if not self._is_seen(points):
             return None
         cases = pieces_of(simplified(points).make_disjoint())
-        if len(cases) > _MOST_CASES:
+        if len(cases) > _MAX_CASES:
             return None
         return [self._invert(case) for case in cases if not (case & self._others).is_empty()]
 

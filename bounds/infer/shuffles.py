@@ -15,7 +15,7 @@ from ...schedule.relations import Fuse
 from ...tensor.axis import IterVar
 from ..sets.space import Space
 
-_MOST_SHUFFLES = 2
+_MAX_SHUFFLES = 2
 
 
 def hide_shuffled_digits(space: Space, tree: AxisTree) -> None:
@@ -27,7 +27,7 @@ def hide_shuffled_digits(space: Space, tree: AxisTree) -> None:
         count = max((counts[a] + (is_fuse and a in pieces) for a in relation.parents), default=0)
         counts.update(dict.fromkeys(relation.children, count))
         pieces.update(() if is_fuse else relation.children)
-    tangled = [axis for axis in tree.values if counts[axis] > _MOST_SHUFFLES]
+    tangled = [axis for axis in tree.values if counts[axis] > _MAX_SHUFFLES]
     if not tangled:
         return
     roots = ancestors(tangled, tree.relations).difference(tree.made_by)

@@ -13,7 +13,7 @@ from .statements import Statements, calls_python, may_fail, outlined_attribute
 from .text.prelude import Prelude
 from .text.syntax import call
 
-_LEAST_ACCUMULATORS = 8
+_MIN_ACCUMULATORS = 8
 
 
 @dataclass(frozen=True)
@@ -73,4 +73,4 @@ def _has_register_tile(body: Stmt) -> bool:
         )
 
     loops = (each for each in walk(body) if isinstance(each, For))
-    return any(sum(map(accumulates, statements_of(x.body))) >= _LEAST_ACCUMULATORS for x in loops)
+    return any(sum(map(accumulates, statements_of(x.body))) >= _MIN_ACCUMULATORS for x in loops)

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..datatiling.layout import Layout
-from ..datatiling.register_tiles import MOST_ROWS, register_tile
+from ..datatiling.register_tiles import MAX_ROWS, register_tile
 from ..ir import dtypes
 from .blocks import (
     LONGEST_WINDOW,
-    MOST_VECTORS,
+    MAX_VECTORS,
     RegisterTile,
     Style,
     one_step,
@@ -72,7 +72,7 @@ def _sized(
     elif block.channels > 1:
         rows, vectors, options = 1, 1, [1, 2]
     elif streams_weights(node, column):
-        rows, vectors = 1, MOST_VECTORS
+        rows, vectors = 1, MAX_VECTORS
     elif node.depth > LONGEST_WINDOW and is_crossing:
         rows, vectors = 1, 1
     elif node.depth > LONGEST_WINDOW:
@@ -103,7 +103,7 @@ def _sized(
     )
     if block.style is Style.CONTRACTION:
         rows, _ = _register_tile(node, block.row or 0, height, across, machine, vectors)
-    most = height if vectors <= MOST_VECTORS else 1
+    most = height if vectors <= MAX_VECTORS else 1
     heights = (n for n in (1, 2, 3, 4, 5, 6, 7, 8, 12, 14) if n <= most and n * vectors <= 32)
     rows = choices.pick(node.number, "rows", min(rows, most), heights)
     return replace(block, rows=rows, columns=vectors * block.lanes)
@@ -177,7 +177,7 @@ def _register_tile(
     pitches = (each.distance(row) * dtypes.itemsize(each.tensor.dtype) for each in node.terms)
     collide = any(pitch and pitch % L1_WAY_BYTES == 0 for pitch in pitches)
     return register_tile(
-        registers, height, across, values, vectors, L1_WAYS if collide else MOST_ROWS
+        registers, height, across, values, vectors, L1_WAYS if collide else MAX_ROWS
     )
 
 

@@ -16,7 +16,7 @@ from .rounding import round_up
 
 LONGEST_WINDOW = 64
 """A reduction of more terms than this is a loop, not a stencil."""
-MOST_VECTORS = 8
+MAX_VECTORS = 8
 """A wider block is a loop over vectors."""
 _ROWS_TO_REPAY_TRANSPOSING = 12
 _LONGEST_PERIOD = 4
@@ -60,7 +60,7 @@ class RegisterTile:
         if self.style is Style.ALONG:
             return self.rows * self.columns * self.partials // self.lanes
         vectors = self.columns // self.lanes
-        return self.planes * self.rows * self.channels * (vectors if vectors <= MOST_VECTORS else 1)
+        return self.planes * self.rows * self.channels * (vectors if vectors <= MAX_VECTORS else 1)
 
     def extent(self, axis: int) -> int:
         if axis == self.plane_axis and self.planes > 1:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from ..schedule.schedule import upstream
 from ..tensor.tensor import Tensor, tensors_read
-from .blocks import LONGEST_WINDOW, MOST_VECTORS, RegisterTile, Style, outline
+from .blocks import LONGEST_WINDOW, MAX_VECTORS, RegisterTile, Style, outline
 from .choices import Choices
 from .estimates.footprints import Footprints, is_far_larger
 from .estimates.graph import Graph
@@ -23,10 +23,10 @@ from .estimates.node import StageNode
 from .machine import WORTH_THREADS, Machine
 from .rounding import ceil_div, round_up
 
-_MOST_MEMBERS, _MOST_WINDOWS = 16, 6
+_MAX_MEMBERS, _MAX_WINDOWS = 16, 6
 """Lowering takes longer with each stage in a chain, and more so with each sliding window."""
-_MOST_CANDIDATES = 2 * _MOST_MEMBERS
-_MOST_PRICES = 12_000
+_MAX_CANDIDATES = 2 * _MAX_MEMBERS
+_MAX_PRICES = 12_000
 """Of candidates, over all stages. A large graph gets a coarser search, to stay quick."""
 _ROW_START = 12
 _FAR_ROW_START = 150
@@ -173,7 +173,7 @@ class Grouper:
         self, block: RegisterTile
     ) -> Iterator[tuple[RegisterTile, tuple[int, ...], Granularity]]:
         tiles = list(dict.fromkeys(self._tiles(block)))
-        allowed = max(_MOST_PRICES // len(Granularity) // len(self._graph.nodes), 4)
+        allowed = max(_MAX_PRICES // len(Granularity) // len(self._graph.nodes), 4)
         for tile in tiles[:: ceil_div(len(tiles), allowed)]:
             yield block, tile, Granularity.TILE
             has_rows = block.style is not Style.CONTRACTION and not self._uncut
@@ -276,7 +276,7 @@ class Grouper:
         held: dict[StageNode, int] = {}
         windows, total = 0, 0.0
         for producer, (style, alone, elements, own_reads) in self._producers.items():
-            if len(group.members) == _MOST_MEMBERS or windows == _MOST_WINDOWS:
+            if len(group.members) == _MAX_MEMBERS or windows == _MAX_WINDOWS:
                 break
             if not self._suits(producer, group):
                 continue
@@ -365,7 +365,7 @@ class Grouper:
         graph = self._graph
         found: dict[StageNode, Unfused] = {}
         waiting = set(filter(None, map(graph.producer, self._node.corners))) if free else set()
-        while waiting and len(found) < _MOST_CANDIDATES:
+        while waiting and len(found) < _MAX_CANDIDATES:
             node = max(waiting, key=lambda each: each.number)
             waiting.remove(node)
             is_private = all(each is self._node or each in found for each in node.readers)
@@ -393,7 +393,7 @@ class Grouper:
         vectors = math.prod(piece) // block.lanes
         return (
             piece[-1:] == (block.columns,)
-            and block.columns <= MOST_VECTORS * block.lanes
+            and block.columns <= MAX_VECTORS * block.lanes
             and producer.depth <= LONGEST_WINDOW
             and vectors * producer.depth <= producer.most_copies
             and self._producers[producer].style is Style.ACROSS

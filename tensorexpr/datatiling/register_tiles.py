@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 
-MOST_ROWS = 14
+MAX_ROWS = 14
 _SLOTS_IN_A_CYCLE = 3
 
 
@@ -15,7 +15,7 @@ def register_tile(
     across: int,
     values: int = 1,
     vectors: int | None = None,
-    most_rows: int = MOST_ROWS,
+    most_rows: int = MAX_ROWS,
 ) -> tuple[int, int]:
     """The rows and the vectors that cover `height` rows of `across` vectors in the fewest cycles.
 

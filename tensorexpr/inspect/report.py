@@ -11,13 +11,14 @@ from ..bounds.tables import counting
 from ..codegen.target import Target, resolve_target
 from ..driver import make_program
 from ..ir.displayable import Displayable
-from ..ir.errors import ArgumentError, UnknownNameError
+from ..ir.errors import ArgumentError
 from ..ir.exact import evaluate
 from ..ir.expr import Expr, Var
 from ..ir.memory import Buffer
 from ..lowering.program import Program
 from ..passes.memory.scalarize import Verdict
 from ..schedule.frozen.stage import LoweredStage
+from ..schedule.lookup import only_match
 from ..schedule.schedule import Schedule
 from ..tables import format_table
 from ..tensor.tensor import Operation, Tensor
@@ -167,15 +168,7 @@ class Report(Mapping[Any, StageReport], Displayable):
             found = [s for s in self._stages if key in schedule and s.source is schedule[key]]
         else:
             found = [s for s in self._stages if key in (s.name, *(t.name for t in s.tensors))]
-        if len(found) == 1:
-            return self._stages[found[0]]
-        name = getattr(key, "name", key)
-        if found:
-            raise UnknownNameError(f"{len(found)} stages are named {name}. Index by the tensor.")
-        raise UnknownNameError(
-            f"{name} is not a stage with loops; an input or an inlined stage has none. "
-            f"Choose from {', '.join(stage.name for stage in self._stages)}."
-        )
+        return self._stages[only_match(found, key, (stage.name for stage in self._stages))]
 
     def __iter__(self) -> Iterator[Any]:
         """Each stage's name, or its tensor if another stage has that name too."""

@@ -27,7 +27,7 @@ from .trials import random_trial
 
 _SIZE_CHOICES = ((1,), (2, 3, 5), (7, 11, 13), (17, 19, 23, 37), (64,))
 """For each run, what a symbolic size may be: below, between and on the usual tile sizes."""
-_MOST_ELEMENTS = 1 << 22
+_MAX_ELEMENTS = 1 << 22
 
 
 def verify(
@@ -105,5 +105,5 @@ def _size_choices(
         shapes = (
             [exact_constant(extent, values) or 0 for extent in frozen.shape(t)] for t in tensors
         )
-        if count < 2 or max(map(math.prod, shapes), default=0) <= _MOST_ELEMENTS:
+        if count < 2 or max(map(math.prod, shapes), default=0) <= _MAX_ELEMENTS:
             yield chosen

@@ -17,7 +17,7 @@ from .expr import COMPARISONS, FOLD, Binary, Const, Expr, Not, Select, Var, cons
 from .node import postorder, substitute
 
 _COMMUTATIVE = frozenset({"+", "*", "min", "max", "&", "|", "^"})
-_MOST_COUPLED = 3
+_MAX_COUPLED = 3
 """The cases to consider multiply by up to 26 with each value that depends on the others."""
 _CONDITION = -1
 _OPERATORS = FOLD | {"min": np.minimum, "max": np.maximum}
@@ -100,7 +100,7 @@ def _selects_alike(step: Step, group: Sequence[int]) -> bool:
     It can tell only how its operands are ordered and which are NaN. So the laws hold for all
     values if they hold for each way to order three, and that is a short list.
     """
-    if len(group) > _MOST_COUPLED:
+    if len(group) > _MAX_COUPLED:
         return False
     orders = [_orders(dtypes.is_float(step.terms[at].dtype)) for at in group]
     cases = np.indices([len(each) for each in orders]).reshape(len(group), -1)

@@ -177,6 +177,10 @@ def is_parallel(statement: Stmt) -> TypeGuard[For]:
     return isinstance(statement, For) and statement.kind == "parallel"
 
 
+def is_vectorized(statement: Stmt) -> TypeGuard[For]:
+    return isinstance(statement, For) and statement.kind == "vectorized"
+
+
 def statements_of(statement: Stmt) -> tuple[Stmt, ...]:
     return statement.body if isinstance(statement, Block) else (statement,)
 
@@ -259,10 +263,19 @@ def own_symbols(statement: Stmt) -> Symbols:
     return join_symbols((), expressions(statement))
 
 
+def allocated_buffers(body: Stmt) -> list[Buffer]:
+    return [each.buffer for each in walk(body) if isinstance(each, Allocate)]
+
+
+def stored_buffers(body: Stmt) -> list[Buffer]:
+    """In program order, once for each store."""
+    return [each.buffer for each in walk(body) if isinstance(each, Store)]
+
+
 def written_buffers(body: Stmt, inputs: set[Buffer | Scalar]) -> set[Buffer]:
     """Those that it stores to, and those but `inputs` whose address it hands to a call."""
     addressed = {node.buffer for node in all_nodes(body) if isinstance(node, Address)}
-    return {each.buffer for each in walk(body) if isinstance(each, Store)} | (addressed - inputs)
+    return (addressed - inputs).union(stored_buffers(body))
 
 
 def map_own_expressions(statement: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
@@ -292,6 +305,15 @@ def rewrite_expressions(
         return map_own_expressions(inner, lambda expr: rewrite(expr, rule, results, only))
 
     return transform(statement, change, only)
+
+
+def substitute_in(
+    statement: Stmt, replacements: Mapping[Any, Expr], only: Collection[object] | None = None
+) -> Stmt:
+    """`statement` with the given nodes replaced, all at once."""
+    if not replacements:
+        return statement
+    return rewrite_expressions(statement, lambda node: node, dict(replacements), only)
 
 
 def specialize(statement: Stmt, values: Mapping[Any, Expr]) -> Stmt:

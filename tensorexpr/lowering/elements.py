@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from ..bounds.scan.loop_domains import LoopDomain
-from ..bounds.scan.scanning import Context
 from ..ir.expr import cast
 from ..ir.node import postorder
 from ..ir.stmt import NOTHING, Stmt, block, when
-from ..passes.analysis.accesses import assign, bind
+from ..passes.bindings import assign, bind
 from ..schedule.frozen.stage import LoweredStage
 from .storage import Storage
 from .sums import Accumulators
@@ -39,8 +38,3 @@ def step(storage: Storage, stage: LoweredStage, domain: LoopDomain, sums: Accumu
     so_far = [cast(c, v.dtype) for c, v in zip(cells, reduction.accumulators, strict=True)]
     values = reduction.replace(combined=tuple(combined)).step(so_far, terms)
     return when(condition, block([*lets, assign(cells, values)]))
-
-
-def guarded(storage: Storage, domain: LoopDomain, statement: Stmt, context: Context) -> Stmt:
-    """`statement` at the points of `domain` alone."""
-    return when(storage.control(context.guard(domain.points)), statement)

@@ -18,12 +18,12 @@ from ..ir.errors import ScheduleError
 from ..ir.expr import Const, Var, all_of, index, maximum
 from ..ir.memory import product
 from ..ir.stmt import NOTHING, Allocate, For, Let, LoopKind, Stmt, block, when
-from ..passes.analysis.accesses import assign
-from ..passes.memory.prefetch import add_prefetches
+from ..passes.bindings import assign
 from ..schedule.frozen.stage import Loop, LoweredStage
 from ..tensor.extern import ExternOp
 from ..tensor.tensor import Tensor
-from .elements import first_value, guarded, step
+from .elements import first_value, step
+from .prefetches import add_prefetches
 from .scatters import Scattering
 from .storage import Storage
 from .sums import Accumulators, Inside
@@ -88,14 +88,16 @@ class NestBuilder:
                 first = self._extern(stage, stage.op)
             else:
                 first = first_value(self.storage, stage, start, sums)
-            return guarded(self.storage, start, self.element(stage, start, first), context)
+            return self.storage.guarded(start.points, self.element(stage, start, first), context)
 
         def rest(context: Context) -> Stmt:
             started = self._loops(stage, inner, context, first_values, is_last=True)
             if stage.reduction is None:
                 return started
             domain = update_domain(self.space, self.bounds[stage])
-            update = partial(guarded, self.storage, domain, step(self.storage, stage, domain, sums))
+            update = partial(
+                self.storage.guarded, domain.points, step(self.storage, stage, domain, sums)
+            )
             updates = sums.in_blocks(domain, domain.levels, context, update, True)
             return sums.around(context, block([started, updates]))
 
@@ -122,7 +124,7 @@ class NestBuilder:
             )
             stores = stores if turn else self.element(stage, domain, stores)
             loops = self._loops(
-                stage, inner, context, partial(guarded, self.storage, domain, stores), True
+                stage, inner, context, partial(self.storage.guarded, domain.points, stores), True
             )
             del self._turns[stage]
             return block([*before, loops])

@@ -11,7 +11,7 @@ from ..ir.errors import ArgumentError, Error
 from ..ir.expr import Var, all_of, variables
 from ..ir.limits import room_for_deep_nests
 from ..ir.memory import Buffer, size_failure
-from ..ir.stmt import Allocate, Function, Scalar, all_nodes, walk
+from ..ir.stmt import Function, Scalar, all_nodes, allocated_buffers
 from ..passes.optimize import Finished, Optimized, optimize
 from ..passes.pipeline import PassContext
 from ..passes.remarks import UNWANTED
@@ -113,7 +113,7 @@ class Program:
 
     def _missing_variables(self, given: set[Var]) -> Iterator[Error]:
         function = self.guarded()
-        buffers = [each.buffer for each in walk(function.body) if isinstance(each, Allocate)]
+        buffers = allocated_buffers(function.body)
         buffers += [param for param in function.params if isinstance(param, Buffer)]
         used = variables(
             *(node for node in all_nodes(function.body) if isinstance(node, Var)),

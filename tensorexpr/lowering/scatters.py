@@ -33,11 +33,10 @@ from ..ir.limits import LONGEST_SERIAL_SUM
 from ..ir.memory import Address, Buffer, Fail, Load
 from ..ir.node import EFFECT, substitute
 from ..ir.stmt import NOTHING, Allocate, Let, Stmt, Store, block, when
-from ..passes.analysis.accesses import assign, bind
+from ..passes.bindings import assign, bind
 from ..schedule.axis_tree import descendants
 from ..schedule.frozen.stage import LoweredStage
 from ..tensor.tensor import Tensor
-from .elements import guarded
 from .storage import Storage
 from .sums import Loops
 
@@ -59,12 +58,8 @@ class Scattering:
         strict_fp: bool,
     ) -> None:
         assert stage.scatter is not None
-        self._bounds, self._storage, self._stage, self._scatter = (
-            bounds,
-            storage,
-            stage,
-            stage.scatter,
-        )
+        self._bounds, self._storage = bounds, storage
+        self._stage, self._scatter = stage, stage.scatter
         self._space, self._start, self._loops = bounds.space, start, loops
         self._depth = scattering_depth(stage)
         self._iteration = bounds.required.iteration(stage.loops[self._depth - 1])
@@ -115,9 +110,7 @@ class Scattering:
         levels = domain.levels[: self._depth - stage.start_position]
 
         def send(context: Context) -> Stmt:
-            return when(
-                storage.control(context.guard(levels[-1].points)), self._send(domain, context)
-            )
+            return storage.guarded(levels[-1].points, self._send(domain, context), context)
 
         def each(target: Load, value: Expr, is_start: bool = False) -> Stmt:
             store = assign([target], [cast(value, target.dtype)])
@@ -144,7 +137,7 @@ class Scattering:
         return TRUE
 
     def _for_each(self, context: Context, statement: Stmt) -> Stmt:
-        inside = partial(guarded, self._storage, self._start, statement)
+        inside = partial(self._storage.guarded, self._start.points, statement)
         levels = self._start.levels[self._stage.start_position :]
         return self._loops(self._stage, levels, context, inside, True)
 

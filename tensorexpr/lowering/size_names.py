@@ -12,9 +12,8 @@ from dataclasses import replace
 from ..bounds.inference import Bounds
 from ..ir.arith.polynomial import simplify_node
 from ..ir.expr import Expr, Var, index
-from ..ir.memory import Buffer
 from ..ir.node import postorder, rewrite, substitute
-from ..ir.stmt import Allocate, Function, Let, Stmt, block, specialize, statements_of, walk
+from ..ir.stmt import Function, Let, Stmt, allocated_buffers, block, specialize, statements_of
 from ..passes.analysis.accesses import replace_buffers
 from .storage import Storage
 
@@ -38,7 +37,9 @@ class SizeNames:
         """Also in the shapes of the buffers that it allocates, which `storage` is told of."""
         if not self._names:
             return body
-        buffers = {b: replace(b, shape=tuple(map(self.named, b.shape))) for b in _allocated(body)}
+        buffers = {
+            b: replace(b, shape=tuple(map(self.named, b.shape))) for b in allocated_buffers(body)
+        }
         storage.replace(buffers)
         return specialize(replace_buffers(body, buffers), self._names)
 
@@ -55,7 +56,7 @@ class SizeNames:
         """With a `Let` for each name that it uses. The size of its scratch is asked for apart."""
         if not self._names:
             return function
-        extents = (extent for buffer in _allocated(function.body) for extent in buffer.shape)
+        extents = (extent for buffer in allocated_buffers(function.body) for extent in buffer.shape)
         used = set(function.body.symbols).union(*(extent.symbols for extent in extents))
         lets: list[Stmt] = []
         for size, name in reversed(self._names.items()):
@@ -69,7 +70,3 @@ class SizeNames:
         )
         body = block([*reversed(lets), *statements_of(function.body)])
         return replace(function, body=body, shared_scratch=shared, thread_scratch=each)
-
-
-def _allocated(body: Stmt) -> Iterator[Buffer]:
-    return (each.buffer for each in walk(body) if isinstance(each, Allocate))

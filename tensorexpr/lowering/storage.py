@@ -6,11 +6,14 @@ from collections.abc import Mapping, Sequence
 
 from ..bounds.infer.region import BufferLayout
 from ..bounds.inference import Bounds
+from ..bounds.scan.scanning import Context
+from ..bounds.sets.operations import Set
 from ..ir.arith.inequalities import in_shape
 from ..ir.arith.polynomial import simplify_node
 from ..ir.expr import Expr, Read, constant, select
 from ..ir.memory import Buffer, Load
 from ..ir.node import rewrite
+from ..ir.stmt import Stmt, when
 from ..schedule.frozen.stage import LoweredStage
 from ..tensor.compute import PlaceholderOp
 from ..tensor.constant import has_seven_bits
@@ -78,6 +81,10 @@ class Storage:
             return node
 
         return rewrite(expr, load_if_there) if self._bounds.space.is_data(expr) else expr
+
+    def guarded(self, points: Set, statement: Stmt, context: Context) -> Stmt:
+        """`statement` at `points` alone."""
+        return when(self.control(context.guard(points)), statement)
 
     def _load(self, node: Expr) -> Expr:
         if isinstance(node, Read) and isinstance(tensor := node.producer, Tensor):

@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from ..bounds.inference import Bounds
@@ -36,12 +37,12 @@ from ..ir.expr import (
 from ..ir.limits import LONGEST_SERIAL_SUM
 from ..ir.memory import Buffer, Load, product
 from ..ir.stmt import NOTHING, Allocate, For, Let, Stmt, Store, block, map_children, when
-from ..passes.analysis.accesses import bind
+from ..passes.bindings import bind
 from ..schedule.frozen.stage import LoweredStage
 from .storage import Storage
 
 _BLOCK_TERMS = 1024
-_FEWEST_ITERATIONS = 4
+_MIN_ITERATIONS = 4
 """A loop over the schedule's own long panels has a large tile in memory, which is slow to flush."""
 
 Inside: TypeAlias = Callable[[Context], Stmt]
@@ -103,7 +104,7 @@ class Accumulators:
                 _, most = Intervals({}).of(self._tree.extent(leaves[position]))
                 terms = inside * (math.inf if most is None else max(most, 1))
                 if terms > self._limit and (intrinsic_at is None or position < intrinsic_at):
-                    size = max(_BLOCK_TERMS // inside, _FEWEST_ITERATIONS)
+                    size = max(_BLOCK_TERMS // inside, _MIN_ITERATIONS)
                     return position, max(min(size, self._limit // inside), 1)
                 inside = int(min(terms, self._limit + 1))
         return None
@@ -217,12 +218,9 @@ class Accumulators:
         self, domain: LoopDomain, levels: Sequence[Level], context: Context, statement: Stmt
     ) -> Stmt:
         """`statement` for each element that is computed, in the schedule's kinds of loops."""
-
-        def guarded(context: Context) -> Stmt:
-            return when(self._storage.control(context.guard(domain.points)), statement)
-
         if statement is NOTHING:
             return NOTHING
+        guarded = partial(self._storage.guarded, domain.points, statement)
         return self._loops(self._stage, levels, context, guarded, True)
 
     def _rolled(self, levels: Sequence[Level], statement: Stmt) -> Stmt:

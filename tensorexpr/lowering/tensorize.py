@@ -21,7 +21,7 @@ from ..schedule.relations import Span, point, whole
 from ..tensor.axis import IterVar
 from ..tensor.extern import BufferView
 from ..tensor.tensor import Tensor
-from .elements import first_value, guarded, step
+from .elements import first_value, step
 from .match_intrinsic import Match, Placement, Tile
 from .storage import Storage
 from .sums import Accumulators, Inside, Loops
@@ -66,8 +66,8 @@ class Tensorized:
 
     def _inside_spatial_loops(self, context: Context) -> Stmt:
         stage, intrin = self._stage, self._intrin
-        stages = [leaf for leaf in stage.leaves[: self._position] if leaf.is_reduction]
-        if not stages and intrin.body is not None:
+        reducing = [leaf for leaf in stage.leaves[: self._position] if leaf.is_reduction]
+        if not reducing and intrin.body is not None:
             return self._call(self._update, self._bound(intrin.body), self._whole, context)
         if intrin.reduce_update is None or stage.reduction is None:
             raise self._error(
@@ -92,7 +92,7 @@ class Tensorized:
                 "nothing would start the reduction, whose first step may never come. "
                 "Give the intrinsic a reset"
             )
-        is_first = all_of(stage.vars[leaf].equal(index(0)) for leaf in stages)
+        is_first = all_of(stage.vars[leaf].equal(index(0)) for leaf in reducing)
 
         def remainder(context: Context) -> Stmt:
             return self._whole(context, is_first)
@@ -135,11 +135,15 @@ class Tensorized:
     def _starts(self, context: Context, depth: int = 0) -> Stmt:
         storage, start = self._storage, self._start
         first = first_value(storage, self._stage, start, self._sums)
-        return self._over(start.levels[depth:], context, partial(guarded, storage, start, first))
+        return self._over(
+            start.levels[depth:], context, partial(storage.guarded, start.points, first)
+        )
 
     def _steps(self, context: Context, depth: int = 0) -> Stmt:
         storage, update = self._storage, self._update
-        each = partial(guarded, storage, update, step(storage, self._stage, update, self._sums))
+        each = partial(
+            storage.guarded, update.points, step(storage, self._stage, update, self._sums)
+        )
         return self._over(self._levels(update)[depth:], context, each)
 
     def _whole(self, context: Context, is_first: Expr = TRUE) -> Stmt:

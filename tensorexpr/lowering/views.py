@@ -14,20 +14,22 @@ from ..ir.expr import Expr, Var, cast, index, variables
 from ..ir.fma import Forms, mark_products
 from ..ir.memory import Address, Buffer, Load, product
 from ..ir.stmt import (
-    Allocate,
     Block,
     For,
     Let,
     Stmt,
     Store,
+    allocated_buffers,
     block,
     map_children,
     map_own_expressions,
     rewrite_expressions,
+    substitute_in,
     transform,
     walk,
 )
-from ..passes.analysis.accesses import bind, is_pure, replace_buffers
+from ..passes.analysis.accesses import is_pure, replace_buffers
+from ..passes.bindings import bind
 from ..schedule.frozen.schedule import FrozenSchedule
 from ..tensor.extern import BufferView
 
@@ -112,7 +114,7 @@ def _check_dense(stage: str, array: Address, window: Window) -> None:
 
 def _check_sizes(schedule: FrozenSchedule, stage: str, body: Stmt) -> None:
     local = body.defined
-    for buffer in (inner.buffer for inner in walk(body) if isinstance(inner, Allocate)):
+    for buffer in allocated_buffers(body):
         is_fixed = all(
             schedule.is_parameter(var) and var not in local for var in variables(*buffer.shape)
         )
@@ -149,7 +151,7 @@ def _without_pointer_names(statement: Stmt) -> Stmt:
         kept: list[Stmt] = []
         pointers: dict[Expr, Expr] = {}
         for inner in statement.body:
-            inner = rewrite_expressions(inner, lambda node: node, pointers) if pointers else inner
+            inner = substitute_in(inner, pointers)
             if isinstance(inner, Let) and inner.var.dtype == HANDLE:
                 pointers[inner.var] = _fixed(inner.var.name, inner.value, kept)
             else:
@@ -174,8 +176,7 @@ def _exact(body: Stmt, exact: ExactIndices) -> Stmt:
                 statement = map_own_expressions(statement, exact.value)
         return map_children(statement, convert)
 
-    locals_ = [inner.buffer for inner in walk(body) if isinstance(inner, Allocate)]
-    sized = {each: each.reshaped(tuple(map(exact.index, each.shape))) for each in locals_}
+    sized = {b: b.reshaped(tuple(map(exact.index, b.shape))) for b in allocated_buffers(body)}
     return replace_buffers(convert(body), sized)
 
 

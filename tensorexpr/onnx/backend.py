@@ -24,7 +24,7 @@ from .values import Array, Value, constant_value, from_storage, to_storage, type
 
 from onnx.backend.base import Backend, BackendRep, namedtupledict  # isort: skip
 
-_MOST_KERNELS = 32
+_MAX_KERNELS = 32
 
 
 class Specialized(NamedTuple):
@@ -63,7 +63,7 @@ class PreparedModel(BackendRep):
             special = self.specialized(feeds)
             kernel = special.model.build(**self._options) if special.model.outputs else None
             self._kernels[self._key(feeds)] = special, kernel
-            if len(self._kernels) > _MOST_KERNELS:
+            if len(self._kernels) > _MAX_KERNELS:
                 self._kernels.popitem(last=False)
         special, kernel = self._kernels[self._key(feeds)]
         arrays = kernel.apply(*special.arguments(feeds)) if kernel else ()

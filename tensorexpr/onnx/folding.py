@@ -43,7 +43,7 @@ from ..tensor.reduction import Reduce, Scatter
 from ..tensor.tensor import Tensor, tensors_read
 from .values import Array
 
-_MOST_POINTS = 128
+_MAX_POINTS = 128
 """A larger tensor is no shape, and is not worked out element by element."""
 
 _Point = tuple[int, ...]
@@ -169,10 +169,10 @@ def _literal(number: np.generic | Array, dtype: str) -> Expr:
 def _points(starts: Sequence[Expr], stops: Sequence[Expr]) -> Iterator[_Point] | None:
     ranges = []
     for start, stop in zip(map(known, starts), map(known, stops), strict=True):
-        if start is None or stop is None or stop - start > _MOST_POINTS:
+        if start is None or stop is None or stop - start > _MAX_POINTS:
             return None
         ranges.append(range(start, stop))
-    return itertools.product(*ranges) if math.prod(map(len, ranges)) <= _MOST_POINTS else None
+    return itertools.product(*ranges) if math.prod(map(len, ranges)) <= _MAX_POINTS else None
 
 
 def _decided(node: Expr, sizes: Intervals) -> Expr:

@@ -29,16 +29,16 @@ from ..ir.stmt import (
     Scalar,
     Stmt,
     Store,
+    allocated_buffers,
     block,
     statements_of,
-    walk,
     written_buffers,
 )
 from .analysis.accesses import is_pure, node_count, own_parts, walk_nested
 from .memory.scalarize import may_fit_registers
 from .scalar.limit_scalars import int64_scalars
 
-_LEAST_PROGRAM_SIZE = 1000
+_MIN_PROGRAM_SIZE = 1000
 """In expression nodes, counted as unrolled. A smaller program builds as soon in one piece."""
 
 
@@ -78,7 +78,7 @@ class _Outliner:
                 return block([*statements[:-1], self.root(last)])
         parts = _parts_of(statements)
         sizes = [node_count(part) if For in part.symbols else 0 for part in parts]
-        if sum(sizes) < _LEAST_PROGRAM_SIZE or sum(map(bool, sizes)) < 2:
+        if sum(sizes) < _MIN_PROGRAM_SIZE or sum(map(bool, sizes)) < 2:
             return body
         pairs = zip(parts, sizes, strict=True)
         return block(self._called(part, size) if size else part for part, size in pairs)
@@ -105,7 +105,7 @@ class _Outliner:
             [body, facts, *chain(*in_place)], lambda value: _structure(value, written)
         )
         buffers = [each for each in objects if isinstance(each, Buffer)]
-        own = {s.buffer for s in walk(body) if isinstance(s, Allocate)}
+        own = set(allocated_buffers(body))
         passed = [buffer for buffer in buffers if buffer not in own]
         scalars = [each for each in objects if isinstance(each, Var) and each in used]
         if key not in self.groups:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..ir.expr import Expr, Select, Var
 from ..ir.memory import Address, Buffer, Load
 from ..ir.node import nodes_with
-from ..ir.stmt import For, Stmt, Store, expressions, walk
+from ..ir.stmt import For, Stmt, Store, expressions, stored_buffers
 from ..ir.vector import Gather, Lane, Pack
 from .analysis.accesses import walk_nested
 
@@ -125,7 +125,7 @@ class Remarks:
     def note(self, loop: For, remarks: Iterable[Remark], within: Var | None = None) -> None:
         if self.wanted:
             origin = self._origins.get(loop.var, loop.var)
-            written = frozenset(s.buffer.original for s in walk(loop) if isinstance(s, Store))
+            written = frozenset(buffer.original for buffer in stored_buffers(loop))
             self.versions.append(Version(origin, tuple(dict.fromkeys(remarks)), within, written))
 
     def serial(self, loop: For, reason: Reason, subject: Buffer | str = "") -> For:

@@ -20,9 +20,9 @@ from .probes import Build, Probe
 
 MEMORY = "memory"
 
-_SECONDS, _FEWEST_CALLS = 0.015, 6
+_SECONDS, _MIN_CALLS = 0.015, 6
 """For each measurement."""
-_LEAST_MEMORY, _MOST_MEMORY = 96 << 20, 512 << 20
+_MIN_MEMORY, _MAX_MEMORY = 96 << 20, 512 << 20
 _PARTLY_HELD = 1.5
 """A cache still holds much of a working set that is so many times its size."""
 
@@ -79,7 +79,7 @@ def _peak(limits: Limits, kind: str) -> float:
 def _bandwidth(limits: Limits, level: str) -> float:
     sizes = limits.levels
     if level == MEMORY:
-        size = min(max(3 * shared_cache_size(), _LEAST_MEMORY), _MOST_MEMORY)
+        size = min(max(3 * shared_cache_size(), _MIN_MEMORY), _MAX_MEMORY)
     else:  # other cores may have their part of a shared cache, so just beyond the level before
         size = int(min(sizes[level] / 2, 3 * sizes["L2"]))
     own = [probes.moving(limits.build, size // limits.cores) for _ in range(limits.cores)]
@@ -93,7 +93,7 @@ def _rate(own: Sequence[Probe]) -> float:
     def rate(probe: Probe) -> float:
         times: list[float] = []
         together.wait()
-        while len(times) < _FEWEST_CALLS or sum(times) < _SECONDS:
+        while len(times) < _MIN_CALLS or sum(times) < _SECONDS:
             start = time.thread_time()
             probe.call()
             times.append(time.thread_time() - start)

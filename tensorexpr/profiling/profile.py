@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from ..ir.displayable import Displayable, as_text
-from ..ir.errors import UnknownNameError
+from ..schedule.lookup import only_match
 from ..tensor.tensor import Operation, Tensor
 from .limits import Limits
 from .roofs import Roof, roof_of
@@ -146,13 +146,7 @@ class Profile(Mapping[Any, StageProfile], Displayable):
     def __getitem__(self, key: Any) -> StageProfile:
         op = key.op if isinstance(key, Tensor) else key
         found = [s for s in self.stages if op in (s.ops if isinstance(op, Operation) else [s.name])]
-        if len(found) == 1:
-            return found[0]
-        name = getattr(key, "name", key)
-        if found:
-            raise UnknownNameError(f"{len(found)} stages are named {name}. Index by the tensor.")
-        names = ", ".join(stage.name for stage in self.stages)
-        raise UnknownNameError(f"{name} is not a stage with loops. Choose from {names}.")
+        return only_match(found, key, (stage.name for stage in self.stages))
 
     def __iter__(self) -> Iterator[Any]:
         names = [stage.name for stage in self.stages]

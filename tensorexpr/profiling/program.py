@@ -21,6 +21,7 @@ from ..ir.stmt import (
     Stmt,
     block,
     is_parallel,
+    is_vectorized,
     map_children,
     statements_of,
     walk,
@@ -142,7 +143,7 @@ class _ProfilingBuilder(NestBuilder):
 
     def _note_vector_loops(self, stage: LoweredStage, nest: Stmt, axis: str | None = None) -> None:
         """With `axis`, the outermost. Without, those in the user's own statements."""
-        loops = (each for each in walk(nest) if isinstance(each, For) and each.kind == "vectorized")
+        loops = filter(is_vectorized, walk(nest))
         for loop in islice(loops, 1 if axis else None):
             if loop.var not in self._known:
                 self._known.add(loop.var)

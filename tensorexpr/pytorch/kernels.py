@@ -17,7 +17,7 @@ from .package import torch
 from .program import Program
 
 _OPERATORS = FOLD | {"min": torch.sym_min, "max": torch.sym_max}
-_MOST_SHAPES = 256
+_MAX_SHAPES = 256
 
 
 def define(owner: object, program: Program, functions: Mapping[str, str]) -> Any:
@@ -65,7 +65,7 @@ class Dispatched:
             [each.shape if is_tensor(each) else isinstance(each, int) and each for each in args]
         )
         if (shapes := self._shapes.get(key)) is None:
-            if len(self._shapes) >= _MOST_SHAPES:
+            if len(self._shapes) >= _MAX_SHAPES:
                 self._shapes.clear()
             shapes = self._shapes[key] = self._output_shapes(args)
         if self._kernel is None:

@@ -14,7 +14,7 @@ from .operators import Array
 from .points import unflatten
 from .program import Task
 
-_MOST_SIGNED_AXES = 3
+_MAX_SIGNED_AXES = 3
 
 
 class Fronts:
@@ -87,6 +87,6 @@ def _weights(rank: int) -> Iterator[tuple[int, ...]]:
     yield from (tuple(int(at == axis) for at in range(rank)) for axis in range(rank) if rank > 1)
     for base in (1, 2, 4) if rank > 1 else ():
         for signs in itertools.islice(
-            itertools.product((1, -1), repeat=rank - 1), 1 << _MOST_SIGNED_AXES
+            itertools.product((1, -1), repeat=rank - 1), 1 << _MAX_SIGNED_AXES
         ):
             yield tuple(sign * base ** (rank - 1 - at) for at, sign in enumerate((1, *signs)))

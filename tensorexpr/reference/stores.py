@@ -13,7 +13,7 @@ from ..ir.errors import OutOfMemoryError
 from .operators import Array
 from .points import flatten
 
-_MOST_DENSE_ELEMENTS = 1 << 27
+_MAX_DENSE_ELEMENTS = 1 << 27
 
 
 class ElementStore(Protocol):
@@ -79,6 +79,6 @@ def zeros(name: str, shape: tuple[int, ...], dtype: str) -> Array:
 
 def empty_store(name: str, shape: tuple[int, ...], dtype: str, needed_whole: bool) -> ElementStore:
     size = math.prod(shape)
-    if needed_whole or size <= _MOST_DENSE_ELEMENTS:
+    if needed_whole or size <= _MAX_DENSE_ELEMENTS:
         return DenseStore(zeros(name, shape, dtype), complete=False)
     return SparseStore(shape, dtype)

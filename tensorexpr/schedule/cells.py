@@ -17,7 +17,7 @@ from .stage import Stage
 if TYPE_CHECKING:
     from .schedule import Schedule
 
-_MOST_READS = 256
+_MAX_READS = 256
 
 
 def find_cells(schedule: Schedule) -> dict[Stage, Stage]:
@@ -70,7 +70,7 @@ def _is_of_other_steps(
             if not any(difference(each.indices[at], axis.var) for at, axis in used):
                 return False
         elif (
-            count > _MOST_READS or not isinstance(producer, ComputeOp) or producer.state_placeholder
+            count > _MAX_READS or not isinstance(producer, ComputeOp) or producer.state_placeholder
         ):
             return False
         else:

@@ -21,9 +21,9 @@ from ..tensor.tensor import Tensor
 from .schedule import Schedule, drop_unread
 from .stage import AttachType, Stage
 
-_MOST_GROWTH, _SMALL_BYTES = 16, 1 << 16
+_MAX_GROWTH, _SMALL_BYTES = 16, 1 << 16
 """A large broadcast of a small constant is better made in each call than carried."""
-_MOST_ARGUMENTS = 500
+_MAX_ARGUMENTS = 500
 
 
 def constant_bytes(schedule: Schedule) -> dict[Stage, int]:
@@ -56,7 +56,7 @@ def can_be_carried(stage: Stage, made_from: int) -> bool:
     tensor, *others = stage.origin_op.outputs
     if not made_from or stage.is_output or others or tensor.is_shapeless:
         return False
-    return size_of(tensor) <= min(max(_MOST_GROWTH * made_from, _SMALL_BYTES), MAX_CONSTANT_BYTES)
+    return size_of(tensor) <= min(max(_MAX_GROWTH * made_from, _SMALL_BYTES), MAX_CONSTANT_BYTES)
 
 
 class Preparation(NamedTuple):
@@ -104,7 +104,7 @@ class Weights:
         for tensor in (each for each in self.tensors if not isinstance(each.op, ConstantOp)):
             behind = postorder([self.whole[tensor]], operands=self.whole.producers)
             needed = {s.op.output(0): s.op.value for s in behind if isinstance(s.op, ConstantOp)}
-            if results and len(constants | needed) + len(results) >= _MOST_ARGUMENTS:
+            if results and len(constants | needed) + len(results) >= _MAX_ARGUMENTS:
                 yield self._preparation(constants, results)
                 constants, results = {}, []
             constants |= needed

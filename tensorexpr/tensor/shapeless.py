@@ -31,7 +31,7 @@ Ranges: TypeAlias = tuple[tuple[Expr, Expr], ...]
 Loops: TypeAlias = Mapping[Expr, tuple[Expr, Expr]]
 """The [start, stop) of each variable, the outermost first."""
 
-MOST_ELEMENTS = 1 << 31
+MAX_ELEMENTS = 1 << 31
 _FARTHEST = 1 << 62
 
 
@@ -98,7 +98,7 @@ def enclosing(
         stop = index(_FARTHEST) if last is None else _within_reach(normalize(last + 1))
         least *= max(_least(stop, start) or 1, 1)
         ranges.append((exact.restore(start), exact.restore(stop)))
-    return tuple(ranges), least >= MOST_ELEMENTS
+    return tuple(ranges), least >= MAX_ELEMENTS
 
 
 def shapeless_error(op: Operation, role: str) -> ArgumentError:
@@ -156,7 +156,7 @@ class _Ends(SymbolicIntervals):
 
 
 def _is_past_sizes(end: Expr, sign: int) -> bool:
-    return isinstance(end, Const) and bool(end.value * sign >= MOST_ELEMENTS - 1)
+    return isinstance(end, Const) and bool(end.value * sign >= MAX_ELEMENTS - 1)
 
 
 def _truncated(reals: tuple[float, float], dtype: str) -> SymbolicInterval:

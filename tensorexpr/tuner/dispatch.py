@@ -21,7 +21,7 @@ _SECONDS_TO_START = 5
 """What a trial takes besides its two limits: starting Python, and a small reference."""
 _SECONDS_TO_ARRIVE = 10
 """For a task to reach a worker, and for its answer to come back."""
-_MOST_LOSSES = 5
+_MAX_LOSSES = 5
 
 
 class Dispatch:
@@ -39,7 +39,7 @@ class Dispatch:
     @property
     def keeps_losing(self) -> bool:
         """Whether so many trials in a row are lost that more are not worth trying."""
-        return self._losses >= _MOST_LOSSES
+        return self._losses >= _MAX_LOSSES
 
     def submit(self, job: Job, end: float = math.inf) -> None:
         """The trial is given up at the time `end`."""

@@ -21,12 +21,12 @@ from ..tensor.tensor import Operation, Tensor
 from .spellings import Bodies, spellings
 
 _CPU_FIELDS = ("model name", "cpu family", "model", "CPU implementer", "CPU part")
-_MOST_SPELLINGS = 64
+_MAX_SPELLINGS = 64
 
 
 def fingerprints(outputs: Sequence[Operation], sizes: Mapping[Expr, int]) -> Iterator[str]:
     """The computation's digest, and then the others under which a log may have it."""
-    for bodies in islice(spellings(upstream(outputs)), _MOST_SPELLINGS):
+    for bodies in islice(spellings(upstream(outputs)), _MAX_SPELLINGS):
         yield _digest(outputs, sizes, bodies)
 
 

@@ -13,16 +13,16 @@ from .log import OK, Record
 from .problem import Problem
 from .template import Template
 
-LEAST_GAIN = 1.02
+MIN_GAIN = 1.02
 """A smaller speedup may be noise."""
 _PARENT_WEIGHTS = (8, 2, 1, 1)
 _ATTEMPTS = 60
-_MOST_DRAWS = 10_000
+_MAX_DRAWS = 10_000
 
 
 def winner(records: Iterable[Record]) -> Record | None:
     """The best record of a template; or else the best that surely beats the automatic schedule."""
-    gains = (r for r in records if r.status == OK and (r.template or r.speedup >= LEAST_GAIN))
+    gains = (r for r in records if r.status == OK and (r.template or r.speedup >= MIN_GAIN))
     return max(gains, key=lambda record: record.speedup, default=None)
 
 
@@ -46,7 +46,7 @@ class Search:
     @property
     def least(self) -> float:
         """The speedup that a candidate needs in order to win."""
-        return 0 if self.template else LEAST_GAIN
+        return 0 if self.template else MIN_GAIN
 
     def propose(self, deadline: float) -> dict[str, int] | None:
         """None if it finds nothing new by then."""
@@ -70,11 +70,11 @@ class Search:
     def _draws(self) -> Iterator[Choices]:
         """The whole space in a random order, or a sample of a large one."""
         keys, options = list(self.start.options), list(self.start.options.values())
-        if math.prod(map(len, options)) <= _MOST_DRAWS:
+        if math.prod(map(len, options)) <= _MAX_DRAWS:
             points = list(itertools.product(*options))
             self._random.shuffle(points)
         else:
-            points = [tuple(map(self._random.choice, options)) for _ in range(_MOST_DRAWS)]
+            points = [tuple(map(self._random.choice, options)) for _ in range(_MAX_DRAWS)]
         return (Choices(dict(zip(keys, point, strict=True))) for point in points)
 
     def _source(self, choices: Choices) -> str | None:

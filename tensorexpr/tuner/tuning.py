@@ -28,11 +28,11 @@ from .dispatch import Dispatch
 from .fingerprint import cpu_model, fingerprints
 from .log import OK, Log, Record
 from .problem import Problem
-from .search import LEAST_GAIN, Search, winner
+from .search import MIN_GAIN, Search, winner
 from .template import Knobs, Scheduled, Template
 from .trial import Job, Outcome
 
-_MOST_LOCAL_WORKERS = 8
+_MAX_LOCAL_WORKERS = 8
 _TICK_SECONDS = 0.25
 _LONGEST_DETAIL = 300
 _REMEDIES = {
@@ -77,7 +77,7 @@ def tune(  # type: ignore[misc]  # the overloads say only what is returned
     """
     _check_number("seconds", seconds, numbers.Real, least=0)
     _check_number("timeout", timeout, numbers.Real, least=0.001)
-    workers = min(core_count(), _MOST_LOCAL_WORKERS) if workers is None else workers
+    workers = min(core_count(), _MAX_LOCAL_WORKERS) if workers is None else workers
     _check_number("workers", workers, numbers.Integral, least=1)
     for name, count in ("trials", trials), ("patience", patience):
         if count is not None:
@@ -307,7 +307,7 @@ class _Session:
             outcome.detail[:_LONGEST_DETAIL],
             *((template.name, template.space) if template else ()),
         )
-        gains = record.speedup > self._to_beat * LEAST_GAIN
+        gains = record.speedup > self._to_beat * MIN_GAIN
         self._without_gain = 0 if gains else self._without_gain + 1
         if self._log:
             self._log.append(record)

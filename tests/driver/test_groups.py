@@ -17,8 +17,8 @@ from tests.support.te_checks import numbers
 
 @pytest.fixture(autouse=True)
 def cut_everything(monkeypatch, tmp_path):
-    monkeypatch.setattr(groups, "_LEAST_PROGRAM_SIZE", 0)
-    monkeypatch.setattr(compilation, "_LEAST_UNIT_BYTES", 0)
+    monkeypatch.setattr(groups, "_MIN_PROGRAM_SIZE", 0)
+    monkeypatch.setattr(compilation, "_MIN_UNIT_BYTES", 0)
     monkeypatch.setenv("TENSOREXPR_CACHE_DIR", str(tmp_path / "cache"))
 
 

@@ -72,7 +72,7 @@ def test_a_large_broadcast_is_not_carried():
 
 
 def test_many_constants_are_prepared_in_pieces(monkeypatch):
-    monkeypatch.setattr(weights, "_MOST_ARGUMENTS", 4)
+    monkeypatch.setattr(weights, "_MAX_ARGUMENTS", 4)
     arrays = RNG.integers(-9, 9, (3, 5), dtype="int32")
     y = x = te.placeholder((5,), "int32")
     for array in arrays:

@@ -26,7 +26,7 @@ import tensorexpr as tx
 from tensorexpr.onnx import backend
 from tests.support import ROOT
 
-LEAST_PASSED = 1700
+MIN_PASSED = 1700
 NOISY_ANSWERS = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
 """Where the exact answer is 0, these store float32 rounding noise that exceeds their own atol.
 
@@ -183,7 +183,7 @@ def main():
             print(f"{verdict} {name}: {detail}")
     tally = Counter(results[name][0] for name in names)
     print(f"{len(names)} tests:", ", ".join(f"{n} {verdict}" for verdict, n in tally.most_common()))
-    is_too_few = len(names) == len(cases()) and tally["passed"] < LEAST_PASSED
+    is_too_few = len(names) == len(cases()) and tally["passed"] < MIN_PASSED
     return int(bool(tally["wrong"] or tally["crashed"] or is_too_few))
 
 

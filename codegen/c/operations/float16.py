@@ -11,7 +11,7 @@ from .lanes import broadcast, pack, where
 
 _FOUR = Type("float32", 4)
 _REBIAS = (127 - 15) << 23
-_INFINITY, _LEAST_NORMAL, _OVERFLOW = 0x7F800000, (127 - 14) << 23, (127 + 16) << 23
+_INFINITY, _MIN_NORMAL, _OVERFLOW = 0x7F800000, (127 - 14) << 23, (127 + 16) << 23
 _ONE_HALF = 126 << 23  # in a sum with 0.5f, the last bit is worth 2^-24, as in a subnormal float16
 
 # x86-64 and AArch64 pass a _Float16 as they would a float whose low half holds its bits.
@@ -97,7 +97,7 @@ def narrow(c: Prelude, t: Type) -> Lines:
     portable = [
         f"{words} size = ({words})a & 0x7fffffff;",
         f"{words} bits = (size - {_REBIAS:#x} + 0xfff + (size >> 13 & 1)) >> 13;",  # ties to even
-        f"bits = {where(c, u, f'size < {_LEAST_NORMAL:#x}', subnormal, 'bits')};",
+        f"bits = {where(c, u, f'size < {_MIN_NORMAL:#x}', subnormal, 'bits')};",
         f"bits = {where(c, u, f'size >= {_OVERFLOW:#x}', infinity, 'bits')};",
         f"bits = {where(c, u, f'size > {_INFINITY:#x}', nan, 'bits')};",
         f"bits |= (({words})a ^ size) >> 16;",

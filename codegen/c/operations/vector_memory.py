@@ -25,7 +25,7 @@ _GATHERS = {
     (64, 64, 4): "div4df",
 }
 """By the bits of an offset, those of an element, and the lanes."""
-_MOST_INLINED_LANES = 512
+_MAX_INLINED_LANES = 512
 """In one kernel. Where lanes are masked one by one, a branch for each makes gcc very slow."""
 
 
@@ -43,7 +43,7 @@ def vector_mask(c: Prelude, t: Type, code: str, is_constant: bool) -> MaskCode:
     if is_constant or (t.bits >= 32 and has(c, "avx2")):
         return MaskCode(code, False)
     c.lane_branches += t.lanes
-    return MaskCode(code, False, c.lane_branches <= _MOST_INLINED_LANES)
+    return MaskCode(code, False, c.lane_branches <= _MAX_INLINED_LANES)
 
 
 def takes_bits(c: Prelude, lanes: int) -> bool:

@@ -31,7 +31,7 @@ from .costs import is_condition, operation_cost, operations, widest_bytes
 from .dependences import summarize_dependences
 from .epilogues import epilogues_of, reads_of
 from .inlining import STORING_COST, Uses, can_inline, inline, pays_to_inline
-from .node import LONGEST_AXIS, MOST_PLANES, StageNode, plausible
+from .node import LONGEST_AXIS, MAX_PLANES, StageNode, plausible
 
 _MANY_STENCILS = 8
 _UNPACKING_GROWTH, _SMALL_WEIGHT_BYTES = 1.5, 1 << 15
@@ -259,7 +259,7 @@ def _as_gather(node: StageNode, targets: Sequence[Index | None]) -> None:
     for axis, target in enumerate(targets):
         match target:
             case Index(_, ((loop, step),), scattered) if not scattered and step > 0:
-                if loop == len(loops) - 1 and node.shape[axis] <= MOST_PLANES:
+                if loop == len(loops) - 1 and node.shape[axis] <= MAX_PLANES:
                     continue  # the points of one pixel share their work
                 whole.remove(axis)
                 if (at := loop - node.rank) >= 0 and spreads[at] == 1:

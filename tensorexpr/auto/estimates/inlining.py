@@ -9,14 +9,14 @@ from typing import TypeAlias
 
 from ...ir.expr import Const
 from .accesses import IndexedRead
-from .node import MOST_NODES, StageNode
+from .node import MAX_NODES, StageNode
 
 _GATHER_COST = 12
 STORING_COST = 8
 """An element is computed again wherever that takes fewer operations than this."""
 _LARGEST_BODY = 2000
-_MOST_READS = 128
-_MOST_TESTING_STAGES = 6
+_MAX_READS = 128
+_MAX_TESTING_STAGES = 6
 """In one body. A value that is both tested and guarded by the test is computed once for each."""
 
 Uses: TypeAlias = Counter[tuple[StageNode, IndexedRead]]
@@ -27,10 +27,10 @@ def can_inline(node: StageNode, uses: Uses) -> bool:
     if node.is_pinned or node.reducer or not (node.op.is_plain and node.is_pure):
         return False
     copies = uses.total()
-    return copies * len(node.accesses) <= _MOST_READS and all(
+    return copies * len(node.accesses) <= _MAX_READS and all(
         reader.cost + len(uses) * node.cost <= _LARGEST_BODY
-        and reader.size + copies * node.size <= MOST_NODES
-        and not (node.testing_stages and reader.testing_stages >= _MOST_TESTING_STAGES)
+        and reader.size + copies * node.size <= MAX_NODES
+        and not (node.testing_stages and reader.testing_stages >= _MAX_TESTING_STAGES)
         for reader, _ in uses
     )
 

@@ -18,9 +18,9 @@ from ...tensor.tensor import Tensor
 from .accesses import Index, IndexedRead, Span, corners, own_index
 from .dependences import DependenceSummary
 
-MOST_NODES = MAX_EXPRESSION_NODES // 10
+MAX_NODES = MAX_EXPRESSION_NODES // 10
 """In an inlined or unrolled body. The rest is room for the tails and borders that lowering adds."""
-MOST_PLANES = 4
+MAX_PLANES = 4
 LONGEST_AXIS = 1 << 30
 
 
@@ -130,7 +130,7 @@ class StageNode:
     @property
     def most_copies(self) -> int:
         """How many times its body may be written out."""
-        return max(MOST_NODES // self.size, 1)
+        return max(MAX_NODES // self.size, 1)
 
     @cached_property
     def corners(self) -> list[IndexedRead]:
@@ -149,14 +149,14 @@ class StageNode:
     def plane_axis(self) -> int:
         """The first; but the channels of a batch of images, which share indices from data."""
         is_warp = self.rank > 3 and not all(access.is_affine for access in self.accesses)
-        return self.rank - 3 if is_warp and self.shape[-3] <= MOST_PLANES else 0
+        return self.rank - 3 if is_warp and self.shape[-3] <= MAX_PLANES else 0
 
     @property
     def planes(self) -> int:
         """The extent of `plane_axis` if it is short, as are the colours of an image. Else 1."""
         extent = self.extents[self.plane_axis] if self.rank > 2 else None
         is_plain = not (self.ranges or self.recurrence or self.scan or self.is_scatter)
-        is_short = isinstance(extent, Const) and 1 < extent.value <= MOST_PLANES
+        is_short = isinstance(extent, Const) and 1 < extent.value <= MAX_PLANES
         return self.shape[self.plane_axis] if is_plain and is_short else 1
 
     def is_read_in_place(self, reader: StageNode, read: IndexedRead) -> bool:

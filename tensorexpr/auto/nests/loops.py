@@ -12,7 +12,7 @@ from ...ir.memory import ALIGNMENT
 from ...schedule.stage import Stage
 from ...tensor.axis import IterVar
 from ...tensor.compute import ComputeOp
-from ..blocks import MOST_VECTORS, RegisterTile, Style
+from ..blocks import MAX_VECTORS, RegisterTile, Style
 from ..estimates.graph import Graph
 from ..estimates.node import StageNode
 from ..fusion import Granularity, Group
@@ -138,7 +138,7 @@ def lay_out(graph: Graph, stage: Stage, box: Sequence[int], group: Group, machin
 
 def fill_lanes(stage: Stage, loop: IterVar, block: RegisterTile) -> list[IterVar]:
     """Vectorizes the columns of a block, and returns the loops that they have become."""
-    is_wide = block.columns > MOST_VECTORS * block.lanes
+    is_wide = block.columns > MAX_VECTORS * block.lanes
     loops = [*stage.split(loop, block.lanes)] if is_wide else [loop]
     stage.vectorize(loops[-1])
     return loops

@@ -26,7 +26,7 @@ from .panels import transpose
 from .prefetches import PACK_PREFETCH_ROWS, prefetch_panels
 from .reductions import ReductionScheduler
 
-_MOST_DOT_PRODUCTS, _LEAST_DOT_PRODUCT_DEPTH = 4, 256
+_MAX_DOT_PRODUCTS, _MIN_DOT_PRODUCT_DEPTH = 4, 256
 """A product this narrow and this deep reads an operand that runs along K where it lies."""
 _WEIGHT_PREFETCH_BYTES = 8192
 
@@ -39,8 +39,8 @@ def is_better_unpacked(encoding: Encoding) -> bool:
     count = contraction.total(narrow)
     if count is None or wide not in contraction.extents:
         return False
-    is_deep = (contraction.size("K") or 0) >= _LEAST_DOT_PRODUCT_DEPTH
-    return count <= 1 or (count <= _MOST_DOT_PRODUCTS and is_deep and operand.runs_along_k)
+    is_deep = (contraction.size("K") or 0) >= _MIN_DOT_PRODUCT_DEPTH
+    return count <= 1 or (count <= _MAX_DOT_PRODUCTS and is_deep and operand.runs_along_k)
 
 
 def choose_packing(node: StageNode, target: Target, choices: Choices) -> Packed | None:

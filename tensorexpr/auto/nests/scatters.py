@@ -12,7 +12,7 @@ from ...tensor.exact_terms import ExactTerms
 from ...tensor.extents import known
 from ...tensor.reduction import Scatter
 from ..choices import Choices
-from ..estimates.node import MOST_PLANES, StageNode
+from ..estimates.node import MAX_PLANES, StageNode
 from ..fusion import Group
 from ..machine import WORTH_THREADS, Machine
 from .loops import Nest, reorder
@@ -49,7 +49,7 @@ def _short_axes(node: StageNode, distinct: Sequence[int]) -> list[int]:
     """Those to write out: the last, and one like a pixel's colours, which share its indices."""
     scatter, last = _scatter(node), len(node.ranges) - 1
     extents = (known(b - a) for a, b in zip(scatter.starts, scatter.stops, strict=True))
-    short = [at for at, n in enumerate(extents) if at and n is not None and n <= MOST_PLANES]
+    short = [at for at, n in enumerate(extents) if at and n is not None and n <= MAX_PLANES]
     planes = [at for at in short if at in distinct and at != last and node.is_reorderable]
     return [last] * (last in short) + planes[-1:] * (not node.ragged)
 

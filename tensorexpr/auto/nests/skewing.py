@@ -16,7 +16,7 @@ from ..rounding import ceil_div, round_up
 from .loops import pad_strides, reorder
 
 _STEEPEST = 8
-_FEWEST_STEPS = 4
+_MIN_STEPS = 4
 _TILE_STEPS = {1: 32, 2: 12, 3: 12}
 """By the number of dimensions of a step. A tile's halo grows with each."""
 _ROW_BYTES = 16384
@@ -96,7 +96,7 @@ class _TimeTiles(_Skewing):
         if time == node.rank - 1 or len(self._space) > max(_TILE_STEPS) or node.is_pinned:
             return None
         slopes = [self._slope(time, at) for at in self._space]
-        if None in slopes or not any(slopes) or node.shape[time] < _FEWEST_STEPS:
+        if None in slopes or not any(slopes) or node.shape[time] < _MIN_STEPS:
             return None
         step_bytes = math.prod(node.shape[at] for at in self._space) * node.element_bytes
         if not self._choices.flag(node.number, "time_tiles", self._machine.is_far(step_bytes)):

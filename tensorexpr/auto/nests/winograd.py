@@ -28,8 +28,8 @@ _DEEPEST = {2: 2048, 4: 512}
 """Equal channels round alike, so the error can grow with the depth, and not with its root."""
 _TRANSFORMING = 3.0
 """The cycles for each point and vector of channels, of the image or of the result."""
-_LEAST_GAIN = 1.1
-_LEAST_TILES = 24
+_MIN_GAIN = 1.1
+_MIN_TILES = 24
 """In a strip, which makes one pass over the filters."""
 _DEPTH_AT_A_TIME = 64
 _WINDOWS_SEEN = 4096
@@ -72,7 +72,7 @@ def winograd_plan(
     across = ceil_div(sizes.outputs, lanes)
     block = register_tile(machine.target.registers - 1, sizes.width, across)
     direct = tile_cycles(sizes.width, across, *block) * sizes.images * sizes.height * node.depth
-    costs = {tile: plan.cost * _LEAST_GAIN for tile, plan in plans.items()}
+    costs = {tile: plan.cost * _MIN_GAIN for tile, plan in plans.items()}
     costs[0] = machine.overlapped(direct, node.depth * sizes.outputs * 4)
     best = min(costs, key=costs.__getitem__)
     return plans.get(choices.pick(node.number, "winograd", best, costs))
@@ -101,7 +101,7 @@ class WinogradPlan:
         sizes, lanes, points = _Sizes.of(graph, conv), machine.lanes(4), (tile + TAPS - 1) ** 2
         down, across = ceil_div(sizes.height, tile), ceil_div(sizes.width, tile)
         filter_bytes = points * sizes.depth * sizes.outputs * 4
-        wanted = max(_LEAST_TILES, sizes.outputs // 4)
+        wanted = max(_MIN_TILES, sizes.outputs // 4)
         self._height = ceil_div(down, max(down // ceil_div(wanted, across), 1))
         strips = sizes.images * ceil_div(down, self._height)
         self._has_constant_rows = isinstance(conv.extent(conv.pixels[1]), Const)

@@ -18,7 +18,7 @@ from .templates import Task, records_in
 _SECONDS = 7 * 24 * 3600
 """TVM's budgets count trials, not time."""
 _PATIENCE = 24
-_LEAST_TIMEOUT = 30
+_MIN_TIMEOUT = 30
 """A trial also checks its kernel and races it, so TVM's limits of a few seconds are too short."""
 
 
@@ -43,7 +43,7 @@ def budget(target: Target, trials: int, early_stopping: int | None, runner: Any)
         "seconds": _SECONDS if trials else 0,
         "trials": trials or None,
         "patience": max(early_stopping or 0, 0) or _PATIENCE,
-        "timeout": max(getattr(runner, "timeout", 0), _LEAST_TIMEOUT),
+        "timeout": max(getattr(runner, "timeout", 0), _MIN_TIMEOUT),
         "target": machine_for(target),
         "progress": False,
     }

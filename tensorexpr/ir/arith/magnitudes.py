@@ -18,7 +18,7 @@ Magnitude: TypeAlias = dict[tuple[Var, ...], float]
 """A polynomial in the magnitudes of variables, by its monomials."""
 _GREATEST_STRIDE = 1 << 30
 """A greater factor of an int64 argument, or of a product of sizes, is taken for a hash's."""
-_MOST_TERMS, _HIGHEST_POWER = 256, 4
+_MAX_TERMS, _HIGHEST_POWER = 256, 4
 """A product beyond these is not worked out, and counts as infinite."""
 
 Side: TypeAlias = tuple[Var, str]
@@ -110,7 +110,7 @@ def hash_finder(ranges: Mapping[Expr, tuple[Expr, Expr]]) -> Callable[[Expr], bo
 
 
 def _product(a: Magnitude, b: Magnitude) -> Magnitude:
-    if len(a) * len(b) > _MOST_TERMS:
+    if len(a) * len(b) > _MAX_TERMS:
         return {(): math.inf}
     total = _sum(
         (tuple(sorted((*x, *y), key=lambda var: var.name)), a[x] * b[y]) for x in a for y in b

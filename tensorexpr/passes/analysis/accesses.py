@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...ir.expr import Expr, Var, cast, variables
+from ...ir.expr import Expr
 from ...ir.guards import is_lazy
 from ...ir.memory import Address, Buffer, Load
 from ...ir.node import EFFECT, nodes_with, postorder
@@ -14,13 +14,12 @@ from ...ir.stmt import (
     Allocate,
     For,
     If,
-    Let,
     Prefetch,
     Stmt,
     Store,
-    block,
     children,
     expressions,
+    is_vectorized,
     rewrite_expressions,
     transform,
 )
@@ -100,46 +99,6 @@ def is_invariant(scope: Stmt, *exprs: Expr) -> bool:
     return is_pure(*exprs) and all(scope.defined.isdisjoint(expr.symbols) for expr in exprs)
 
 
-def bind(name: str, value: Expr, lets: list[Stmt]) -> Expr:
-    """A new variable that holds `value`, whose definition is appended to `lets`."""
-    var = Var(name, value.dtype, value.lanes)
-    lets.append(Let(var, value))
-    return var
-
-
-def with_definitions(statements: Sequence[Stmt], lets: Sequence[Stmt]) -> Sequence[Stmt]:
-    """Each of `lets` ahead of the first statement that needs it. Effects keep their order."""
-    if not lets or any(has_effect(*expressions(let)) for let in lets):
-        return [*lets, *statements]
-    pending = {let.var: let for let in lets if isinstance(let, Let)}
-
-    def needs(statement: Stmt) -> list[Stmt]:
-        return [pending[var] for var in variables(*expressions(statement)) if var in pending]
-
-    placed: dict[Stmt, None] = {}
-    result: list[Stmt] = []
-    for statement in statements:
-        due = postorder(needs(statement), placed, needs)
-        placed |= dict.fromkeys(due)
-        result += [*due, statement]
-    return result
-
-
-def freeze(name: str, value: Expr, lets: list[Stmt]) -> Expr:
-    """As `bind`, but only if evaluating `value` again later could make a difference."""
-    return value if is_pure(value) else bind(name, value, lets)
-
-
-def assign(cells: Sequence[Load], values: Sequence[Expr], streaming: bool = False) -> Stmt:
-    """Stores `values`, none of which sees another's new value."""
-    lets: list[Stmt] = []
-    pairs = list(zip(cells, values, strict=True))
-    if len(pairs) > 1:
-        pairs = [(cell, freeze(cell.buffer.name, value, lets)) for cell, value in pairs]
-    stores = (Store(c.buffer, c.indices, cast(v, c.dtype), None, streaming) for c, v in pairs)
-    return block([*lets, *stores])
-
-
 def dependents(nodes: Iterable[Expr], sources: Iterable[Expr]) -> set[Expr]:
     """`sources`, and those of `nodes` (given operands first) that are computed from them."""
     found = set(sources)
@@ -174,7 +133,7 @@ def small_vector_buffers(body: Stmt) -> set[Buffer]:
             if size is not None and size <= _SMALL_BUFFER_BYTES:
                 depths[statement.buffer] = len(around)
         elif isinstance(statement, Store) and (depth := depths.get(statement.buffer)) is not None:
-            if any(isinstance(s, For) and s.kind == "vectorized" for s in around[depth:]):
+            if any(is_vectorized(s) for s in around[depth:]):
                 found.add(statement.buffer)
     return found
 

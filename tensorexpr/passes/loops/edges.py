@@ -7,7 +7,7 @@ from collections.abc import Collection
 from ...ir.arith.polynomial import constant_stride, terms
 from ...ir.expr import Const, Expr, variables
 from ...ir.memory import Buffer, Load
-from ...ir.stmt import For, Stmt, Store, transform, walk
+from ...ir.stmt import For, Stmt, is_vectorized, stored_buffers, transform, walk
 from ..analysis.accesses import MEMORY, is_pure, own_parts
 from ..remarks import Reason, Remarks
 
@@ -19,11 +19,11 @@ def serialize_gathers(edge: Stmt, tiles: Collection[Buffer], remarks: Remarks) -
     """
 
     def change(loop: Stmt) -> Stmt:
-        if not (isinstance(loop, For) and loop.kind == "vectorized"):
+        if not is_vectorized(loop):
             return loop
-        parts = [part for each in walk(loop) for part in own_parts(each, MEMORY)]
+        parts = (part for each in walk(loop) for part in own_parts(each, MEMORY))
         loads = [part for part in parts if isinstance(part, Load)]
-        written = {part.buffer for part in parts if isinstance(part, Store)}
+        written = set(stored_buffers(loop))
         if any(load.buffer in written for load in loads) or not loop.symbols.isdisjoint(tiles):
             return loop
         gather = next((load for load in loads if _is_gathered(load.indices[0], loop)), None)

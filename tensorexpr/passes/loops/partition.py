@@ -14,24 +14,14 @@ from ...bounds.sets.analyzer import Analyzer
 from ...ir.arith.inequalities import nonnegative
 from ...ir.arith.polynomial import ceil_div, constant_stride, difference, normalize, simplify_node
 from ...ir.dtypes import INDEX
-from ...ir.expr import (
-    Expr,
-    Select,
-    Var,
-    all_of,
-    index,
-    logical_not,
-    maximum,
-    mentions,
-    minimum,
-)
+from ...ir.expr import Expr, Select, Var, all_of, index, logical_not, maximum, mentions, minimum
 from ...ir.stmt import (
-    Allocate,
     Block,
     For,
     If,
     Let,
     Stmt,
+    allocated_buffers,
     block,
     children,
     statements_of,
@@ -54,7 +44,7 @@ _RARE = 2
 """The depth of an edge of an edge. From there on, only innermost loops are worth their copies."""
 _LONG_LOOP = 12
 """An edge is as rare as that if its loop is this many times as long."""
-_MOST_STAGES = 3
+_MAX_STAGES = 3
 """In a body that is copied. More of them are left to find the edges of their own loops."""
 _SEPARATE_TAILS = 2
 _CONDITIONAL = frozenset({For, If, Select, "min", "max"})
@@ -71,12 +61,10 @@ class _Partitioner:
         self._is_parameter, self._remarks = is_parameter, remarks
         loops = sum(isinstance(each, For) for each in walk(body))
         self._budget, self._copies = _GROWTH, _COPIES + 2 * loops
-        buffers = (each.buffer for each in walk(body) if isinstance(each, Allocate))
-        self._tiles = set(filter(may_fit_registers, buffers))
+        self._tiles = set(filter(may_fit_registers, allocated_buffers(body)))
 
     def _afford(self, body: Stmt, copies: int) -> bool:
-        buffers = {each.buffer for each in walk(body) if isinstance(each, Allocate)}
-        if len(buffers - self._tiles) > _MOST_STAGES:
+        if len(set(allocated_buffers(body)) - self._tiles) > _MAX_STAGES:
             return False
         cost = copies * node_count(body)
         if cost > self._budget or copies > self._copies:

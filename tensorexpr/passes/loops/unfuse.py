@@ -31,6 +31,7 @@ from ...ir.stmt import (
     Stmt,
     children,
     expressions,
+    is_vectorized,
     specialize,
     transform,
     walk,
@@ -42,7 +43,7 @@ from ..scalar.simplify import map_with_analyzer, simplify
 
 _SHORTEST_ROW = 2
 """In elements or in vectors. Rows no longer than this cost more than their divisions."""
-_STRIP, _FEWEST_STRIPS = 128, 16
+_STRIP, _MIN_STRIPS = 128, 16
 """A parallel loop hands its threads strips of this many iterations, which then go by rows."""
 _STRIP_ELEMENTS, _SHORTEST_STRIP = 2048, 4
 """Strips are shorter where they would hold more elements than a thread is worth waking for."""
@@ -97,7 +98,7 @@ def _in_strips(loop: For, analyzer: Analyzer, by_rows: _ByRows) -> Stmt | None:
     if size < _SHORTEST_STRIP or ExternCall in loop.symbols:
         return None
     strips = ceil_div(loop.stop - loop.start, index(size))
-    if isinstance(strips, Const) and strips.value < _FEWEST_STRIPS:
+    if isinstance(strips, Const) and strips.value < _MIN_STRIPS:
         return None
     strip = Var(f"{loop.var.name}.strip")
     start = normalize(loop.start + strip * size)
@@ -154,7 +155,7 @@ def _elements_by_rows(loop: For, analyzer: Analyzer) -> Stmt | None:
 def _vectors_by_rows(loop: For, analyzer: Analyzer) -> Stmt | None:
     """Positions must ascend with the two loops, so that the rows keep their order."""
     lanes = loop.body
-    if not (isinstance(lanes, For) and lanes.kind == "vectorized" and (width := lanes.width)):
+    if not (is_vectorized(lanes) and (width := lanes.width)):
         return None
     if not is_pure(lanes.start, lanes.stop):
         return None
@@ -178,7 +179,7 @@ def _vectors_by_rows(loop: For, analyzer: Analyzer) -> Stmt | None:
 
 
 def _lanes_in_one_row(loop: Stmt) -> Stmt:
-    if not (isinstance(loop, For) and loop.kind == "vectorized" and is_pure(loop.stop)):
+    if not (is_vectorized(loop) and is_pure(loop.stop)):
         return loop
     loop = with_lane_indices_inlined(loop)
     width = loop.stop.value if isinstance(loop.stop, Const) else loop.width or 1

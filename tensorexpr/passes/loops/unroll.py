@@ -24,14 +24,17 @@ from ...ir.stmt import (
     block,
     children,
     expressions,
+    is_vectorized,
     map_children,
     map_own_expressions,
     simplify_scalar,
     specialize,
+    stored_buffers,
     walk,
     when,
 )
-from ..analysis.accesses import freeze, is_pure, own_nodes
+from ..analysis.accesses import is_pure, own_nodes
+from ..bindings import freeze
 
 
 def unroll(body: Stmt) -> Stmt:
@@ -47,7 +50,7 @@ def unroll_irregular(body: Stmt) -> Stmt:
     _unrolled_size(body)
     opaque: set[object] = {Select, "min", "max"}
     for each in walk(body):
-        if isinstance(each, Let) or (isinstance(each, For) and each.kind == "vectorized"):
+        if isinstance(each, Let) or is_vectorized(each):
             opaque.add(each.var)
     return _expand(body, {}, lambda loop: not _is_regular(loop, opaque))
 
@@ -127,8 +130,8 @@ def _unrolled_size(statement: Stmt) -> _Size:
 
 def _check(loop: For, amount: int, limit: int, unit: str) -> None:
     if amount > limit:
-        written = [inner.buffer.name for inner in walk(loop) if isinstance(inner, Store)]
-        stage = f"stage {written[-1]}: " if written else ""
+        written = stored_buffers(loop)
+        stage = f"stage {written[-1].name}: " if written else ""
         raise LimitError(
             f"{stage}unrolling axis {loop.var.name}, with the unrolled loops inside it, would "
             f"make {amount:,} {unit}, and the limit is {limit:,}. Split the axis and unroll only "

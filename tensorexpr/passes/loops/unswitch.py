@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ...ir.expr import Const, Expr, ExternCall
 from ...ir.memory import Address, Load
-from ...ir.stmt import NOTHING, Block, For, If, Let, Stmt, Store, block, transform, walk
+from ...ir.stmt import NOTHING, Block, For, If, Let, Stmt, block, stored_buffers, transform
 
 
 def unswitch(body: Stmt) -> Stmt:
@@ -23,7 +23,7 @@ def _hoisted(loop: Stmt) -> Stmt:
                 return loop
         case _:
             return loop
-    changing = {loop.var, *(each.buffer for each in walk(body) if isinstance(each, Store))}
+    changing = {loop.var, *stored_buffers(body)}
 
     def is_fixed(value: Expr) -> bool:
         return Load in value.symbols and value.symbols.isdisjoint(changing)

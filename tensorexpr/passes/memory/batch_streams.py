@@ -8,9 +8,10 @@ between them was measured to take almost three times as long.
 from __future__ import annotations
 
 from ...ir.stmt import Block, Let, Prefetch, Stmt, Store, block, own_symbols, transform
-from ..analysis.accesses import bind, is_pure
+from ..analysis.accesses import is_pure
+from ..bindings import bind
 
-_MOST_HELD = 8
+_MAX_HELD = 8
 """Each waiting store holds a register."""
 
 
@@ -24,7 +25,7 @@ def _batch(statement: Stmt) -> Stmt:
     result: list[Stmt] = []
     waiting: list[Store] = []
     for inner in statement.body:
-        if len(waiting) == _MOST_HELD or not _may_overtake(inner, waiting):
+        if len(waiting) == _MAX_HELD or not _may_overtake(inner, waiting):
             result += waiting
             waiting = []
         if isinstance(inner, Store) and _may_wait(inner):

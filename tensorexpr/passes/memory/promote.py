@@ -20,18 +20,12 @@ from ...ir.stmt import (
     Store,
     block,
     children,
-    rewrite_expressions,
+    substitute_in,
     transform,
     when,
 )
-from ..analysis.accesses import (
-    MEMORY,
-    MemoryAccess,
-    access_of,
-    freeze,
-    is_invariant,
-    own_parts,
-)
+from ..analysis.accesses import MEMORY, MemoryAccess, access_of, is_invariant, own_parts
+from ..bindings import freeze
 from ..scalar.simplify import map_with_analyzer
 from .scalarize import MAX_VARIABLES
 
@@ -176,9 +170,7 @@ def _promote(
 
     buffers = {cell.access.buffer for cell, _ in cells.values()}
     reads: dict[Expr, Expr] = {key: Load(register, ()) for key, register in registers.items()}
-    body = transform(
-        rewrite_expressions(loop.body, lambda node: node, reads, buffers), write, buffers
-    )
+    body = transform(substitute_in(loop.body, reads, buffers), write, buffers)
     bounds: list[Stmt] = []
     start = freeze(f"{loop.var.name}.start", loop.start, bounds)
     stop = freeze(f"{loop.var.name}.stop", loop.stop, bounds)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...ir.expr import Expr
 from ...ir.memory import Buffer, Load
 from ...ir.stmt import Stmt, Store, block
-from ..analysis.accesses import bind
+from ..bindings import bind
 from ..vector.shuffles import Pick, rearrange, zero
 
 

@@ -20,10 +20,10 @@ from ...ir.stmt import (
     Prefetch,
     Stmt,
     Store,
+    allocated_buffers,
     block,
     map_children,
     map_own_expressions,
-    walk,
 )
 from ...ir.vector import FirstLanes
 from ..analysis.accesses import (
@@ -66,7 +66,7 @@ def scalarize(body: Stmt) -> tuple[Stmt, dict[Buffer, Verdict]]:
         body = eliminate_dead_code(whole)
         if body is whole:  # otherwise, a read that kept another buffer an array may be gone
             break
-    live = {statement.buffer for statement in walk(body) if isinstance(statement, Allocate)}
+    live = set(allocated_buffers(body))
     registers: dict[Buffer, list[Buffer]] = {}
     for local in converted:
         own = [slot.register for slot in local.slots if slot.register in live]

@@ -30,7 +30,7 @@ from ...ir.stmt import (
     statements_of,
 )
 from ...ir.vector import Broadcast, FirstLanes
-from ..analysis.accesses import with_definitions
+from ..bindings import with_definitions
 
 _MAX_DEPTH = 32
 _MAX_INLINE_INDEX_NODES = 24

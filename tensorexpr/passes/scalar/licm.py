@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ...ir.dtypes import INDEX
 from ...ir.expr import DIVISIONS, Binary, Const, Expr, Var
-from ...ir.node import nodes_with, postorder, rewrite
+from ...ir.node import nodes_with, postorder, substitute
 from ...ir.stmt import (
     Allocate,
     For,
@@ -19,8 +19,8 @@ from ...ir.stmt import (
     block,
     expressions,
     map_children,
-    rewrite_expressions,
     statements_of,
+    substitute_in,
     walk,
 )
 from ..analysis.accesses import is_invariant
@@ -57,12 +57,12 @@ def _name_divisions(loop: For) -> tuple[list[Stmt], Stmt]:
     for node in nodes_with(DIVISIONS, (e for each in walk(body) for e in expressions(each))):
         if isinstance(node, Binary) and node.op in DIVISIONS and is_invariant(loop, node):
             if all(map(_is_index_arithmetic, postorder([node]))):
-                a, b = (rewrite(operand, lambda part: part, names) for operand in node.operands)
+                a, b = (substitute(operand, names) for operand in node.operands)
                 # What is proven of the operands holds inside the loop, which may never run.
                 op = node.op if isinstance(b, Const) else _NEVER_TRAPPING.get(node.op, node.op)
                 var = names[node] = Var("quotient" if op in ("//", "truncdiv") else "remainder")
                 lets.append(Let(var, Binary(op, a, b)))
-    return lets, rewrite_expressions(body, lambda node: node, names, DIVISIONS) if lets else body
+    return lets, substitute_in(body, names, DIVISIONS)
 
 
 def _is_index_arithmetic(node: Expr) -> bool:

@@ -10,7 +10,7 @@ from ...ir.expr import Binary, Cast, Expr, Var, index
 from ...ir.limits import MAX_BUFFER_BYTES
 from ...ir.memory import size_failure
 from ...ir.node import postorder, substitute
-from ...ir.stmt import Function, Let, Scalar, all_nodes, rewrite_expressions, walk
+from ...ir.stmt import Function, Let, Scalar, all_nodes, substitute_in, walk
 
 _CUTS = {"min": 2 * MAX_BUFFER_BYTES, "max": -2 * MAX_BUFFER_BYTES}
 
@@ -38,7 +38,7 @@ def limit_scalars(function: Function, idle: Collection[Side]) -> Function:
     return replace(
         function,
         preconditions=((test, size_failure("value", text, test)), *others),
-        body=rewrite_expressions(function.body, lambda node: node, done),
+        body=substitute_in(function.body, done),
     )
 
 

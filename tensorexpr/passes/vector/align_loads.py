@@ -13,13 +13,10 @@ from ...ir import dtypes
 from ...ir.arith.polynomial import simplify_node, split_constant, terms
 from ...ir.expr import Expr
 from ...ir.memory import ALIGNMENT, Buffer, line_length
-from ...ir.stmt import (
-    Allocate,
-    Stmt,
-    walk,
-)
+from ...ir.stmt import Stmt, allocated_buffers
 from ...ir.vector import VectorLoad
-from ..analysis.accesses import bind, is_pure
+from ..analysis.accesses import is_pure
+from ..bindings import bind
 from .shared_loads import Shared, share_loads
 from .shuffles import rearrange
 
@@ -30,8 +27,7 @@ def align_loads(body: Stmt, vector_bytes: int) -> Stmt:
     """Only for the kernel's own buffers: it is they that are aligned."""
     if vector_bytes < ALIGNMENT:
         return body
-    local = {statement.buffer for statement in walk(body) if isinstance(statement, Allocate)}
-
+    local = set(allocated_buffers(body))
     return share_loads(body, VectorLoad, lambda loads: _taps(loads, local))
 
 

@@ -13,15 +13,7 @@ from ...ir.arith.polynomial import difference, normalize, split_constant
 from ...ir.expr import Binary, Call, Cast, Const, Expr, cast, constant, index
 from ...ir.memory import Buffer, Load
 from ...ir.node import postorder, rewrite
-from ...ir.stmt import (
-    Block,
-    Prefetch,
-    Stmt,
-    Store,
-    block,
-    map_own_expressions,
-    transform,
-)
+from ...ir.stmt import Block, Prefetch, Stmt, Store, block, map_own_expressions, transform
 from ...ir.vector import Broadcast, DotProduct, FirstLanes, Pack, Shuffle, VectorLoad
 from ..analysis.accesses import access_of
 from .shuffles import zero
@@ -29,7 +21,7 @@ from .shuffles import zero
 _NARROW = {"int32": ("int8", "uint8", "int16"), "float32": (dtypes.BFLOAT16,)}
 """The factors that go with each type of sum."""
 _DEPTHS = (4, 2)
-_MOST_TERMS = 256
+_MAX_TERMS = 256
 
 
 class _StridedLoad(NamedTuple):
@@ -161,7 +153,7 @@ def _summands(node: Expr) -> list[Expr]:
     pending = [node]
     while pending:
         term = pending.pop()
-        if isinstance(term, Binary) and term.op == "+" and len(terms) + len(pending) < _MOST_TERMS:
+        if isinstance(term, Binary) and term.op == "+" and len(terms) + len(pending) < _MAX_TERMS:
             pending += term.b, term.a
         else:
             terms.append(term)

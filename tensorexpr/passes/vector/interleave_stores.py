@@ -14,7 +14,7 @@ from ...ir.vector import Lane
 from ..analysis.accesses import is_pure
 from .shuffles import Pick, rearrange
 
-_MOST_SOURCES = 4
+_MAX_SOURCES = 4
 
 
 def interleave_stores(body: Stmt) -> Stmt:
@@ -67,7 +67,7 @@ def _flushed(waiting: dict[int, Store]) -> Iterator[Stmt]:
             continue
         run = range(at, at + first.value.operands[0].lanes)
         picks = [_pick(waiting[each]) if each in waiting else None for each in run]
-        if all(picks) and len({pick[0] for pick in picks if pick}) <= _MOST_SOURCES:
+        if all(picks) and len({pick[0] for pick in picks if pick}) <= _MAX_SOURCES:
             first = replace(first, value=rearrange(picks))
         for each in run[: first.value.lanes]:
             del waiting[each]

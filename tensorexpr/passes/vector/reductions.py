@@ -24,6 +24,7 @@ from ...ir.stmt import (
     Stmt,
     Store,
     block,
+    is_vectorized,
     map_children,
     statements_of,
     transform,
@@ -32,13 +33,14 @@ from ...ir.stmt import (
     with_children,
 )
 from ...ir.vector import VectorLoad, VectorReduce
-from ..analysis.accesses import assign, is_pure, small_vector_buffers, walk_nested
+from ..analysis.accesses import is_pure, small_vector_buffers, walk_nested
 from ..analysis.reductions import Reduction, carried_stores, reduction_of
+from ..bindings import assign
 from ..remarks import UNWANTED, Reason, Remarks
 from .legalize import in_strips
 from .shuffles import power_of_two_from
 
-_MOST_PARTIAL_RESULTS = 1024
+_MAX_PARTIAL_RESULTS = 1024
 
 
 def split_reductions(
@@ -47,7 +49,7 @@ def split_reductions(
     """A reduction that cannot be split runs serially. So does one of floats, with `strict_fp`."""
 
     def settle(loop: Stmt) -> Stmt:
-        if not (isinstance(loop, For) and loop.kind == "vectorized"):
+        if not is_vectorized(loop):
             return loop
         if not (carried := carried_stores(loop)):
             return loop
@@ -99,7 +101,7 @@ def _split(scope: Stmt, written: frozenset[Expr], vector_bytes: int, remarks: Re
             written = written.union(Load(each.buffer, each.indices) for each in stores)
         return with_children(scope, parts)
     for loop, around in walk_nested(scope, {"vectorized"}) if isinstance(scope, For) else ():
-        if isinstance(loop, For) and loop.kind == "vectorized":
+        if is_vectorized(loop):
             reduction = reduction_of(loop)
             if reduction and (tile := _tile(reduction, scope, (*around, loop))) is not None:
                 partials = _Partials(reduction, loop, tile, written)
@@ -127,7 +129,7 @@ def _tile(reduction: Reduction, scope: Stmt, path: Sequence[For | If]) -> dict[F
                 return None
             picking.remove(loop.var)
             tile[loop], count = width, count * width
-    fits = not picking and (count <= _MOST_PARTIAL_RESULTS or not tile) and is_pure(*offsets)
+    fits = not picking and (count <= _MAX_PARTIAL_RESULTS or not tile) and is_pure(*offsets)
     return tile if fits and reduction.is_alone_in(scope) else None
 
 

@@ -17,12 +17,12 @@ from ...ir.stmt import (
     block,
     specialize,
     statements_of,
+    stored_buffers,
     transform,
-    walk,
 )
 
 _BATCH = 64
-_FEWEST_OPERATIONS = 3
+_MIN_OPERATIONS = 3
 
 
 def batch_indices(body: Stmt) -> Stmt:
@@ -59,7 +59,6 @@ def _batched(loop: Stmt) -> Stmt:
 
 def _suits_vectors(value: Expr, loop: For) -> bool:
     """Whether it is some arithmetic on consecutive elements, which the loop leaves alone."""
-    written = {each.buffer for each in walk(loop) if isinstance(each, Store)}
     nodes = postorder(
         [value], operands=lambda node: () if isinstance(node, Load) else node.operands
     )
@@ -67,7 +66,7 @@ def _suits_vectors(value: Expr, loop: For) -> bool:
         constant_stride(node.indices[0], loop.var) for node in nodes if isinstance(node, Load)
     ]
     return (
-        value.symbols.isdisjoint([EFFECT, *written])
+        value.symbols.isdisjoint([EFFECT, *stored_buffers(loop)])
         and all(stride and stride[0] in (0, 1) for stride in strides)
-        and sum(bool(node.operands) for node in nodes) - len(strides) >= _FEWEST_OPERATIONS
+        and sum(bool(node.operands) for node in nodes) - len(strides) >= _MIN_OPERATIONS
     )

@@ -15,10 +15,11 @@ from ...ir.stmt import (
     block,
     children,
     map_children,
-    rewrite_expressions,
     statements_of,
+    substitute_in,
 )
-from ..analysis.accesses import certain_nodes, own_parts, with_definitions
+from ..analysis.accesses import certain_nodes, own_parts
+from ..bindings import with_definitions
 
 
 class Shared(NamedTuple):
@@ -58,6 +59,5 @@ def _settled(run: Sequence[Stmt], kind: type[Expr]) -> list[Expr]:
 def _with(run: list[Stmt], kind: type[Expr], shared: Shared) -> Sequence[Stmt]:
     if not shared.values:
         return run
-    done: dict[Expr, Expr] = dict(shared.values)
-    changed = [rewrite_expressions(each, lambda node: node, done, {kind}) for each in run]
+    changed = [substitute_in(each, shared.values, {kind}) for each in run]
     return with_definitions(changed, shared.lets)

@@ -14,7 +14,8 @@ from ...ir.expr import Expr
 from ...ir.memory import Buffer, Load
 from ...ir.stmt import Stmt
 from ...ir.vector import Pack, Shuffle, VectorLoad
-from ..analysis.accesses import bind, has_effect
+from ..analysis.accesses import has_effect
+from ..bindings import bind
 from .shared_loads import Shared, share_loads
 
 _PIECE_BYTES = 16

@@ -11,7 +11,7 @@ from ...ir.expr import Expr, index
 from ...ir.memory import Buffer, Load
 from ...ir.stmt import Stmt, Store, block, when
 from ...ir.vector import FirstLanes, Pack, VectorLoad
-from ..analysis.accesses import bind
+from ..bindings import bind
 from .masks import Mask, only_if
 from .shuffles import Pick, lane_of, power_of_two_from, rearrange, zero
 

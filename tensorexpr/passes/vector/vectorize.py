@@ -7,18 +7,7 @@ from dataclasses import replace
 from ...ir.arith.intervals import Interval, Intervals
 from ...ir.arith.polynomial import normalize, simplify_node
 from ...ir.dtypes import BOOL
-from ...ir.expr import (
-    Call,
-    Const,
-    Expr,
-    ExternCall,
-    Select,
-    Var,
-    all_of,
-    chain,
-    index,
-    mentions,
-)
+from ...ir.expr import Call, Const, Expr, ExternCall, Select, Var, all_of, chain, index, mentions
 from ...ir.memory import Address, Buffer, Fail, Load, line_length
 from ...ir.node import nodes_with
 from ...ir.stmt import (
@@ -32,15 +21,17 @@ from ...ir.stmt import (
     Stmt,
     Store,
     all_nodes,
+    allocated_buffers,
     block,
+    is_vectorized,
     map_children,
     rewrite_expressions,
     specialize,
     transform,
-    walk,
     when,
 )
-from ..analysis.accesses import bind, certain_nodes, freeze, has_effect, is_pure
+from ..analysis.accesses import certain_nodes, has_effect, is_pure
+from ..bindings import bind, freeze
 from ..remarks import UNWANTED, Reason, Remark, Remarks
 from ..scalar.inline_lets import with_lane_indices_inlined
 from .masks import Mask
@@ -60,7 +51,7 @@ def vectorize(body: Stmt, remarks: Remarks = UNWANTED) -> Stmt:
             ranges = {**ranges, statement.var: values}
             within = statement.var if statement.width is None else within
         statement = map_children(statement, lambda child: visit(child, ranges, within))
-        if not (isinstance(statement, For) and statement.kind == "vectorized"):
+        if not is_vectorized(statement):
             return statement
         by_lane: list[Remark] = []
         try:
@@ -128,11 +119,7 @@ def _all_lanes(
 
 def _give_lanes_their_buffers(body: Stmt, lane: Var, lanes: int) -> Stmt:
     """Adds the lane as the last dimension of each buffer that `body` allocates."""
-    wide = {
-        inner.buffer: inner.buffer.reshaped((*inner.buffer.shape, index(lanes)))
-        for inner in walk(body)
-        if isinstance(inner, Allocate)
-    }
+    wide = {each: each.reshaped((*each.shape, index(lanes))) for each in allocated_buffers(body)}
 
     def element(buffer: Buffer, indices: tuple[Expr, ...]) -> tuple[Buffer, tuple[Expr, ...]]:
         return wide[buffer], (normalize(indices[0] * lanes + lane),)

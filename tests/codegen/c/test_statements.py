@@ -59,7 +59,7 @@ def masked_copies(lanes):
 @pytest.mark.parametrize("target", RUNNABLE)
 @pytest.mark.parametrize(("lanes", "inlined"), [(2, 1000), (16, 1000), (16, 0)])
 def test_masked_lanes_touch_no_memory(target, lanes, inlined, monkeypatch):
-    monkeypatch.setattr(vector_memory, "_MOST_INLINED_LANES", inlined)
+    monkeypatch.setattr(vector_memory, "_MAX_INLINED_LANES", inlined)
     copies = masked_copies(lanes)
     kernel = build(copies, target, optimize=1)
     for size in (1, 16, 37):

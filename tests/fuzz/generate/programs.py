@@ -20,7 +20,7 @@ KINDS = {
     ordered.scattered: 4, ordered.accumulated: 2, images.shapeless: 4, images.sliced: 2,
     images.nested: 2, images.woven: 2, images.narrow: 3, operators.applied: 6,
 }  # fmt: skip
-_MOST_ELEMENTS = 600
+_MAX_ELEMENTS = 600
 INDEX_INPUT = "I"
 """How the names of inputs that hold indices or range ends begin."""
 _PRODUCT_DTYPES = (
@@ -37,7 +37,7 @@ def random_program(seed):
 
 
 class Program:
-    most_elements = _MOST_ELEMENTS
+    most_elements = _MAX_ELEMENTS
 
     def __init__(self, script, variables=None, dtype=None):
         self.script, self.tensors, self.inputs = script, [], []
@@ -90,7 +90,7 @@ class Program:
         """A matrix product, perhaps batched, transposed, widening or with an epilogue."""
         script = self.script
         axes = {i: self.extent() for i in script.pick(["ij", "ij", "ij", "i", "bij", "aij", "icj"])}
-        while self.count(axes.values()) > _MOST_ELEMENTS:
+        while self.count(axes.values()) > _MAX_ELEMENTS:
             axes[script.pick(axes)] = "3"
         summed = {"k": self.extent()} | ({"d": script.pick("123")} if script.chance(0.25) else {})
         extents = axes | summed
@@ -208,7 +208,7 @@ class Program:
 
     def _shape(self):
         shape = [self.extent() for _ in range(self.script.weighted({2: 10, 1: 4, 3: 5, 4: 1}))]
-        while self.count(shape) > _MOST_ELEMENTS // 2:
+        while self.count(shape) > _MAX_ELEMENTS // 2:
             shape[max(range(len(shape)), key=lambda at: self.count([shape[at]]))] = "3"
         return shape
 

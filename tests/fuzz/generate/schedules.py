@@ -13,7 +13,7 @@ from tensorexpr.tensor.reduction import Reduce
 from .primitives import LOOPS, MARKS, REWRITES, split
 
 _FACTORS = {2: 5, 3: 4, 4: 6, 1: 1, 5: 2, 7: 1, 8: 4, 10: 1, 16: 2, 32: 1}
-_MOST_COPIES = 12
+_MAX_COPIES = 12
 """Of one statement, by unrolling: more would only keep the C compiler busy."""
 
 
@@ -177,6 +177,6 @@ class Scheduler:
         return self.script.weighted(_FACTORS)
 
     def may_copy(self, count):
-        if fits := self._copies * count <= _MOST_COPIES:
+        if fits := self._copies * count <= _MAX_COPIES:
             self._copies *= count
         return fits

@@ -40,7 +40,7 @@ from tensorexpr.ir.stmt import (
 )
 from tensorexpr.lowering.nest import NestBuilder
 
-_MOST_ELEMENTS, _MOST_ITERATIONS = 200_000, 1_000_000
+_MAX_ELEMENTS, _MAX_ITERATIONS = 200_000, 1_000_000
 _IN_MATH = """floor ceil fmod copysign hypot exp log log1p erf sin cos asin acos atan atan2 sinh
 cosh tanh asinh acosh atanh pow sqrt""".split()
 _FUNCTIONS = {
@@ -141,7 +141,7 @@ class Enumeration:
     def start(self, stage):
         self.computed[stage] += 1
         self._total += 1
-        if self._total > _MOST_ELEMENTS:
+        if self._total > _MAX_ELEMENTS:
             raise TooLong
         self._element = [stage, set()]
 
@@ -181,7 +181,7 @@ class Enumeration:
                 def loop():
                     values = range(first(), last())
                     self._iterations += len(values)
-                    if self._iterations > _MOST_ITERATIONS:
+                    if self._iterations > _MAX_ITERATIONS:
                         raise TooLong
                     for scope[var] in values:
                         if is_narrow and not 0 <= scope[var] < statement.width:

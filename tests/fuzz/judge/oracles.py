@@ -106,8 +106,8 @@ def _build(case, sanitize, optimize, is_cut):
         patch.multiple(driver, NestBuilder=marking, Program=lowering, program_key=lambda *_: None),
         patch.object(driver, "Options", partial(Options, optimize=optimize)),
         finishing as finish,
-        patch.object(groups, "_LEAST_PROGRAM_SIZE", 0) if is_cut else nullcontext(),
-        patch.object(compilation, "_LEAST_UNIT_BYTES", 3000),
+        patch.object(groups, "_MIN_PROGRAM_SIZE", 0) if is_cut else nullcontext(),
+        patch.object(compilation, "_MIN_UNIT_BYTES", 3000),
         short_blocks if "short_blocks" in case else nullcontext(),
     ):
         kernel = driver.build(case["s"], case["args"], sanitize=sanitize, **case["options"])
@@ -124,8 +124,8 @@ class _Spy:
 
 
 # The cases are too small to cross these thresholds as they stand.
-@patch.multiple(unfuse, _STRIP=5, _FEWEST_STRIPS=3)
-@patch.object(vector_memory, "_MOST_INLINED_LANES", 64)
+@patch.multiple(unfuse, _STRIP=5, _MIN_STRIPS=3)
+@patch.object(vector_memory, "_MAX_INLINED_LANES", 64)
 def _check(text, sanitize, optimize):
     began = _cpu_seconds()
     is_automatic = re.search(r"(auto|random)_schedule\(", text)

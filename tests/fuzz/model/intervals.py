@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 
 MATH_ULPS = 4
-MOST_ADDITIONS = 8192
+MAX_ADDITIONS = 8192
 """That any term of a sum may go through: one block of 4,096, and as many among the blocks."""
 
 

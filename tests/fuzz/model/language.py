@@ -6,7 +6,7 @@ from functools import partialmethod, reduce
 import numpy as np
 
 from . import intervals, scalars
-from .intervals import MATH_ULPS, MOST_ADDITIONS, Interval
+from .intervals import MATH_ULPS, MAX_ADDITIONS, Interval
 from .scalars import Integers, Reals, lift
 
 _RANK = 8
@@ -140,7 +140,7 @@ class Language:
 
     def additions(self, count):
         """How many a term may go through, in a sum of `count`."""
-        return count if self._is_serial else min(count, MOST_ADDITIONS)
+        return count if self._is_serial else min(count, MAX_ADDITIONS)
 
     def _extreme(self, function, term, other=None, *, axis=None, where=None):
         if axis is None:
