@@ -168,6 +168,8 @@ def build(
     and the work of every stage in the kernel's `profile`; with "roots", an attached stage's
     time counts as its host's, so that no clock is read in an inner loop.
     """
+    if profile not in (False, True, "roots"):
+        raise ArgumentError(f'profile is {profile!r}. Use True, False or "roots".')
     options = Options(
         resolve_target(target), bool(strict_fp), resolve_libraries(libraries), bool(sanitize)
     )

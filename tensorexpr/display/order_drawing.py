@@ -20,6 +20,8 @@ from .palette import AMBER, BLUE, INK, MUTED, PALE_BLUE, PAPER, UNTOUCHED
 
 _TIME = LinearSegmentedColormap.from_list("time", [PALE_BLUE, BLUE]).with_extremes(bad=UNTOUCHED)
 _CELL_INCHES, _MAX_INCHES = 0.42, 7.0
+_MAX_RULED_CELLS, _MAX_ASPECT = 80, 24
+"""A long row gets narrow cells without rules, and does not become a hairline."""
 
 
 def draw(
@@ -35,10 +37,13 @@ def draw(
         side = min(_CELL_INCHES, _MAX_INCHES / max(rows, columns))
         axes = picture(max(columns * side + 0.8, 4.2), rows * side + 1.3).add_subplot()
     elif not isinstance(axes, Axes):
-        raise ArgumentTypeError(f"ax is a {type(axes).__name__}. Pass one matplotlib Axes.")
+        raise ArgumentTypeError(f"ax is of type {type(axes).__name__}. Pass one matplotlib Axes.")
     axes.imshow(grid, _TIME, vmin=0, vmax=max(len(steps) - 1, 1), interpolation="nearest")
-    axes.hlines(np.arange(1, rows) - 0.5, -0.5, columns - 0.5, colors=PAPER, linewidth=0.8)
-    axes.vlines(np.arange(1, columns) - 0.5, -0.5, rows - 0.5, colors=PAPER, linewidth=0.8)
+    for rule, count, length in (axes.hlines, rows, columns), (axes.vlines, columns, rows):
+        if count <= _MAX_RULED_CELLS:
+            rule(np.arange(1, count) - 0.5, -0.5, length - 0.5, colors=PAPER, linewidth=0.8)
+    axes.set_aspect("auto")
+    axes.set_box_aspect(np.clip(rows / columns, 1 / _MAX_ASPECT, _MAX_ASPECT))
     _path(axes, cells, weight=min(1.0, 16 / max(rows, columns)))
     mark_indices(axes, view)
     axes.set_title(stage.name, fontsize=11, color=INK, **PLAIN)

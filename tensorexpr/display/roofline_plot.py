@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..codegen.runtime.kernel import Kernel
-from ..ir.errors import ArgumentTypeError
-from ..profiling.profile import Profile
+from ..profiling.profile import Profile, require_profile
 from .extras import needing_matplotlib
 
 if TYPE_CHECKING:
@@ -18,12 +16,7 @@ def plot_roofline(profile: Profile) -> Figure:
 
     `profile` is that of a kernel that was built with `profile=True` and has been called.
     """
-    if not isinstance(profile, Profile):
-        given = "a kernel" if isinstance(profile, Kernel) else repr(profile)
-        raise ArgumentTypeError(
-            f"plot_roofline is given {given}, which is no profile. Build a kernel with "
-            "profile=True, call it, and pass its profile."
-        )
+    require_profile(profile, "plot_roofline")
     with needing_matplotlib("plot_roofline"):
         from .roofline_drawing import draw
     return draw(profile)

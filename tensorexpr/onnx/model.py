@@ -11,7 +11,7 @@ from ..codegen.runtime.kernel import Kernel
 from ..driver import build, collector_paused
 from ..ir.errors import ModelError
 from ..ir.expr import Var, variables
-from ..profiling.profile import Profile, StageProfile
+from ..profiling.profile import Profile, StageProfile, require_profile
 from ..tensor.rewiring import own_stages
 from ..tensor.tensor import Tensor
 from .graph import Importer, check_size
@@ -58,6 +58,7 @@ class Model:
 
         Nodes that share their loops count together, and are known by those that reduce.
         """
+        require_profile(profile, "layer_times")
         layers = {op.name: layer for op, layer in self._origins.items()}
 
         def layer_of(name: str) -> tuple[str, str]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from ..bounds.scan.loop_domains import LoopDomain
 from ..bounds.scan.scanning import Context
 from ..ir.arith.polynomial import normalize
 from ..ir.dtypes import BOOL
-from ..ir.expr import TRUE, Call, Expr, Select, Var, cast, constant, index, select
+from ..ir.expr import TRUE, Call, Expr, ExternCall, Select, Var, cast, constant, index, select
 from ..ir.guards import evaluation_guards
 from ..ir.memory import Buffer, Load, product
 from ..ir.node import EFFECT, nodes_with, rewrite
@@ -25,6 +26,7 @@ from ..ir.stmt import (
     Store,
     block,
     statements_of,
+    stored_buffers,
     walk,
     when,
 )
@@ -39,7 +41,14 @@ _ZERO = constant(0, "int64")
 _ELEMENT = Evaluate(Var("element"))
 
 
-_Amounts = list[tuple[Slot, Expr]]
+class _Amount(NamedTuple):
+    slot: Slot
+    value: Expr
+    operands: frozenset[object] | None = None
+    """The variables and buffers of operations that may yet leave a loop that changes none."""
+
+
+_Amounts = list[_Amount]
 
 
 class _MarkingBuilder(NestBuilder):
@@ -80,7 +89,8 @@ class _Scope:
 class Counting:
     """`statement` fills `counts`. It runs after the real nest, whose root buffers it may read.
 
-    A loop in which the amounts do not change becomes a product, so most of them vanish.
+    A loop in which the amounts do not change becomes a product, so most of them vanish. An
+    operation that does not change in the loops around it counts once, as the C compiler hoists it.
     """
 
     def __init__(self, real: NestBuilder, real_nest: Stmt) -> None:
@@ -120,7 +130,9 @@ class Counting:
     def _statement(self, statement: Stmt, scope: _Scope) -> tuple[_Amounts, Stmt]:
         match statement:
             case If(mark, body) if mark in self._marks:
-                return self._block(statements_of(body), _Scope(self._marks[mark], scope.hidden))
+                inside = _Scope(self._marks[mark], scope.hidden)
+                amounts, adding = self._block(statements_of(body), inside)
+                return [each._replace(operands=None) for each in amounts], adding
             case If():
                 return self._branches(statement, scope)
             case For():
@@ -133,7 +145,7 @@ class Counting:
             case Evaluate() if statement is _ELEMENT:
                 whole = self._schedule.shape(stage.tensors[0])[len(stage.point) :]
                 slot = Slot(self._positions[stage], EVALUATIONS)
-                return [(slot, cast(product(whole), "int64"))], NOTHING
+                return [_Amount(slot, cast(product(whole), "int64"))], NOTHING
             case Store(buffer, indices, value):
                 return self._work([value], scope, Load(buffer, indices)), NOTHING
             case Let(_, value):
@@ -153,8 +165,8 @@ class Counting:
             return [*testing, *taken], body
         if not is_known:
             return self._given_up([*taken, *skipped], block([body, otherwise]))
-        taken = [(slot, select(condition, amount, _ZERO)) for slot, amount in _joined(taken)]
-        skipped = [(slot, select(condition, _ZERO, amount)) for slot, amount in _joined(skipped)]
+        taken = [a._replace(value=select(condition, a.value, _ZERO)) for a in _joined(taken)]
+        skipped = [a._replace(value=select(condition, _ZERO, a.value)) for a in _joined(skipped)]
         return [*testing, *taken, *skipped], when(condition, body, otherwise)
 
     def _loop(self, loop: For, scope: _Scope) -> tuple[_Amounts, Stmt]:
@@ -164,13 +176,27 @@ class Counting:
             return self._given_up(amounts, body)
         outside, inside = _parted(amounts, {loop.var})
         runs, count = normalize(start < stop), cast(normalize(stop - start), "int64")
-        totals = [(slot, select(runs, amount * count, _ZERO)) for slot, amount in _joined(outside)]
+        changing = {*loop.defined, *stored_buffers(loop), EFFECT}
+
+        def repeated(amount: _Amount) -> _Amount:
+            """A vectorized or unrolled loop leaves its results in registers, for outer ones."""
+            slot, once, operands = amount
+            if operands is not None and operands.isdisjoint(changing):
+                return amount
+            if operands is None or loop.width is None:
+                return _Amount(slot, once * count)
+            return _Amount(slot, once * count, operands - {loop.var})
+
+        totals = [
+            each._replace(value=select(runs, each.value, _ZERO))
+            for each in _joined(map(repeated, outside))
+        ]
         body = block([body, self._added(inside)])
         return totals, NOTHING if body is NOTHING else For(loop.var, start, stop, body)
 
     def _given_up(self, amounts: _Amounts, adding: Stmt) -> tuple[_Amounts, Stmt]:
         written = {each.indices[0] for each in walk(adding) if isinstance(each, Store)}
-        self.tally.unknown.update(slot for slot, _ in amounts)
+        self.tally.unknown.update(each.slot for each in amounts)
         self.tally.unknown.update(s for s, at in self.tally.slots.items() if index(at) in written)
         return [], NOTHING
 
@@ -186,26 +212,29 @@ class Counting:
             return node
 
         accessed = [n.buffer for n in nodes_with({Load}, [*cells, *roots]) if isinstance(n, Load)]
-        counts: Counter[tuple[str | int, Expr]] = Counter(
-            (self._tensors[buffer], TRUE) for buffer in accessed if buffer in self._tensors
+        counts: Counter[tuple[str | int, Expr, frozenset[object] | None]] = Counter(
+            (self._tensors[buffer], TRUE, None) for buffer in accessed if buffer in self._tensors
         )
         roots = [rewrite(root, eager, only={Select}) for root in roots]
         guards = evaluation_guards(roots)
         for node, kind in operations(roots).items():
             if node not in scope.counted:
-                counts[kind, guards[node]] += 1
+                operands = (s for s in node.symbols if isinstance(s, Var | Buffer) or s is EFFECT)
+                counts[kind, guards[node], frozenset(operands)] += 1
             if guards[node] is TRUE:
                 scope.counted.add(node)
         stage = self._positions[scope.stage]
+        if any(ExternCall in root.symbols for root in roots):
+            self.tally.externs.add(stage)
         return [
-            (Slot(stage, what), select(guard, constant(count, "int64"), _ZERO))
-            for (what, guard), count in counts.items()
+            _Amount(Slot(stage, what), select(guard, constant(count, "int64"), _ZERO), operands)
+            for (what, guard, operands), count in counts.items()
         ]
 
     def _added(self, amounts: _Amounts) -> Stmt:
         totals: dict[Slot, Expr] = defaultdict(lambda: _ZERO)
-        for slot, amount in amounts:
-            totals[slot] += amount
+        for slot, value, _ in amounts:
+            totals[slot] += value
         stores = []
         for slot, total in totals.items():
             at = (index(self.tally.slots.setdefault(slot, len(self.tally.slots))),)
@@ -225,13 +254,15 @@ def _lasting(builder: NestBuilder) -> set[Buffer]:
 
 def _parted(amounts: _Amounts, names: set[Var]) -> tuple[_Amounts, _Amounts]:
     """Those without any of `names`, and the others."""
-    outside = [each for each in amounts if each[1].symbols.isdisjoint(names)]
-    return outside, [each for each in amounts if not each[1].symbols.isdisjoint(names)]
+    outside = [each for each in amounts if each.value.symbols.isdisjoint(names)]
+    return outside, [each for each in amounts if not each.value.symbols.isdisjoint(names)]
 
 
-def _joined(amounts: Iterable[tuple[Slot, Expr]]) -> _Amounts:
+def _joined(amounts: Iterable[_Amount]) -> _Amounts:
     """Adds up those that depend on the same variables, and so will leave the same loops."""
-    sums: dict[tuple[Slot, frozenset[object]], Expr] = defaultdict(lambda: _ZERO)
-    for slot, amount in amounts:
-        sums[slot, frozenset(each for each in amount.symbols if isinstance(each, Var))] += amount
-    return [(slot, amount) for (slot, _), amount in sums.items()]
+    sums: dict[object, _Amount] = {}
+    for each in amounts:
+        names = frozenset(symbol for symbol in each.value.symbols if isinstance(symbol, Var))
+        key = each.slot, each.operands, names
+        sums[key] = each._replace(value=sums[key].value + each.value) if key in sums else each
+    return list(sums.values())

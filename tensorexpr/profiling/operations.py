@@ -23,19 +23,20 @@ _CHEAP = set("neg fabs copysign floor ceil trunc round nearbyint popcount".split
 
 def operations(roots: Sequence[Expr]) -> dict[Expr, str]:
     """Each with its kind. Indices and tests of them, conversions and choices are not arithmetic."""
-    nodes = postorder(roots, operands=_values_in)
-    loaded = [node.dtype for node in nodes if isinstance(node, Load)]
     # Integers that are widened for safety's sake still go as many to an instruction as were loaded.
-    widths = [dtypes.bits(dtype) for dtype in loaded if dtypes.is_integer(dtype)]
+    loaded_bits: dict[Expr, int] = {}
     found: dict[Expr, str] = {}
     values: set[Expr] = set()
-    for node in nodes:
+    for node in postorder(roots, operands=_values_in):
+        is_loaded = isinstance(node, Load) and dtypes.is_integer(node.dtype)
+        own = dtypes.bits(node.dtype) if is_loaded else 64
+        loaded_bits[node] = min([own, *(loaded_bits[each] for each in _values_in(node))])
         is_number = node.dtype != BOOL and not isinstance(node, Const)
         is_data = isinstance(node, Load | Var) or not values.isdisjoint(node.operands)
         if node.dtype not in (INDEX, HANDLE) and (is_number or is_data):
             values.add(node)
             if isinstance(node, Binary) or (isinstance(node, Call) and node.name not in _FREE):
-                found[node] = _kind(node, widths)
+                found[node] = _kind(node, loaded_bits[node])
     return found
 
 
@@ -43,7 +44,7 @@ def _values_in(node: Expr) -> Sequence[Expr]:
     return () if isinstance(node, Load) or node.dtype == INDEX else node.operands
 
 
-def _kind(node: Expr, loaded_widths: Sequence[int]) -> str:
+def _kind(node: Expr, loaded_bits: int) -> str:
     dtype = node.dtype
     match node:
         case Call(_, name) if name not in _CHEAP:
@@ -55,4 +56,4 @@ def _kind(node: Expr, loaded_widths: Sequence[int]) -> str:
             dtype = a.dtype
     if dtypes.is_float(dtype):
         return "float64" if dtype == "float64" else "float32"
-    return f"int{min([8 * dtypes.itemsize(dtype), *loaded_widths])}"
+    return f"int{min(8 * dtypes.itemsize(dtype), loaded_bits)}"

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from ..codegen.runtime.kernel import Kernel
 from ..ir.displayable import Displayable, as_text
+from ..ir.errors import ArgumentTypeError
 from ..schedule.lookup import only_match
 from ..tensor.tensor import Operation, Tensor
 from .limits import Limits
@@ -157,3 +159,11 @@ class Profile(Mapping[Any, StageProfile], Displayable):
 
     def __repr__(self) -> str:
         return as_text(self)
+
+
+def require_profile(given: object, function: str) -> None:
+    if not isinstance(given, Profile):
+        raise ArgumentTypeError(
+            f"{function} is given {'a kernel' if isinstance(given, Kernel) else repr(given)}, "
+            "which is no profile. Build a kernel with profile=True, call it, and pass its profile."
+        )

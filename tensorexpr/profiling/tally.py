@@ -29,6 +29,7 @@ class Counts(NamedTuple):
 class Tally:
     stages: int
     externs: set[int]
+    """The stages that run the user's own code."""
     slots: dict[Slot, int] = field(default_factory=dict)
     """The position of each one's counter."""
     unknown: set[Slot] = field(default_factory=set)

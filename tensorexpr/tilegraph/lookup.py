@@ -26,7 +26,7 @@ def tiled_stage(frozen: FrozenSchedule, key: Any) -> LoweredStage:
     if isinstance(key, str):
         named = [source for source in frozen.source.stages if source.name == key]
         if not named:
-            names = ", ".join(source.name for source in frozen.source.stages)
+            names = ", ".join(stage.name for stage in frozen.stages if not stage.is_inlined)
             raise UnknownNameError(f"no stage is named {key}. Choose from {names}.")
         if len(named) > 1:
             raise UnknownNameError(f"{len(named)} stages are named {key}. Pass the tensor itself.")
@@ -39,4 +39,6 @@ def tiled_stage(frozen: FrozenSchedule, key: Any) -> LoweredStage:
         cause = "is inlined into its readers"
     else:
         return stage
-    raise ScheduleError(f"stage {source.name} has no tiles: it {cause}. Leave it out.")
+    raise ScheduleError(
+        f"stage {source.name} has no loops to cut or draw: it {cause}. Choose another."
+    )

@@ -223,7 +223,7 @@ def test_iterations_may_be_an_array_and_a_stage_that_never_runs_is_refused():
     assert len(tx.plot_bounds(s, args, A1, np.arange(2), {"m": 12}).axes) == 2
     with pytest.raises(tx.Error, match="stage A1 has nothing to plot"):
         tx.plot_bounds(s, args, sizes={"m": 0})
-    with pytest.raises(tx.Error, match=r"no stage is named B\. Choose from A, A1, A2"):
+    with pytest.raises(tx.Error, match=r"no stage is named B\. Choose from A1, A2"):
         tx.plot_bounds(s, args, "B")
 
 

@@ -64,6 +64,41 @@ def test_triangles_strides_and_choices_by_index_match_enumeration():
     assert work(profile[B]) == (len(terms) + 2 * len(read), 4 * (len(read) + 11))
 
 
+@pytest.mark.parametrize("kind", ["serial", "vectorize", "tile"])
+def test_what_the_inner_loops_do_not_change_counts_once(kind):
+    a, b = te.placeholder((8,), name="a"), te.placeholder((32,), name="b")
+    G = te.compute((8, 32), lambda i, j: te.exp(a[i]) * te.sqrt(b[j]), name="G")
+    s = te.create_schedule(G.op)
+    if kind == "vectorize":
+        s[G].vectorize(s[G].split(G.op.axis[1], 8)[1])
+    if kind == "tile":
+        *_, rows, lanes = s[G].tile(*G.op.axis, 4, 8)
+        s[G].unroll(rows)
+        s[G].vectorize(lanes)
+    roots = 2 * 32 if kind == "tile" else 8 * 32  # the rows of a tile share theirs
+    counts = {"functions": 8, "division": roots, "float32": 8 * 32}
+    assert profile_of([a, b, G], s=s).counts[0].operations == counts
+
+
+def test_integers_are_as_narrow_as_the_narrowest_that_they_come_from():
+    wide, narrow = te.placeholder((5,), "int64", "wide"), te.placeholder((5,), "uint8", "narrow")
+    B = te.compute((5,), lambda i: (wide[i] * wide[i] + 3) * (narrow[i] + 1), name="B")
+    assert profile_of([wide, narrow, B]).counts[0].operations == {"int64": 10, "int8": 10}
+
+
+def test_a_call_of_the_users_c_leaves_the_work_unknown():
+    X = te.placeholder((5,), name="X")
+    Y = te.compute((5,), lambda i: te.call_extern("float32", "cbrtf", X[i]) * 2, name="Y")
+    stage = profile_of([X, Y])[Y]
+    assert (stage.evaluations, stage.operations, stage.limit) == (5, None, None)
+
+
+def test_a_misspelt_kind_of_profile_is_refused():
+    X = te.placeholder((5,), name="X")
+    with pytest.raises(tx.Error, match="profile is 'root'"):
+        profile_of([X, X + 1], profile="root")
+
+
 def test_a_recurrence_moves_only_the_steps_that_its_buffer_keeps():
     A = te.placeholder((16,), name="A")
     U = te.recurrence((50, 16), lambda U, t, i: te.if_then_else(t == 0, A[i], U[t - 1, i] * 3))
@@ -141,6 +176,8 @@ def test_a_model_counts_its_weights():
         }""")
     kernel = tx.from_onnx(model).build(profile=True)
     kernel.apply(np.ones((7, 3), "float32"))
+    with pytest.raises(tx.Error, match="layer_times is given None, which is no profile"):
+        tx.from_onnx(model).layer_times(None)
     assert work(kernel.profile["y"]) == (42, 4 * 45)
     assert kernel.profile.counts[-1].operations == {"float32": 21, "functions": 21}
 

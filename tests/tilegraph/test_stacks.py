@@ -163,7 +163,7 @@ def test_a_scalar_stage_is_recomputed_in_each_group():
         (lambda t: {"parts": {t[1]: -1}}, "stage conv: parts is -1, which is not positive"),
         (lambda t: {"stages": t[2:], "parts": {t[1]: 2}}, "conv, which is not in the stack"),
         (lambda t: {"stages": t[1::2]}, "conv, pool do not form a stack: relu reads conv"),
-        (lambda t: {"stages": t}, "stage A has no tiles: it is an input"),
+        (lambda t: {"stages": t}, "stage A has no loops to cut or draw: it is an input"),
         (lambda t: {"stages": [t[3], t[3]]}, "pool twice"),
         (lambda t: {"axis": t[1].op.axis[1]}, "stage pool: .* belongs to another stage"),
         (lambda t: {"axis": t[3].op.reduce_axis[0]}, "axis u is a reduction"),
