@@ -46,6 +46,8 @@ from .text.syntax import c_cast, conditional, infix, literal, prefix, string_lit
 _LOADS = Load, VectorLoad, Gather
 _INDEX_OPERATORS = {"+": "+", "-": "-", "*": "*", "truncdiv": "/", "truncmod": "%"}
 _NEVER_ROUNDED = frozenset("min max neg fabs copysign floor ceil trunc round nearbyint".split())
+_MAX_SHORT_CIRCUITS = 12
+"""In one statement. Each is a branch, and gcc's time grows with the square of their number."""
 
 
 class Value(NamedTuple):
@@ -65,7 +67,10 @@ class Expressions:
         self._code: dict[Expr, str] = {}
         self._types: dict[Expr, Type] = {}
         self._touches_memory: set[Expr] = set()
-        for node in postorder(roots):
+        nodes = postorder(roots)
+        tests = sum(isinstance(n, Binary) and n.op in "&|" and n.dtype == BOOL for n in nodes)
+        self._short_circuits = tests <= _MAX_SHORT_CIRCUITS
+        for node in nodes:
             touches = node.impure or (isinstance(node, _LOADS) and bool(node.operands))
             if touches or not self._touches_memory.isdisjoint(node.operands):
                 self._touches_memory.add(node)
@@ -217,7 +222,7 @@ class Expressions:
             if op in ("<", "<="):  # true is -1
                 left, right = right, left
             return arithmetic.binary(self._c, op, t, left, right)
-        if op in "&|" and node.b not in self._touches_memory:
+        if op in "&|" and self._short_circuits and node.b not in self._touches_memory:
             return infix(left, op * 2, right)
         return infix(c_cast("int", left), "!=" if op == "^" else op, c_cast("int", right))
 

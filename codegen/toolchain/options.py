@@ -14,7 +14,7 @@ from ..target import Target
 PathLike: TypeAlias = "str | os.PathLike[str]"
 Libraries: TypeAlias = "PathLike | Iterable[PathLike] | None"
 
-SANITIZER_FLAGS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g")
+SANITIZER_FLAGS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1")
 
 _SHARED_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib)$")
 
@@ -33,9 +33,11 @@ class Options:
             raise ArgumentError(f"optimize is {self.optimize!r}. Use 0, 1, 2 or 3, as in -O3.")
 
     def compile_flags(self) -> list[str]:
+        # On instrumented code, higher levels take gcc five times as long, and drop some accesses.
+        level = min(int(self.optimize), 1) if self.sanitize else self.optimize
         return [
             "-std=c11",
-            f"-O{self.optimize}",
+            f"-O{level}",
             *(("-ffp-contract=off", "-DTX_STRICT_FP") if self.strict_fp else ["-ffp-contract=on"]),
             "-fno-math-errno",
             # gcc 12 takes some addresses of its own making for null, and misses their stores.

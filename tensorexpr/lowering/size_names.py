@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from ..bounds.inference import Bounds
 from ..ir.arith.polynomial import simplify_node
-from ..ir.expr import Expr, Var, index
+from ..ir.dtypes import holds, is_integer
+from ..ir.expr import Cast, Expr, Var, cast, index
 from ..ir.node import postorder, rewrite, substitute
 from ..ir.stmt import Function, Let, Stmt, allocated_buffers, block, specialize, statements_of
 from ..passes.analysis.accesses import replace_buffers
@@ -41,7 +42,12 @@ class SizeNames:
             b: replace(b, shape=tuple(map(self.named, b.shape))) for b in allocated_buffers(body)
         }
         storage.replace(buffers)
-        return specialize(replace_buffers(body, buffers), self._names)
+        values = {
+            source: cast(name, source.dtype)
+            for size, name in self._names.items()
+            for source in _widened_from(size)
+        }
+        return specialize(replace_buffers(body, buffers), values | self._names)
 
     def spelled_out(self, expr: Expr) -> Expr:
         return substitute(expr, self._sizes)
@@ -70,3 +76,14 @@ class SizeNames:
         )
         body = block([*reversed(lets), *statements_of(function.body)])
         return replace(function, body=body, shared_scratch=shared, thread_scratch=each)
+
+
+def _widened_from(size: Expr) -> Iterator[Expr]:
+    """The integers that it is an exact cast of. Indices may have those in its place."""
+    while (
+        isinstance(size, Cast)
+        and is_integer(size.value.dtype)
+        and holds(size.dtype, size.value.dtype)
+    ):
+        size = size.value
+        yield size

@@ -59,6 +59,10 @@ class Reason(Enum):
         "runs serially, as its conditions would need too many masks",
         "Compute the terms that several branches share in a stage of their own",
     )
+    GUARDED_STORE = (
+        "runs serially, as each lane would test a condition and find its own place in {}",
+        "Vectorize an axis along which the elements are neighbours",
+    )
     STRIDED_LOAD = (
         "loads {} lane by lane, as the elements are not neighbours",
         "Vectorize an axis along which they are, or copy them into that order first",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -64,10 +64,11 @@ def own_nodes(statement: Stmt) -> list[Expr]:
     return postorder(expressions(statement))
 
 
-def node_count(statement: Stmt) -> int:
+def node_count(statement: Stmt, counts: Callable[[Expr], bool] = lambda node: True) -> int:
     """The expression nodes in and under it, counted as unrolled."""
     copies = statement.width if isinstance(statement, For) and statement.kind == "unrolled" else 1
-    return len(own_nodes(statement)) + (copies or 1) * sum(map(node_count, children(statement)))
+    inner = sum(node_count(child, counts) for child in children(statement))
+    return sum(map(counts, own_nodes(statement))) + (copies or 1) * inner
 
 
 def own_parts(statement: Stmt, only: Collection[object] | None = None) -> list[Expr | Stmt]:

@@ -13,8 +13,19 @@ from functools import reduce
 from ...bounds.sets.analyzer import Analyzer
 from ...ir.arith.inequalities import nonnegative
 from ...ir.arith.polynomial import ceil_div, constant_stride, difference, normalize, simplify_node
-from ...ir.dtypes import INDEX
-from ...ir.expr import Expr, Select, Var, all_of, index, logical_not, maximum, mentions, minimum
+from ...ir.dtypes import BOOL, INDEX
+from ...ir.expr import (
+    Binary,
+    Expr,
+    Select,
+    Var,
+    all_of,
+    index,
+    logical_not,
+    maximum,
+    mentions,
+    minimum,
+)
 from ...ir.stmt import (
     Block,
     For,
@@ -38,6 +49,8 @@ from .likely import Likely, likely_conditions
 
 _GROWTH = 40_000
 """How many expression nodes the copies may add, counted as unrolled."""
+_INTRICATE_GROWTH = 400
+"""How many of those may be cases or divisions of indices, on which isl and gcc spend their time."""
 _COPIES = 8
 """How many copies may be made, beyond two for each loop."""
 _RARE = 2
@@ -60,17 +73,17 @@ class _Partitioner:
     def __init__(self, body: Stmt, is_parameter: Callable[[Var], bool], remarks: Remarks) -> None:
         self._is_parameter, self._remarks = is_parameter, remarks
         loops = sum(isinstance(each, For) for each in walk(body))
-        self._budget, self._copies = _GROWTH, _COPIES + 2 * loops
+        self._budget: tuple[int, ...] = _GROWTH, _INTRICATE_GROWTH, _COPIES + 2 * loops
         self._tiles = set(filter(may_fit_registers, allocated_buffers(body)))
 
     def _afford(self, body: Stmt, copies: int) -> bool:
         if len(set(allocated_buffers(body)) - self._tiles) > _MAX_STAGES:
             return False
-        cost = copies * node_count(body)
-        if cost > self._budget or copies > self._copies:
+        costs = node_count(body), node_count(body, _is_intricate), 1
+        left = tuple(most - copies * cost for most, cost in zip(self._budget, costs, strict=True))
+        if min(left) < 0:
             return False
-        self._budget -= cost
-        self._copies -= copies
+        self._budget = left
         return True
 
     def visit(self, statement: Stmt, analyzer: Analyzer, depth: int) -> Stmt:
@@ -165,6 +178,12 @@ class _Partitioner:
         left = _undecided([each for each in left if each.is_tile], failed)
         edge = self._versions(simplify(body, failed), failed, left, depth + step, step)
         return when(condition, steady, serialize_gathers(edge, self._tiles, self._remarks))
+
+
+def _is_intricate(node: Expr) -> bool:
+    if isinstance(node, Binary):
+        return node.op in ("//", "%", "|") and node.dtype in (INDEX, BOOL)
+    return isinstance(node, Select) and node.dtype == INDEX
 
 
 def _leading_names(body: Stmt) -> tuple[list[Let], Stmt]:

@@ -96,6 +96,7 @@ def store_pattern(store: Store, base: Expr, steps: Sequence[int], mask: Mask) ->
 def scatter(store: Store, offsets: Sequence[Expr], mask: Mask) -> Stmt:
     result: list[Stmt] = []
     value = bind(f"{store.buffer.name}.value", store.value, result)
+    mask = replace(mask, others=tuple(bind("runs", each, result) for each in mask.others))
     for lane in mask.possible_lanes:
         element = Store(store.buffer, (offsets[lane],), lane_of(value, lane))
         result.append(when(mask.runs(lane), element))

@@ -51,7 +51,7 @@ _MAX_VERSIONS_PER_NODE = 8
 class NotVectorizable(Exception):
     """The loop has to run serially."""
 
-    def __init__(self, reason: Reason, subject: str = "") -> None:
+    def __init__(self, reason: Reason, subject: Buffer | str = "") -> None:
         self.remark = Remark(reason, subject)
 
 

@@ -198,6 +198,8 @@ class _VectorStatements:
             dense = store_pattern(store, values.uniform(pattern[0], mask), pattern[1], mask)
             if dense is not None:
                 return dense
+        elif mask.others:
+            raise NotVectorizable(Reason.GUARDED_STORE, store.buffer)
         values.by_lane.append(Remark(Reason.STORE, store.buffer))
         result: list[Stmt] = []
         offsets = values.scalar_offsets(offset)
