@@ -256,6 +256,7 @@ class Bounds:
         """The region's box, cut to the tensor, in each iteration that needs any of it."""
         points = filled_box(self.space, region.points, box, stage.point)
         points = points.intersect(self.domains.valid_points(stage)).compute_divs().coalesce()
-        if self.domains.sizes.is_empty(self.space.defined(points).subtract(region.points)):
+        space, is_empty = self.space, self.domains.sizes.is_empty
+        if space.attempt(lambda: is_empty(space.defined(points).subtract(region.points))):
             return region
         return Region(points, region.reason or "compute_box() asks for the box")

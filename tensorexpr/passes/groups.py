@@ -34,7 +34,8 @@ from ..ir.stmt import (
     statements_of,
     written_buffers,
 )
-from .analysis.accesses import is_pure, node_count, own_parts, walk_nested
+from .analysis.accesses import is_pure, own_parts, walk_nested
+from .analysis.code_size import node_count
 from .memory.scalarize import may_fit_registers
 from .scalar.limit_scalars import int64_scalars
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -62,13 +62,6 @@ def access_of(item: Expr | Stmt) -> MemoryAccess | None:
 
 def own_nodes(statement: Stmt) -> list[Expr]:
     return postorder(expressions(statement))
-
-
-def node_count(statement: Stmt, counts: Callable[[Expr], bool] = lambda node: True) -> int:
-    """The expression nodes in and under it, counted as unrolled."""
-    copies = statement.width if isinstance(statement, For) and statement.kind == "unrolled" else 1
-    inner = sum(node_count(child, counts) for child in children(statement))
-    return sum(map(counts, own_nodes(statement))) + (copies or 1) * inner
 
 
 def own_parts(statement: Stmt, only: Collection[object] | None = None) -> list[Expr | Stmt]:

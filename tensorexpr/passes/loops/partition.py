@@ -13,9 +13,8 @@ from functools import reduce
 from ...bounds.sets.analyzer import Analyzer
 from ...ir.arith.inequalities import nonnegative
 from ...ir.arith.polynomial import ceil_div, constant_stride, difference, normalize, simplify_node
-from ...ir.dtypes import BOOL, INDEX
+from ...ir.dtypes import INDEX
 from ...ir.expr import (
-    Binary,
     Expr,
     Select,
     Var,
@@ -40,7 +39,7 @@ from ...ir.stmt import (
     walk,
     when,
 )
-from ..analysis.accesses import node_count
+from ..analysis.code_size import intricacy, node_count
 from ..memory.scalarize import may_fit_registers
 from ..remarks import UNWANTED, Remarks
 from ..scalar.simplify import map_with_analyzer, simplify
@@ -50,7 +49,7 @@ from .likely import Likely, likely_conditions
 _GROWTH = 40_000
 """How many expression nodes the copies may add, counted as unrolled."""
 _INTRICATE_GROWTH = 400
-"""How many of those may be cases or divisions of indices, on which isl and gcc spend their time."""
+"""How many of those may be intricate."""
 _COPIES = 8
 """How many copies may be made, beyond two for each loop."""
 _RARE = 2
@@ -79,7 +78,7 @@ class _Partitioner:
     def _afford(self, body: Stmt, copies: int) -> bool:
         if len(set(allocated_buffers(body)) - self._tiles) > _MAX_STAGES:
             return False
-        costs = node_count(body), node_count(body, _is_intricate), 1
+        costs = node_count(body), intricacy(body), 1
         left = tuple(most - copies * cost for most, cost in zip(self._budget, costs, strict=True))
         if min(left) < 0:
             return False
@@ -178,12 +177,6 @@ class _Partitioner:
         left = _undecided([each for each in left if each.is_tile], failed)
         edge = self._versions(simplify(body, failed), failed, left, depth + step, step)
         return when(condition, steady, serialize_gathers(edge, self._tiles, self._remarks))
-
-
-def _is_intricate(node: Expr) -> bool:
-    if isinstance(node, Binary):
-        return node.op in ("//", "%", "|") and node.dtype in (INDEX, BOOL)
-    return isinstance(node, Select) and node.dtype == INDEX
 
 
 def _leading_names(body: Stmt) -> tuple[list[Let], Stmt]:

@@ -28,10 +28,13 @@ from ...ir.stmt import (
     walk,
 )
 from ..analysis.accesses import dependents, is_pure
+from ..analysis.code_size import intricacy, node_count
 from ..remarks import UNWANTED, Reason, Remarks
 
 MAX_UNROLLED_VECTORS = 16
 _MAX_UNROLLED_OUTER_WIDTH = 64
+_MAX_UNROLLED_NODES, _MAX_UNROLLED_INTRICACY = 8000, 100
+"""Nobody asked for these copies, and they pay only where they make a register tile."""
 _INDEPENDENT_CHAINS = 4
 """Vectors that a very wide loop carries through a reduction at once, to hide its latency."""
 
@@ -69,9 +72,16 @@ def _settle_kind(loop: For, may_fork: bool, remarks: Remarks) -> For:
         return replace(loop, kind="serial")
     if loop.kind == "vectorized" and "vectorized" in loop.body.symbols:
         serial = remarks.serial(loop, Reason.NESTED)
-        is_short = _width(loop) <= _MAX_UNROLLED_OUTER_WIDTH
+        is_short = _width(loop) <= _MAX_UNROLLED_OUTER_WIDTH and _may_copy(loop.body, _width(loop))
         return replace(loop, kind="unrolled") if is_short else serial
     return loop
+
+
+def _may_copy(body: Stmt, copies: int) -> bool:
+    return (
+        copies * node_count(body) <= _MAX_UNROLLED_NODES
+        and copies * intricacy(body) <= _MAX_UNROLLED_INTRICACY
+    )
 
 
 def _ascending(loop: For) -> For:
@@ -113,6 +123,8 @@ def _fit(loop: For, lanes: int, remarks: Remarks) -> Stmt:
     if _width(loop) > lanes * MAX_UNROLLED_VECTORS:
         chains = _INDEPENDENT_CHAINS if "serial" in loop.body.symbols else 1
         return _cut(loop, lanes * chains, "serial", lanes, remarks)
+    if not _may_copy(loop.body, _width(loop) // lanes):
+        return _cut(loop, lanes, "serial", lanes, remarks)
     return _sink(loop, loop.body, lanes, remarks)
 
 
