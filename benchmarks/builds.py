@@ -103,7 +103,7 @@ def _speedup(title: str, state: str, run: Run) -> Figure:
     ours, theirs = (_race(title, run)[tree, state] for tree in (_ROOT, run.release))
     note = f"{duration(ours.seconds)} against {duration(theirs.seconds)}"
     if not theirs.c_bytes:
-        note += ", when the release was given up"
+        note += ", at which the release's build was stopped"
     elif state == "cold":
         note += f"; {ours.c_bytes // 1000} KB of C against {theirs.c_bytes // 1000}"
     least = 2.5 if state == "cold" else 20

@@ -85,6 +85,16 @@ def test_each_loop_is_named_with_its_reason(profile, stage, expected):
     assert all(line.startswith(f"stage {stage}: {expected}") for line in own)
 
 
+def test_a_guarded_store_to_scattered_places_runs_serially():
+    k = te.reduce_axis((0, 8), name="k")
+    B = te.compute((8, 8), lambda i, j: te.sum(A[i, k], axis=k, where=AT[i] > k), name="B")
+    s = te.create_schedule(B.op)
+    s[B].reorder(*B.op.axis[::-1])
+    s[B].vectorize(s[B].split(s[B].fuse(*B.op.axis[::-1]), 12)[1])
+    assert "each lane would test a condition and find its own place in B" in str(said(s, [B]))
+    tx.verify(s, [A, AT, B])
+
+
 def test_the_table_ends_with_them(profile):
     last = str(profile.unvectorized[-1])
     assert str(profile).endswith(last) and profile._repr_html_().endswith(f"{last}</div>")
