@@ -159,7 +159,7 @@ def decode(manifest: Manifest, text: str) -> tuple[Signature, CSource, Options]:
     source = CSource(text, manifest["symbol"], declarations, failures, callbacks, externs, parallel)
     return (
         Signature(manifest["name"], params, tuple(sizes.values()), outputs, in_place, weight_bytes),
-        upgraded(source),
+        upgraded(source) if manifest["version"] == 1 else source,
         Options(
             resolve_target(manifest["target"]),
             manifest["strict_fp"],

@@ -14,22 +14,26 @@ _STILL_STRICT = """\
 #if defined(TX_STRICT_FP) && !defined(__clang__)
 #pragma GCC optimize("fp-contract=off")
 #endif"""
+_NO_MASKED_LOADS = """\
+/* gcc's vectorizer can give conditional loads the wrong masks. */
+#ifndef __clang__
+#pragma GCC optimize("no-tree-loop-if-convert")
+#endif"""
 
 
 def upgraded(source: CSource) -> CSource:
-    return _without_races(_with_contraction(_with_bounded_teams(source)))
+    return _with_safe_options(_with_contraction(_with_bounded_teams(source)))
 
 
-def _without_races(source: CSource) -> CSource:
-    """It lets gcc invent stores. In an old gcc, that pragma would also undo -ffp-contract=off."""
-    if not source.parallel or OWN_STORES_ONLY in source.text:
-        return source
-    return replace(source, text=f"{OWN_STORES_ONLY}\n{_STILL_STRICT}\n{source.text}")
+def _with_safe_options(source: CSource) -> CSource:
+    """It meets faults of gcc. In an old gcc, these pragmas would also undo -ffp-contract=off."""
+    rules = [OWN_STORES_ONLY] * source.parallel + [_NO_MASKED_LOADS, _STILL_STRICT]
+    return replace(source, text="\n".join([*rules, source.text]))
 
 
 def _with_contraction(source: CSource) -> CSource:
     """It leaves its FMAs to the compiler."""
-    if "fp-contract" in source.text or not re.search(r"\b(float|double)\b", source.text):
+    if not re.search(r"\b(float|double)\b", source.text):
         return source
     return replace(source, text=f"{CONTRACTING}\n{source.text}")
 
@@ -42,7 +46,7 @@ def _with_bounded_teams(source: CSource) -> CSource:
     symbol, asking = source.symbol, f"{MAX_THREADS}()"
     start = source.text.rfind(f"\nsize_t {symbol}_scratch_bytes(")
     kept = source.text[start : source.text.rfind(f"\nint {symbol}(")]
-    if source.has_thread_scratch or asking not in kept:
+    if asking not in kept:
         return source
 
     def taking_team(old: str, new: str, text: str) -> str:

@@ -224,7 +224,7 @@ def promoted(a, b):
 def _by_value(a, b):
     """As arrays of one dtype that holds both: Python's integers, if NumPy has none."""
     dtype = np.promote_types(a.dtype, b.dtype)
-    return [each.values.astype(object if dtype.kind == "f" else dtype) for each in (a, b)]
+    return [np.asarray(each.values, object if dtype.kind == "f" else dtype) for each in (a, b)]
 
 
 def extreme(function, a, b):
@@ -233,7 +233,8 @@ def extreme(function, a, b):
     if isinstance(a, Reals) or isinstance(b, Reals):
         a, b = promoted(a, b)
         return Reals(a.dtype, a.is_weak, intervals.extreme(function, a.interval, b.interval))
-    values, dtype = np.asarray(function(*_by_value(a, b))), _common_type(a, b)
+    operands, dtype = _by_value(a, b), _common_type(a, b)
+    values = np.asarray(function(*operands), operands[0].dtype)
     if dtype == "float64" or not _fits(values, dtype):
         dtype = "uint64" if function is np.maximum else "int64"
     return Integers(dtype, a.is_weak and b.is_weak, values.astype(dtype), a.is_sure & b.is_sure)
