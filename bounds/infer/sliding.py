@@ -10,11 +10,14 @@ from ...ir.arith.inequalities import precedes
 from ...ir.arith.polynomial import difference, normalize
 from ...ir.expr import Var, index
 from ...schedule.frozen.stage import LoweredStage
-from ..sets.operations import Set, TooHard, simplified
+from ..sets.operations import DIV, Set, TooHard, simplified
 from ..sets.space import Space
 from .boxes import box_of, whole_box
 from .layouts import aligned
 from .region import BufferLayout, Region
+
+_MAX_DIVISIONS = 3
+"""In a piece of what was needed before. With more, isl takes seconds to make them explicit."""
 
 InUse: TypeAlias = Callable[[Set], Set]
 """From an iteration's new points, all that it touches, if that is less than all that it needs."""
@@ -66,7 +69,10 @@ def _slide_along(
     point, times = stage.point, [loop.var for loop in stage.path[depth:]]
     earlier = space.where(precedes([space.prime(var) for var in times], times, or_equal=False))
     seen = space.primed(needed, times).intersect(earlier)
-    seen = simplified(space.without(seen, map(space.prime, times)))
+    seen = space.without(seen, map(space.prime, times))
+    if any(piece.dim(DIV) > _MAX_DIVISIONS for piece in seen.get_basic_sets()):
+        raise TooHard
+    seen = simplified(seen)
     if seen.intersect(needed).is_empty():
         return None
     box = box_of(space, Region(simplified(space.without(needed, times))), point, whole_box(stage))

@@ -44,6 +44,8 @@ class Context:
 
     space: Space
     points: Set
+    operations: int = _MAX_OPERATIONS
+    """The budget of a loop. Inside one that was too hard, most are, so it is less there."""
 
     def assuming(self, conditions: Sequence[Expr]) -> Context:
         return self._and(self.space.all(conditions)) if conditions else self
@@ -51,8 +53,8 @@ class Context:
     def _and(self, points: Set) -> Context:
         both = self.points.intersect(points)
         if both.n_basic_set() > MAX_PIECES:
-            return Context(self.space, points)
-        return Context(self.space, both.coalesce() if both.n_basic_set() > 1 else both)
+            return replace(self, points=points)
+        return replace(self, points=both.coalesce() if both.n_basic_set() > 1 else both)
 
     def missing(self, conditions: Sequence[Expr]) -> list[Expr]:
         return [test for test in conditions if not self.space.implies(self.points, test)]
@@ -83,7 +85,7 @@ class Context:
         iterations in which a later loop finds nothing to do.
         """
         try:
-            with self.space.budget(_MAX_OPERATIONS):
+            with self.space.budget(self.operations):
                 if isinstance(level.extent, Const) and level.extent.value > 0:
                     inside = self.assuming([in_shape((level.var,), (level.extent,))])
                     if inside.points.is_subset(level.points):  # as for most loops
@@ -94,6 +96,7 @@ class Context:
                 return self._pieces(replace(level, points=both), copies, is_strict)
         except TooHard:
             inside = self.assuming([in_shape((level.var,), (level.extent,))])
+            inside = replace(inside, operations=_MAX_OPERATIONS // 5)
             if is_strict:
                 return [inside._piece(TRUE, index(0), level.extent, 1, replace(level, facts=[]))]
             return [LoopPiece(TRUE, index(0), level.extent, 1, TRUE, inside)]
@@ -142,7 +145,7 @@ class Context:
         start = piecewise_expr(space, space.first(visible, var))
         stop = piecewise_expr(space, space.last(visible, var).add_constant_val(1))
         covered = visible if holes.is_empty() else covered
-        return [Context(space, covered)._piece(before, start, stop, step, level)]
+        return [replace(self, points=covered)._piece(before, start, stop, step, level)]
 
     def _has_long_hole(self, holes: Set, var: Var) -> bool:
         if holes.is_empty():

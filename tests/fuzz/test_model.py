@@ -114,3 +114,9 @@ def test_the_judge_holds_evaluate_and_the_dtypes_to_it(monkeypatch):
     evaluate = tx.evaluate
     monkeypatch.setattr(tx, "evaluate", lambda *args: [np.nextafter(evaluate(*args)[0], F(INF))])
     assert judge(CASE).kind == "wrong value in evaluate"
+
+
+def test_the_maximum_of_single_integers_of_mixed_sign_goes_by_value():
+    arrays = {"A": np.array(-1, "int64"), "B": np.array(2**63 + 5, "uint64")}
+    holds = allowed("C[()]", "C = te.compute((), lambda: te.max(A[()], B[()]))", **arrays)
+    assert holds(2**63 + 5) and not holds(2**64 - 1)

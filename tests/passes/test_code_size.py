@@ -52,6 +52,26 @@ def test_a_loop_with_many_cases_is_not_copied_for_its_edges(cases, is_cut):
     tx.verify(s, [X, Y, B], sizes={n: 9, m: 2})
 
 
+@pytest.mark.parametrize(("rows", "is_cut"), [(2, True), (40, False)])
+def test_copies_count_as_often_as_they_are_unrolled(rows, is_cut):
+    def element(i, j):
+        return A[i, te.max(j - 1, 0)] + sum(A[i, j * j % (64 - k)] for k in range(12))
+
+    B = te.compute((rows, 64), element, name="B")
+    s = te.create_schedule(B.op)
+    s[B].unroll(B.op.axis[0])
+    assert ("max" in loops_named(after("partition", s, [A, B]), "j")[-1].symbols) != is_cut
+
+
+def test_a_vectorized_loop_around_a_serial_one_and_a_vector_is_not_unrolled():
+    B = te.compute((4, 8, 8), lambda i, j, k: A[i + j, k], name="B")
+    s = te.create_schedule(B.op)
+    s[B].vectorize(B.op.axis[0])
+    s[B].vectorize(B.op.axis[2])
+    assert "unrolled" not in after("legalize_vectors", s, [A, B]).symbols
+    tx.verify(s, [A, B])
+
+
 @pytest.mark.parametrize(("tests", "branches"), [(3, 2), (30, 1)])
 def test_a_long_condition_is_evaluated_without_a_branch_for_each_test(tests, branches):
     def element(i, j):

@@ -10,11 +10,17 @@ from ...ir.stmt import For, Stmt, children
 from .accesses import own_nodes
 
 
+def copies_of(statement: Stmt) -> int:
+    """How often what stands in it will be written out."""
+    if isinstance(statement, For) and statement.kind == "unrolled":
+        return statement.width or 1
+    return 1
+
+
 def node_count(statement: Stmt, weight: Callable[[Expr], int] = lambda node: 1) -> int:
     """The expression nodes in and under it, counted as unrolled."""
-    copies = statement.width if isinstance(statement, For) and statement.kind == "unrolled" else 1
     inner = sum(node_count(child, weight) for child in children(statement))
-    return sum(map(weight, own_nodes(statement))) + (copies or 1) * inner
+    return sum(map(weight, own_nodes(statement))) + copies_of(statement) * inner
 
 
 def intricacy(statement: Stmt) -> int:

@@ -39,7 +39,7 @@ from ...ir.stmt import (
     walk,
     when,
 )
-from ..analysis.code_size import intricacy, node_count
+from ..analysis.code_size import copies_of, intricacy, node_count
 from ..memory.scalarize import may_fit_registers
 from ..remarks import UNWANTED, Remarks
 from ..scalar.simplify import map_with_analyzer, simplify
@@ -73,12 +73,14 @@ class _Partitioner:
         self._is_parameter, self._remarks = is_parameter, remarks
         loops = sum(isinstance(each, For) for each in walk(body))
         self._budget: tuple[int, ...] = _GROWTH, _INTRICATE_GROWTH, _COPIES + 2 * loops
+        self._unrolled = 1
+        """How many copies the unrolled loops make of the statement that is being visited."""
         self._tiles = set(filter(may_fit_registers, allocated_buffers(body)))
 
     def _afford(self, body: Stmt, copies: int) -> bool:
         if len(set(allocated_buffers(body)) - self._tiles) > _MAX_STAGES:
             return False
-        costs = node_count(body), intricacy(body), 1
+        costs = self._unrolled * node_count(body), self._unrolled * intricacy(body), 1
         left = tuple(most - copies * cost for most, cost in zip(self._budget, costs, strict=True))
         if min(left) < 0:
             return False
@@ -91,7 +93,7 @@ class _Partitioner:
             return statement
         is_open = depth < _RARE or not any("serial" in s.symbols for s in children(statement))
         if not (isinstance(statement, For) and statement.width is None and is_open):
-            return map_with_analyzer(statement, analyzer, lambda s, f: self.visit(s, f, depth))
+            return self._visit_children(statement, analyzer, depth)
         loop, inside = statement, analyzer.in_loop(statement.var, statement.start, statement.stop)
         names, rest = _leading_names(loop.body)
         likely = likely_conditions(
@@ -105,10 +107,17 @@ class _Partitioner:
             and constant_stride(each.constraint, loop.var)
             and not mentions(each.constraint, *(name.var for name in names))
         ]
-        if linear and self._afford(loop.body, min(len(linear), 2)):
+        if linear and self._afford(loop, min(len(linear), 2)):
             return self._cut(loop, linear, analyzer, depth)
         body = self._versions(rest, _with_names(inside, names), likely, depth, self._step(loop))
         return replace(loop, body=block([*names, body]))
+
+    def _visit_children(self, statement: Stmt, analyzer: Analyzer, depth: int) -> Stmt:
+        around = self._unrolled
+        self._unrolled *= copies_of(statement)
+        result = map_with_analyzer(statement, analyzer, lambda s, f: self.visit(s, f, depth))
+        self._unrolled = around
+        return result
 
     def _step(self, loop: For, iterations: int = 1) -> int:
         """How much deeper an edge of `loop` is. With unknown sizes, a tile's may be all it has."""

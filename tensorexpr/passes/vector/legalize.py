@@ -28,7 +28,7 @@ from ...ir.stmt import (
     walk,
 )
 from ..analysis.accesses import dependents, is_pure
-from ..analysis.code_size import intricacy, node_count
+from ..analysis.code_size import copies_of, intricacy, node_count
 from ..remarks import UNWANTED, Reason, Remarks
 
 MAX_UNROLLED_VECTORS = 16
@@ -45,17 +45,22 @@ def legalize_vectors(body: Stmt, vector_bytes: int, remarks: Remarks = UNWANTED)
     A width that is no power of two is left for `vectorize` to round up and mask.
     """
 
-    def visit(statement: Stmt, may_fork: bool) -> Stmt:
+    def visit(statement: Stmt, may_fork: bool, copies: int) -> Stmt:
+        """`copies` are those that the unrolled loops around it make."""
         if not isinstance(statement, For):
-            return map_children(statement, lambda child: visit(child, may_fork))
-        loop = _settle_kind(statement, may_fork, remarks)
-        inside = visit(loop.body, may_fork and statement.kind not in ("parallel", "vectorized"))
-        loop = replace(loop, body=inside)
+            return map_children(statement, lambda child: visit(child, may_fork, copies))
+        loop = _settle_kind(statement, may_fork, copies, remarks)
+        may_fork &= statement.kind not in ("parallel", "vectorized")
+        loop = replace(loop, body=visit(loop.body, may_fork, copies * copies_of(loop)))
         if loop.kind != "vectorized":
             return loop
-        return _fit(_ascending(loop), max(vector_bytes // _element_bytes(loop), 1), remarks)
+        loop, lanes = _ascending(loop), max(vector_bytes // _element_bytes(loop), 1)
+        vectors = _width(loop) // lanes
+        if 1 < vectors <= MAX_UNROLLED_VECTORS and not _may_copy(loop, copies * vectors):
+            return _cut(loop, lanes, "serial", lanes, remarks)
+        return _fit(loop, lanes, remarks)
 
-    return visit(body, may_fork=True)
+    return visit(body, may_fork=True, copies=1)
 
 
 def in_strips(loop: For, vector_bytes: int, remarks: Remarks) -> Stmt:
@@ -67,20 +72,22 @@ def in_strips(loop: For, vector_bytes: int, remarks: Remarks) -> Stmt:
     return _cut(loop, strip, "serial", strip, remarks)
 
 
-def _settle_kind(loop: For, may_fork: bool, remarks: Remarks) -> For:
+def _settle_kind(loop: For, may_fork: bool, copies: int, remarks: Remarks) -> For:
     if loop.kind == "parallel" and not may_fork:
         return replace(loop, kind="serial")
     if loop.kind == "vectorized" and "vectorized" in loop.body.symbols:
         serial = remarks.serial(loop, Reason.NESTED)
-        is_short = _width(loop) <= _MAX_UNROLLED_OUTER_WIDTH and _may_copy(loop.body, _width(loop))
-        return replace(loop, kind="unrolled") if is_short else serial
+        width = _width(loop)
+        is_tile = width <= _MAX_UNROLLED_OUTER_WIDTH and "serial" not in loop.body.symbols
+        may_unroll = is_tile and _may_copy(loop, copies * width)
+        return replace(loop, kind="unrolled") if may_unroll else serial
     return loop
 
 
-def _may_copy(body: Stmt, copies: int) -> bool:
+def _may_copy(loop: For, copies: int) -> bool:
     return (
-        copies * node_count(body) <= _MAX_UNROLLED_NODES
-        and copies * intricacy(body) <= _MAX_UNROLLED_INTRICACY
+        copies * node_count(loop) <= _MAX_UNROLLED_NODES
+        and copies * intricacy(loop) <= _MAX_UNROLLED_INTRICACY
     )
 
 
@@ -123,8 +130,6 @@ def _fit(loop: For, lanes: int, remarks: Remarks) -> Stmt:
     if _width(loop) > lanes * MAX_UNROLLED_VECTORS:
         chains = _INDEPENDENT_CHAINS if "serial" in loop.body.symbols else 1
         return _cut(loop, lanes * chains, "serial", lanes, remarks)
-    if not _may_copy(loop.body, _width(loop) // lanes):
-        return _cut(loop, lanes, "serial", lanes, remarks)
     return _sink(loop, loop.body, lanes, remarks)
 
 
