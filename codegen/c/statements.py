@@ -31,9 +31,9 @@ from ...ir.stmt import (
 from ...ir.vector import VectorLoad
 from . import scratch
 from .expressions import Expressions, Scope, Value
-from .masked_loads import may_group_loads, may_mask_loads, stay_scalar
 from .operations import vector_memory
 from .operations.externs import CALLBACK, STATUS, Externs, callback_type
+from .scalar_loops import must_stay_rolled, must_stay_scalar, stay_scalar
 from .text.names import Names
 from .text.prelude import Prelude, Type
 from .text.syntax import Lines, c_cast, call, declare, define, guarded, indent
@@ -190,7 +190,7 @@ class Statements:
             if self._is_from_data(loop.start, loop.stop) and may_fail(all_nodes(loop.body)):
                 stop = f"{stop} && !__atomic_load_n({STATUS}, __ATOMIC_RELAXED)"
             is_rolled = self.keeps_loops and all(isinstance(e, Const) for e in expressions(loop))
-            is_rolled |= may_mask_loads(loop) and not may_group_loads(loop)
+            is_rolled |= must_stay_rolled(loop)
             lines = self._for(loop, code[loop.start] + once, stop)
             return [_ROLLED, *lines] if is_rolled else lines
 
@@ -201,7 +201,7 @@ class Statements:
         t = Type.held(loop.var.dtype)
         name = self._declare(loop.var, t)
         head = f"for ({self._c.type(t)} {name} = {start}; {name} < {stop}; ++{name}) {{"
-        first = [stay_scalar(self._c)] if may_mask_loads(loop) and may_group_loads(loop) else []
+        first = [stay_scalar(self._c)] if must_stay_scalar(loop) else []
         return [head, *indent([*first, *self._block(loop.body)]), "}"]
 
     def _parallel(self, loop: For, code: Expressions) -> Lines:

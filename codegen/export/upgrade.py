@@ -14,10 +14,10 @@ _STILL_STRICT = """\
 #if defined(TX_STRICT_FP) && !defined(__clang__)
 #pragma GCC optimize("fp-contract=off")
 #endif"""
-_NO_MASKED_LOADS = """\
-/* gcc's vectorizer can give conditional loads the wrong masks. */
+_NO_LOOP_VECTORS = """\
+/* gcc's vectorizer can go wrong on loads of neighbouring elements, if masked or out of order. */
 #ifndef __clang__
-#pragma GCC optimize("no-tree-loop-if-convert")
+#pragma GCC optimize("no-tree-loop-vectorize")
 #endif"""
 
 
@@ -27,7 +27,7 @@ def upgraded(source: CSource) -> CSource:
 
 def _with_safe_options(source: CSource) -> CSource:
     """It meets faults of gcc. In an old gcc, these pragmas would also undo -ffp-contract=off."""
-    rules = [OWN_STORES_ONLY] * source.parallel + [_NO_MASKED_LOADS, _STILL_STRICT]
+    rules = [OWN_STORES_ONLY] * source.parallel + [_NO_LOOP_VECTORS, _STILL_STRICT]
     return replace(source, text="\n".join([*rules, source.text]))
 
 

@@ -1,4 +1,4 @@
-"""Conditional loads in the loops that are left for the C compiler to vectorize."""
+"""The loops that are left for the C compiler to vectorize."""
 
 import numpy as np
 import pytest
@@ -49,6 +49,41 @@ def test_a_short_loop_of_symbolic_length():
     M, A = te.placeholder((PIXELS, 3), "int32", name="M"), te.placeholder((PIXELS, 3), name="A")
     B = te.compute((PIXELS, te.min(n, 3)), lambda i, c: te.if_then_else(M[i, c] > 0, A[i, c], 0))
     tx.verify(te.create_schedule(B.op), [n, M, A, B], sizes={n: 5})
+
+
+@pytest.mark.parametrize("is_unrolled", [False, True])
+@pytest.mark.parametrize(("dtype", "rows"), [("float32", PIXELS), ("float64", 16)])
+def test_a_sum_may_take_neighbours_in_any_order(dtype, rows, is_unrolled):
+    A = te.placeholder((rows, 8), dtype, name="A")
+
+    def total(place):
+        k, c, d = (te.reduce_axis((0, extent)) for extent in (rows, 2, 4))
+        return te.compute((1,), lambda i: te.sum(A[k, place(c, d)], [k, c, d]))
+
+    places = [
+        lambda c, d: 7 - c * 4 - d,
+        lambda c, d: c * 4 + 3 - d,
+        lambda c, d: (c * 4 + d + 1) % 8,
+        lambda c, d: c * 4 + (d + 1) % 4,
+        lambda c, d: d * 2 + c,
+        lambda c, d: c * 4 + d,
+    ]
+    outputs = list(map(total, places))
+    s = te.create_schedule([each.op for each in outputs])
+    for each in outputs * is_unrolled:
+        for axis in each.op.reduce_axis[1:]:
+            s[each].unroll(axis)
+    a = np.random.default_rng(0).integers(0, 99, (rows, 8)).astype(dtype)
+    assert np.ravel(tx.build(s, [A, *outputs]).apply(a)).tolist() == [a.sum()] * len(places)
+
+
+def test_a_window_and_a_product_are_left_to_the_compiler():
+    A = te.placeholder((66, 66), name="A")
+    y, x, k = (te.reduce_axis((0, extent)) for extent in (3, 3, 66))
+    window = te.compute((64, 64), lambda i, j: te.sum(A[i + y, j + x], [y, x]))
+    product = te.compute((64, 64), lambda i, j: te.sum(A[k, i] * A[k, j], k))
+    kernel = tx.build(te.create_schedule([window.op, product.op]), [A, window, product])
+    assert "TX_STAY_SCALAR" not in kernel.get_source()
 
 
 @needs_avx2
