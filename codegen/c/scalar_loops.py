@@ -58,7 +58,9 @@ def _is_left_to_gcc(loop: For) -> bool:
 
 
 def _loads(loop: For) -> list[Load]:
-    return [node for node in all_nodes(loop.body) if isinstance(node, Load) and node.indices]
+    """One that stands in several statements is listed for each."""
+    nodes = (node for each in walk(loop.body) for node in postorder(expressions(each)))
+    return [node for node in nodes if isinstance(node, Load) and node.indices]
 
 
 def _inner_loops(loop: For) -> list[For]:

@@ -77,6 +77,14 @@ def test_a_sum_may_take_neighbours_in_any_order(dtype, rows, is_unrolled):
     assert np.ravel(tx.build(s, [A, *outputs]).apply(a)).tolist() == [a.sum()] * len(places)
 
 
+def test_a_sum_whose_loop_is_cut_where_it_wraps():
+    A = te.placeholder((te.var("n"), 10), name="A")
+    k, c = te.reduce_axis((0, A.shape[0])), te.reduce_axis((0, 5))
+    B = te.compute((1,), lambda i: te.sum(A[k, (c + 2) % 5], [k, c]))
+    a = np.arange(330, dtype="float32").reshape(33, 10)
+    assert tx.build(te.create_schedule(B.op), [A, B]).apply(a)[0] == a[:, :5].sum()
+
+
 def test_a_window_and_a_product_are_left_to_the_compiler():
     A = te.placeholder((66, 66), name="A")
     y, x, k = (te.reduce_axis((0, extent)) for extent in (3, 3, 66))
