@@ -10,12 +10,11 @@ It unrolls short inner loops, and takes loads of neighbouring elements as a grou
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import combinations
 
-from ...ir.arith.polynomial import constant_stride, difference, linear_in
+from ...ir.arith.polynomial import constant_stride, difference, linear_in, split_constant
 from ...ir.dtypes import BOOL, is_float
 from ...ir.expr import Binary, Const, Expr, Select, mentions
-from ...ir.memory import Load
+from ...ir.memory import Buffer, Load
 from ...ir.node import postorder
 from ...ir.stmt import (
     For,
@@ -29,6 +28,7 @@ from ...ir.stmt import (
     expressions,
     walk,
 )
+from ...ir.vector import VectorLoad
 from .text.prelude import Prelude
 
 _STAY_SCALAR = """\
@@ -54,7 +54,9 @@ def must_stay_rolled(loop: For) -> bool:
 
 
 def _is_left_to_gcc(loop: For) -> bool:
-    return Load in loop.body.symbols and all(node.lanes == 1 for node in all_nodes(loop.body))
+    if Load not in loop.body.symbols or VectorLoad in loop.body.symbols:
+        return False
+    return all(node.lanes == 1 for node in all_nodes(loop.body))
 
 
 def _loads(loop: For) -> list[Load]:
@@ -97,15 +99,17 @@ def _may_permute(loop: For) -> bool:
         moving = [stride for stride in strides if stride]
         if moving != sorted(map(abs, moving), reverse=True):
             return True
-    apart = [load for load in loads if not _is_consecutive(load.indices[0], loop)]
-    return any(_may_be_neighbours(*pair, loop) for pair in combinations(apart, 2))
+    apart: dict[Buffer, list[Expr]] = {}
+    for load in loads:
+        if not _is_consecutive(load.indices[0], loop):
+            apart.setdefault(load.buffer, []).append(load.indices[0])
+    return any(_may_be_neighbours(offsets, loop) for offsets in apart.values() if len(offsets) > 1)
 
 
-def _may_be_neighbours(a: Load, b: Load, loop: For) -> bool:
-    if a.buffer is not b.buffer:
-        return False
-    offsets, inner = (a.indices[0], b.indices[0]), loop.body.defined
-    return difference(*offsets) is not None or any(mentions(each, *inner) for each in offsets)
+def _may_be_neighbours(offsets: list[Expr], loop: For) -> bool:
+    if any(mentions(each, *loop.body.defined) for each in offsets):
+        return True
+    return len({split_constant(each)[0] for each in offsets}) < len(offsets)
 
 
 def _is_consecutive(offset: Expr, loop: For) -> bool:
