@@ -224,6 +224,10 @@ class Enumeration:
                 return lambda: value
             case Var(), _:
                 return lambda: scope[node]
+            case Binary("&"), [a, b] if _is_guard(node):
+                return lambda: a() and b()
+            case Binary("|"), [a, b] if _is_guard(node):
+                return lambda: a() or b()
             case Binary(op), [a, b]:
                 function = FOLD.get(op) or _FUNCTIONS[op]
                 if node.dtype == dtypes.INDEX or op in COMPARISONS:
@@ -246,6 +250,12 @@ class Enumeration:
             case Fail(_, failure), _:
                 return partial(_fail, failure.message)
         raise NotImplementedError(f"the enumeration does not know {type(node).__name__}")
+
+
+def _is_guard(node):
+    """It may stop early, as it neither reads nor fails. Some have hundreds of terms."""
+    is_pure = not any(isinstance(each, Load | Fail) for each in postorder([node]))
+    return node.dtype == dtypes.BOOL and is_pure
 
 
 def _fail(message):
