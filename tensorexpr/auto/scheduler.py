@@ -277,7 +277,10 @@ class _Scheduler:
         machine, size = self._machine, math.prod(node.shape) * node.element_bytes
         if machine.is_far(size) and node.stage.is_output and not node.recurrence:
             pays = size > 8 * machine.caches.l2 and not node.readers and not node.scan
-            pays &= block.planes == 1  # several partial lines at once outlast their buffers
+            # Several partial lines at once outlast their buffers.
+            count = node.op.num_outputs
+            pays &= block.planes == 1
+            pays &= count == 1 or block.columns * node.element_bytes >= count * ALIGNMENT
             # A line that takes both kinds of store costs several times as much.
             pays &= node.rank == 1 or node.shape[-1] * node.element_bytes % ALIGNMENT == 0
             if self._choices.flag(node.number, "stream", pays):

@@ -10,6 +10,7 @@ from benchmarks.programs.small import PROGRAMS
 from benchmarks.programs.whole import stencils
 from examples.kernels import EXAMPLES
 from tensorexpr import ops, te
+from tensorexpr.tensor.rewiring import side_by_side
 from tests.support.auto_cases import computed, random_schedule, replayed
 
 DEFINED = {each.name: each for each in (*EXAMPLES, *PROGRAMS)}
@@ -256,6 +257,16 @@ def test_threads_get_even_shares_of_a_product(monkeypatch):
     args = applied(ops.matmul, (256, 4096), (4096, 256))
     rows = tx.analyze(tx.auto_schedule(args[-1], target="avx512"), args)["T_matmul.local"].box[0]
     assert rows == 256 or rows <= 132
+
+
+def test_several_results_are_streamed_only_in_whole_lines():
+    def streams(target):
+        x, y, head = (te.placeholder((8192, 8192)) for _ in range(3))
+        results = side_by_side(te.gradient(ops.silu(x) * y, [x, y], head))
+        return tx.auto_schedule(results, target)[results[0]].streams
+
+    assert streams("avx512")
+    assert not streams("avx2")
 
 
 def test_names_play_no_part():
