@@ -49,5 +49,7 @@ def contender(module: str, group: str, case: str, run: Run) -> Contender:
         return found.cases[case](run).ours
     except Unavailable:
         raise
+    except AttributeError as error:
+        raise Unavailable("it lacks a name that the case uses") from error
     except Exception as error:
         raise Unavailable(f"it cannot run {case}: {type(error).__name__}") from error
