@@ -87,7 +87,7 @@ def test_a_release_runs_beside_us_and_is_no_peer(monkeypatch, tmp_path):
     assert row.gain and list(row.peers) == ["np.add"]
     (tmp_path / "tensorexpr/__init__.py").write_text("")
     (row,) = run_group("overhead", cases, run, seconds=0.001)
-    assert not (row.failure or row.gain) and "cannot run" in row.skipped["the release"]
+    assert not (row.failure or row.gain) and "lacks a name" in row.skipped["the release"]
 
 
 def wait_for_a_compiler(lock):
