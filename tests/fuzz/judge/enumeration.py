@@ -254,8 +254,7 @@ class Enumeration:
 
 def _is_guard(node):
     """It may stop early, as it neither reads nor fails. Some have hundreds of terms."""
-    is_pure = not any(isinstance(each, Load | Fail) for each in postorder([node]))
-    return node.dtype == dtypes.BOOL and is_pure
+    return node.dtype == dtypes.BOOL and Load not in node.symbols and Fail not in node.symbols
 
 
 def _fail(message):
